@@ -1,5 +1,11 @@
 """Every error that mrframe raises is an `Error`."""
 
+import traceback
+from pathlib import Path
+from typing import Self
+
+_PACKAGE = f"{Path(__file__).parent}/"
+
 
 class Error(Exception):
     """The base of all of mrframe's errors."""
@@ -27,6 +33,17 @@ class NumericError(Error, OverflowError):
 
 class TaskError(Error):
     """The user's code raised; the original exception is this one's `__cause__`."""
+
+    @classmethod
+    def of(cls, cause: BaseException, where: str) -> Self:
+        """Say what was raised, by which line of the user's, and `where` in the job."""
+        frames = traceback.extract_tb(cause.__traceback__)
+        theirs = next((f for f in frames if not f.filename.startswith(_PACKAGE)), None)
+        origin = f" in {theirs.name} ({theirs.filename}:{theirs.lineno})" if theirs else ""
+        text = f": {cause}" if str(cause) else ""
+        error = cls(f"{type(cause).__name__}{text}; raised{origin} {where}".rstrip())
+        error.__cause__ = cause
+        return error
 
 
 class WorkerError(Error):

@@ -1,0 +1,151 @@
+"""Counts by bin. A state is the vector (the bins..., below, above, NaN), and states add."""
+
+import math
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from mrframe.algebra.builtin import Aggregate, machine_dtype
+from mrframe.algebra.extrema import Max, Maybe, Min
+from mrframe.algebra.monoid import Binding, Monoid
+from mrframe.errors import UsageError
+
+BELOW, ABOVE, NAN = -3, -2, -1
+
+Counts = NDArray[np.int64]
+Extent = tuple[Maybe, Maybe]
+
+_least, _greatest = Min().combine, Max().combine
+
+
+class HistogramResult(NamedTuple):
+    """Bin i counts edges[i] <= x < edges[i + 1]; the last bin includes its right edge."""
+
+    counts: Counts
+    edges: NDArray[Any]
+    below: int
+    above: int
+    nan: int
+
+
+class Histogram(Aggregate):
+    """A `HistogramResult`, binned exactly as `numpy.histogram` bins.
+
+    Give a number of equal `bins` over a `range`, or the `edges`. With neither a range nor edges,
+    a first pass finds the range of the finite values in the whole input, which all keys share.
+
+    >>> Histogram(edges=[0, 1, 2]).reduce([0, 1, 2, 3, float("nan")])
+    HistogramResult(counts=array([1, 2]), edges=array([0, 1, 2]), below=0, above=1, nan=1)
+    """
+
+    def __init__(
+        self,
+        column: str | None = None,
+        *,
+        bins: int | ArrayLike = 10,
+        range: tuple[float, float] | None = None,
+        edges: ArrayLike | None = None,
+    ) -> None:
+        super().__init__([column], None, operator.iadd)
+        self._bins = _checked_bins(bins if edges is None else np.atleast_1d(edges))
+        self._range = range
+        self._extremes: tuple[Any, ...] | None = None  # what the first pass found
+        if range is not None and not isinstance(self._bins, int):
+            raise UsageError("a Histogram takes a range or edges, not both")
+        vars(self).update(self._definition(np.dtype(np.float64)))
+
+    def _definition(self, dtype: np.dtype[Any]) -> dict[str, Any]:
+        """NumPy's edges depend on the data's type: float32 data gets float32 edges."""
+        bins_per_unit = 0.0
+        if isinstance(self._bins, int):
+            sample = np.array(self._extremes or (), np.uint8 if dtype.kind == "b" else dtype)
+            try:
+                with np.errstate(over="raise"):
+                    edges = np.histogram_bin_edges(sample, self._bins, self._range)
+            except (ValueError, TypeError, FloatingPointError) as error:
+                span = self._range or self._extremes
+                raise UsageError(f"{self} cannot bin the range {span}: {error}") from None
+            bins_per_unit = self._bins / (float(edges[-1]) - float(edges[0]))
+        else:
+            edges = self._bins
+        return {
+            "identity": np.zeros(len(edges) - 1 - BELOW, np.int64),
+            "update": partial(_tally, edges, bins_per_unit if bins_per_unit < math.inf else 0.0),
+            "finalize": partial(_present, edges),
+        }
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        type_ = self._numeric(self._only(types))
+        return Binding(self._variant(**self._definition(np.dtype(machine_dtype(type_)))), (type_,))
+
+    def _survey(self) -> Monoid | None:
+        known = self._range is not None or self._extremes is not None
+        return None if known or not isinstance(self._bins, int) else _FiniteExtent(self)
+
+    def _informed(self, finding: Any) -> Monoid:
+        informed = self.on(*self.columns)
+        informed._extremes = tuple(value for seen, value in finding if seen)
+        vars(informed).update(informed._definition(np.dtype(np.float64)))
+        return informed
+
+
+class _FiniteExtent(Aggregate):
+    """The least and the greatest finite value."""
+
+    def __init__(self, histogram: Histogram) -> None:
+        super().__init__(histogram.columns, ((False, 0),) * 2, _widest, lift=_extent)
+        self.name = histogram.name
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        type_ = self._numeric(self._only(types))
+        nothing = (False, np.dtype(machine_dtype(type_)).type(0))
+        return Binding(self._variant(identity=(nothing, nothing)), (type_,))
+
+
+def _extent(value: Any) -> Extent:
+    point = (math.isfinite(float(value)), value)
+    return point, point
+
+
+def _widest(a: Extent, b: Extent) -> Extent:
+    return _least(a[0], b[0]), _greatest(a[1], b[1])
+
+
+def _checked_bins(bins: int | ArrayLike) -> int | NDArray[Any]:
+    given = np.array(bins)
+    if given.ndim == 0:
+        if given.dtype.kind not in "iu" or given < 1:
+            raise UsageError(f"a Histogram's bins must be a positive integer, not {bins!r}")
+        return int(given)
+    numeric = given.ndim == 1 and given.dtype.kind in "iuf"
+    if not (numeric and len(given) > 1 and np.all(given[:-1] <= given[1:])):
+        raise UsageError(f"a Histogram's edges must be two or more rising numbers, not {bins!r}")
+    return given
+
+
+def _tally(edges: NDArray[Any], bins_per_unit: float, counts: Counts, value: Any) -> Counts:
+    last = len(edges) - 2
+    if edges[0] <= value <= edges[last + 1]:
+        if bins_per_unit:
+            # Arithmetic gives a guess, but rounding may put it next door: the edges decide.
+            slot = min(int((float(value) - float(edges[0])) * bins_per_unit), last)
+            while value < edges[slot]:
+                slot -= 1
+            while slot < last and value >= edges[slot + 1]:
+                slot += 1
+        else:
+            slot = min(int(np.searchsorted(edges, value, side="right")) - 1, last)
+    else:
+        slot = NAN if value != value else BELOW if value < edges[0] else ABOVE
+    counts[slot] += 1
+    return counts
+
+
+def _present(edges: NDArray[Any], counts: Counts) -> HistogramResult:
+    below, above, nan = int(counts[BELOW]), int(counts[ABOVE]), int(counts[NAN])
+    return HistogramResult(counts[:BELOW].copy(), edges.copy(), below, above, nan)

@@ -1,0 +1,140 @@
+"""Search for a counterexample to a monoid's laws."""
+
+import copy
+import dataclasses
+import math
+import random
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from mrframe.algebra.monoid import Monoid
+from mrframe.errors import LawError, UsageError
+
+TRIPLES = 500  # all triples of up to seven states; a seeded sample beyond
+ROUNDING_ULPS = 4096  # floats agree within this many units in the last place of the largest operand
+
+_shown = reprlib.Repr()
+_shown.maxother = _shown.maxstring = 80
+_shown.maxtuple = _shown.maxlist = 12
+
+
+def check_laws(monoid: Monoid, samples: Iterable[Any]) -> None:
+    """Raise `LawError`, with a counterexample, if `monoid` breaks a law on these input values.
+
+    Checked: the identity on both sides, associativity, commutativity if it is declared, that
+    `update` agrees with `combine` and `lift`, and that `combine` leaves its second argument alone.
+    Floats may differ by rounding. With several columns bound, each sample is a tuple.
+
+    >>> check_laws(Monoid(0, lambda a, b: a - b, name="minus"), [1, 2])
+    Traceback (most recent call last):
+    mrframe.errors.LawError: minus() breaks the law combine(identity, a) == a: with a = 1, -1 != 1
+    """
+    if not isinstance(monoid, Monoid):
+        raise UsageError(f"check_laws takes a Monoid, not {monoid!r}")
+    samples = [sample for sample in samples if sample is not None or not monoid._skips_none]
+    if not samples:
+        raise UsageError("check_laws needs at least one sample")
+    if (survey := monoid._survey()) is not None:
+        monoid = monoid._informed(survey.reduce(samples))
+    _Checker(monoid).run([sample if len(monoid.columns) > 1 else (sample,) for sample in samples])
+
+
+class _Checker:
+    def __init__(self, monoid: Monoid) -> None:
+        self.monoid = monoid
+        self.random = random.Random(0)
+
+    def run(self, rows: list[tuple[Any, ...]]) -> None:
+        monoid, join = self.monoid, self.join
+        lifted = [monoid._state(*copy.deepcopy(row)) for row in rows]
+        # States of several values show faults that states of one value cannot.
+        states = lifted + [join(a, self.random.choice(lifted)) for a in lifted]
+        for a in [*states, monoid._empty()]:
+            self.expect("combine(identity, a) == a", join(monoid.identity, a), a, a=a)
+            self.expect("combine(a, identity) == a", join(a, monoid.identity), a, a=a)
+        for a, b, c in self.triples(states):
+            law = "combine(combine(a, b), c) == combine(a, combine(b, c))"
+            self.expect(law, join(join(a, b), c), join(a, join(b, c)), a=a, b=b, c=c)
+            if monoid.commutative:
+                self.expect("combine(a, b) == combine(b, a)", join(a, b), join(b, a), a=a, b=b)
+        if monoid.update is not None:
+            for row, b in zip(rows, lifted, strict=True):
+                for a in (monoid._empty(), self.random.choice(states)):
+                    updated = monoid.update(copy.deepcopy(a), *copy.deepcopy(row))
+                    law = "update(a, x) == combine(a, lift(x))"
+                    self.expect(law, updated, join(a, b), a=a, x=row[0] if len(row) == 1 else row)
+
+    def triples(self, states: list[Any]) -> Iterable[Iterable[Any]]:
+        if len(states) ** 3 <= TRIPLES:
+            return product(states, repeat=3)
+        return (self.random.choices(states, k=3) for _ in range(TRIPLES))
+
+    def join(self, a: Any, b: Any) -> Any:
+        right = copy.deepcopy(b)
+        try:
+            joined = self.monoid.combine(copy.deepcopy(a), right)
+        except Exception as error:
+            failure = f"combine({_shown.repr(a)}, {_shown.repr(b)}) raises {error!r}"
+            raise LawError(f"{self.monoid} cannot combine all its states: {failure}") from error
+        if not _agree(right, b, 0.0):
+            raise self.broken("combine(a, b) leaves b unchanged", right, b, a=a, b=b)
+        return joined
+
+    def expect(self, law: str, left: Any, right: Any, **operands: Any) -> None:
+        scale = max(_magnitudes([left, right, *operands.values()]), default=0.0)
+        if _agree(left, right, scale):
+            return
+        # Two states may spell one result differently, as a compensated sum's do.
+        if self.monoid.finalize is not None:
+            try:
+                results = [self.monoid.finalize(copy.deepcopy(state)) for state in (left, right)]
+            except ArithmeticError:
+                results = [left, right]
+            if _agree(results[0], results[1], scale):
+                return
+        raise self.broken(law, left, right, **operands)
+
+    def broken(self, law: str, left: Any, right: Any, **operands: Any) -> LawError:
+        given = ", ".join(f"{name} = {_shown.repr(value)}" for name, value in operands.items())
+        found = f"{_shown.repr(left)} != {_shown.repr(right)}"
+        return LawError(f"{self.monoid} breaks the law {law}: with {given}, {found}")
+
+
+def _parts(value: Any) -> Mapping[Any, Any] | None:
+    """What a compound value is made of, or None if it is to be compared whole."""
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim):
+        return dict(enumerate(value))
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__"):
+        return vars(value)
+    return None
+
+
+def _magnitudes(value: Any) -> Iterator[float]:
+    if (parts := _parts(value)) is not None:
+        for part in parts.values():
+            yield from _magnitudes(part)
+    elif isinstance(value, float | complex | np.inexact) and math.isfinite(abs(value)):
+        yield float(abs(value))
+
+
+def _agree(left: Any, right: Any, scale: float) -> bool:
+    ours, theirs = _parts(left), _parts(right)
+    if ours is not None and theirs is not None:
+        return set(ours) == set(theirs) and all(_agree(ours[k], theirs[k], scale) for k in ours)
+    if ours is not None or theirs is not None:
+        return False
+    if left == right or (left != left and right != right):
+        return True
+    inexact = [x for x in (left, right) if isinstance(x, float | complex | np.inexact)]
+    if not inexact or left is None or right is None:
+        return False
+    epsilon = max(float(np.finfo(type(x)).eps) for x in inexact)
+    return bool(abs(left - right) <= ROUNDING_ULPS * epsilon * scale)

@@ -1,0 +1,146 @@
+"""The one abstraction: an identity, an associative `combine`, and the ways in and out."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from mrframe.errors import UsageError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Function = Callable[..., Any]
+
+
+class Monoid:
+    """A reduction that may be split anywhere, because for all states a, b and c
+
+        combine(identity, a) == a == combine(a, identity)
+        combine(combine(a, b), c) == combine(a, combine(b, c))
+
+    `identity` is copied for every use, and `combine(a, b)` may reuse `a`, never `b`. `lift` turns
+    a value into a state, and `finalize` turns the last state into the result. `update(state,
+    value)` is an optional shortcut for `combine(state, lift(value))`.
+
+    `commutative=True` is the licence to reorder; without it, input order is kept. With
+    `compiled=True` the state is a number, a fixed-shape array or a tuple of those, typed by
+    `identity`, and Numba compiles the functions into the engine's loops.
+
+    >>> longest = Monoid(0, max, lift=len, commutative=True)
+    >>> longest.reduce(["map", "reduce"])
+    6
+    """
+
+    _skips_none = False  # whether a `None` among plain Python values is a null, to be passed over
+
+    def __init__(
+        self,
+        identity: Any,
+        combine: Callable[[Any, Any], Any],
+        *,
+        lift: Function | None = None,
+        finalize: Callable[[Any], Any] | None = None,
+        update: Function | None = None,
+        commutative: bool = False,
+        compiled: bool = False,
+        name: str | None = None,
+    ) -> None:
+        roles = {"combine": combine, "lift": lift, "finalize": finalize, "update": update}
+        for role, function in roles.items():
+            if not callable(function) and (function is not None or role == "combine"):
+                raise UsageError(f"a Monoid's {role} must be a function, not {function!r}")
+        self.identity = identity
+        self.combine = combine
+        self.lift = lift
+        self.finalize = finalize
+        self.update = update
+        self.commutative = commutative
+        self.compiled = compiled
+        self.name = name
+        self.columns: tuple[str, ...] = ()
+
+    def on(self, *columns: str) -> Self:
+        """Bind columns: `lift` gets one argument each, and a row with a null in any is skipped."""
+        for column in columns:
+            if not isinstance(column, str):
+                raise UsageError(f"{self} takes column names, not {column!r}")
+        bound = copy.copy(self)
+        bound.columns = columns
+        return bound
+
+    def reduce(self, values: Iterable[Any]) -> Any:
+        """Fold `values` from the left, in plain Python: what every other path must agree with.
+
+        When several columns are bound, each value is a tuple with an item for each.
+        """
+        if (survey := self._survey()) is not None:
+            values = list(values)
+            return self._informed(survey.reduce(values)).reduce(values)
+        state, step = self._empty(), self._step()
+        for value in values:
+            row = value if len(self.columns) > 1 else (value,)
+            if not (self._skips_none and any(item is None for item in row)):
+                state = step(state, *row)
+        return self._result(state)
+
+    def __repr__(self) -> str:
+        name = self.name or f"Monoid[{function_name(self.combine)}]"
+        return f"{name}({', '.join(self.columns)})"
+
+    def _empty(self) -> Any:
+        return copy.deepcopy(self.identity)
+
+    def _state(self, *values: Any) -> Any:
+        if self.lift is not None:
+            return self.lift(*values)
+        if self.update is not None:
+            return self.update(self._empty(), *values)
+        return values[0] if len(values) == 1 else values
+
+    def _step(self) -> Function:
+        """The quickest function from a state and a row's values to the next state."""
+        if self.update is not None:
+            return self.update
+        combine, lift = self.combine, self.lift
+        if len(self.columns) > 1:
+            return lambda state, *values: combine(state, self._state(*values))
+        if lift is None:
+            return combine
+        return lambda state, *values: combine(state, lift(*values))
+
+    def _result(self, state: Any) -> Any:
+        return state if self.finalize is None else self.finalize(state)
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        """Specialise to the types of the input columns, or refuse them."""
+        return Binding(self, tuple(types))
+
+    def _survey(self) -> Monoid | None:
+        """A reduction of the whole input whose result `_informed` needs first, if there is one."""
+        return None
+
+    def _informed(self, finding: Any) -> Monoid:
+        return self
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A monoid made ready for columns of known types.
+
+    A compiled monoid sees dates, times and short decimals as the integers that store them, and
+    `result` says what the integers that it returns stand for.
+    """
+
+    monoid: Monoid
+    inputs: tuple[pa.DataType, ...]  # the columns that `lift` takes are cast to these
+    result: pa.DataType | None = None  # None: whatever `finalize` turns out to return
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))

@@ -1,0 +1,206 @@
+"""Arrow arrays as the NumPy arrays that loops take, and back, without copying where that can be."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from mrframe.algebra.builtin import machine_dtype
+
+ALL_VALID = np.empty(0, np.bool_)
+MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
+
+
+def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """An uninitialised array from Arrow's pool, which reuses memory that `malloc` would unmap."""
+    dtype = np.dtype(dtype)
+    return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype, count)
+
+
+def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
+    """`array` if it has `needed` places, or else one twice as long with its first `used` items."""
+    if needed <= len(array):
+        return array
+    size = max(needed, 2 * len(array))
+    larger = np.empty(size, object) if array.dtype == object else allocate(size, array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+def validity(arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
+    """Which rows have no null in any of the arrays, or the empty `ALL_VALID`."""
+    valid = ALL_VALID
+    for array in arrays:
+        if array.null_count:
+            bitmap = array.buffers()[0]
+            present = np.zeros(len(array), np.bool_) if bitmap is None else _bits(array, bitmap)
+            valid = valid & present if len(valid) else present
+    return valid
+
+
+def storage(array: pa.Array) -> NDArray[np.uint8]:
+    """The bytes of a fixed-width array's values, a byte each for booleans."""
+    if not len(array):
+        return np.empty(0, np.uint8)
+    buffer = array.buffers()[1]
+    if pa.types.is_boolean(array.type):
+        return _bits(array, buffer).view(np.uint8)
+    width = array.type.byte_width
+    return np.frombuffer(buffer, np.uint8, len(array) * width, array.offset * width)
+
+
+def values(array: pa.Array) -> NDArray[Any]:
+    """An array's values as its `machine_dtype`; what stands in a null's place is arbitrary."""
+    dtype = np.dtype(machine_dtype(array.type))
+    if pa.types.is_float16(array.type):
+        return storage(array).view(np.float16).astype(dtype)
+    if pa.types.is_decimal(array.type):
+        words = storage(array).view(np.int32 if array.type.byte_width == 4 else np.int64)
+        return np.ascontiguousarray(words[:: max(array.type.byte_width // 8, 1)], dtype)
+    return storage(array).view(dtype)
+
+
+def spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of a string or binary array, and the n + 1 offsets of its values in them."""
+    if not len(array):
+        return np.empty(0, np.uint8), np.zeros(1, np.int64)
+    _, offsets, data = array.buffers()
+    dtype = np.dtype(np.int64 if is_large(array.type) else np.int32)
+    bounds = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
+    return np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64, copy=False)
+
+
+def is_large(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_large_string(type_) or pa.types.is_large_binary(type_))
+
+
+def from_numpy(array: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """As `pa.array`, which would import pandas."""
+    data = np.ascontiguousarray(array).view(np.uint8)
+    return from_storage(pa.from_numpy_dtype(array.dtype), len(array), data, valid)
+
+
+def from_storage(
+    type_: pa.DataType, length: int, data: NDArray[np.uint8], valid: NDArray[np.bool_] | None = None
+) -> pa.Array:
+    buffer = _bitmap(data) if pa.types.is_boolean(type_) else pa.py_buffer(data)
+    return pa.Array.from_buffers(type_, length, [_null_bitmap(valid), buffer])
+
+
+def from_spans(
+    type_: pa.DataType,
+    data: NDArray[np.uint8],
+    offsets: NDArray[np.int64],
+    valid: NDArray[np.bool_] | None = None,
+) -> pa.Array:
+    """A string or binary array; of the large kind if the bytes outgrow 32-bit offsets."""
+    if offsets[-1] > MAX_OFFSET and not is_large(type_):
+        type_ = pa.large_string() if pa.types.is_string(type_) else pa.large_binary()
+    bounds = offsets if is_large(type_) else offsets.astype(np.int32)
+    buffers = [_null_bitmap(valid), pa.py_buffer(bounds), pa.py_buffer(data[: offsets[-1]])]
+    return pa.Array.from_buffers(type_, len(offsets) - 1, buffers)
+
+
+def lists(items: pa.Array, sizes: NDArray[Any], mask: pa.Array | None = None) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    if offsets[-1] > MAX_OFFSET:
+        return pa.LargeListArray.from_arrays(from_numpy(offsets), items, mask=mask)
+    return pa.ListArray.from_arrays(from_numpy(offsets.astype(np.int32)), items, mask=mask)
+
+
+def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """The inverse of `values`: machine numbers as the type that they stand for."""
+    if not pa.types.is_decimal(type_):
+        return array.view(type_) if pa.types.is_temporal(type_) else array.cast(type_)
+    if pa.types.is_list(array.type):  # already the two words of each 128-bit value
+        return from_storage(type_, len(array), storage(array.values))
+    low = values(array)
+    words = np.column_stack([low, low >> 63]).view(np.uint8).ravel()
+    return from_storage(pa.decimal128(38, type_.scale), len(array), words, validity([array])).cast(
+        type_
+    )
+
+
+def from_python(items: Sequence[Any], type_: pa.DataType | None = None) -> pa.Array:
+    """Python values as a column: records as structs, counters as maps, sets as sorted lists."""
+    sample = next((item for item in items if item is not None), None)
+    if type_ is None and isinstance(sample, dict) and _is_map(items):
+        entries = [entry for item in items for entry in (item or {}).items()]
+        keys, counts = (from_python([entry[side] for entry in entries]) for side in (0, 1))
+        if not entries:
+            return pa.nulls(len(items))
+        return pa.array(items, pa.map_(keys.type, counts.type))
+    if not isinstance(sample, str | bytes | int | float):
+        items = [_arrow_friendly(item) for item in items]
+    array = pa.array(items, type_)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _is_map(items: Sequence[Any]) -> bool:
+    return any(
+        isinstance(item, Counter) or any(not isinstance(key, str) for key in item or ())
+        for item in items
+    )
+
+
+def _arrow_friendly(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _arrow_friendly(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=lambda item: (item is None, item))
+    if isinstance(value, list | tuple):
+        return [_arrow_friendly(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) and value.ndim > 1 else value
+
+
+def decoded(type_: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, whatever encodes them."""
+    if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
+        return decoded(type_.value_type)
+    if pa.types.is_string_view(type_):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(type_) else type_
+
+
+def cast(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """Convert, and raise rather than change a value; only a decimal may round, to a float."""
+    if array.type == type_:
+        return array
+    if pa.types.is_dictionary(array.type):
+        return cast(array.dictionary, type_).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        import pyarrow.compute as pc
+
+        return cast(pc.run_end_decode(array), type_)
+    return pa.nulls(len(array), type_) if array.null_count == len(array) else array.cast(type_)
+
+
+def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
+    """The narrowest type for values of all these types; raises `pa.ArrowTypeError` if none is."""
+    if all(type_ == candidates[0] for type_ in candidates):
+        return candidates[0]
+    schemas = [pa.schema([("", decoded(type_))]) for type_ in candidates]
+    return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def _bits(array: pa.Array, buffer: pa.Buffer) -> NDArray[np.bool_]:
+    first, skipped = divmod(array.offset, 8)
+    packed = np.frombuffer(buffer, np.uint8)[first:]
+    bits = np.unpackbits(packed, count=skipped + len(array), bitorder="little")
+    return bits[skipped:].view(np.bool_)
+
+
+def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def _null_bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return None if valid is None or valid.all() else _bitmap(valid)

@@ -1,0 +1,134 @@
+"""Machine operations that Numba has no spelling for, as portable LLVM IR.
+
+Offsets are in bytes from the start of a contiguous array, whatever its type. Nothing is checked,
+and nothing need be aligned. Words are little-endian.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic as _numba_intrinsic
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _numba_intrinsic
+
+I1, I8, I32, I64, I128 = (ir.IntType(bits) for bits in (1, 8, 32, 64, 128))
+BLOCK = 64  # bytes that one comparison covers, giving a bit each
+
+
+def address(context: Any, builder: Any, signature: Any, values: Any, at: int = 0) -> Any:
+    """The byte pointer that arguments `at` (an array) and `at + 1` (an offset) denote."""
+    data = context.make_array(signature.args[at])(context, builder, values[at]).data
+    return builder.gep(builder.bitcast(data, I8.as_pointer()), [values[at + 1]])
+
+
+def _read(builder: Any, pointer: Any, type_: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, type_.as_pointer()), align=1)
+
+
+def _write(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+@intrinsic
+def load(_: Any, array: Any, offset: Any, dtype: Any) -> Any:
+    """The scalar of type `dtype` at `offset`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        model = context.data_model_manager[signature.return_type]
+        pointer = address(context, builder, signature, values)
+        return model.from_data(builder, _read(builder, pointer, model.get_data_type()))
+
+    return dtype.instance_type(array, types.int64, dtype), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, dtype: Any, value: Any) -> Any:
+    """Write `value`, converted to `dtype`, at `offset`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        data = context.data_model_manager[signature.args[3]].as_data(builder, values[3])
+        _write(builder, address(context, builder, signature, values), data)
+
+    return types.void(array, types.int64, dtype, dtype.instance_type), generate
+
+
+@intrinsic
+def pointer_to(_: Any, array: Any, offset: Any) -> Any:
+    """A pointer for `numba.carray`, whose views count no references."""
+    return types.voidptr(array, types.int64), address
+
+
+@intrinsic
+def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        chunk = _read(builder, address(context, builder, signature, values, 2), _vector(16))
+        _write(builder, address(context, builder, signature, values), chunk)
+
+    return types.void(target, types.int64, source, types.int64), generate
+
+
+@intrinsic
+def memcpy(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        to, from_ = (address(context, builder, signature, values, at) for at in (0, 2))
+        cgutils.raw_memcpy(builder, to, from_, values[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = address(context, builder, signature, values)
+        type_ = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        builder.call(function, [pointer, I32(0), I32(3), I32(1)])  # to read, keep close, data
+
+    return types.void(array, types.int64), generate
+
+
+@intrinsic
+def bytes_between(_: Any, array: Any, offset: Any, low: Any, high: Any) -> Any:
+    """Bit i says whether low <= the byte at `offset + i` <= high, for a `BLOCK` of bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def repeated(byte: Any) -> Any:
+            first = builder.insert_element(_vector(BLOCK)(None), byte, I32(0))
+            return builder.shuffle_vector(first, first, ir.VectorType(I32, BLOCK)(None))
+
+        block = _read(builder, address(context, builder, signature, values), _vector(BLOCK))
+        distance = builder.sub(block, repeated(values[2]))
+        span = repeated(builder.sub(values[3], values[2]))
+        return builder.bitcast(builder.icmp_unsigned("<=", distance, span), I64)
+
+    return types.uint64(array, types.int64, types.uint8, types.uint8), generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """64 for a word of zero."""
+    return types.int64(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], I1(0))
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return types.int64(types.uint64), lambda _, builder, __, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def folded_multiply(_: Any, a: Any, b: Any) -> Any:
+    """The two halves of the 128-bit product, xored: every input bit reaches every output bit."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        product = builder.mul(*(builder.zext(value, I128) for value in values))
+        high = builder.trunc(builder.lshr(product, I128(64)), I64)
+        return builder.xor(high, builder.trunc(product, I64))
+
+    return types.uint64(types.uint64, types.uint64), generate
+
+
+def _vector(size: int) -> Any:
+    return ir.VectorType(I8, size)

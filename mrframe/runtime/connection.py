@@ -1,0 +1,71 @@
+"""Which Ray this process is on: the user's own, one at an address, or an embedded one."""
+
+import logging
+import os
+import socket
+from contextlib import suppress
+
+import ray
+
+from mrframe.errors import UsageError, WorkerError
+from mrframe.runtime.embedded import EmbeddedRay
+
+CONNECT_SECONDS = 5  # Ray itself would retry a dead address for minutes
+
+
+class Connection:
+    def __init__(self, address: str | None) -> None:
+        self.address = address
+        self.embedded: EmbeddedRay | None = None
+        self._ours = not ray.is_initialized()  # to disconnect from, at the end
+        self._identity: tuple[str, str] | None = None
+        if not self._ours:
+            if address not in (None, "auto", ray.get_runtime_context().gcs_address):
+                raise UsageError(f"cannot join {address}: this process is already on another Ray")
+        elif (address := address or os.environ.get("RAY_ADDRESS") or "local") == "local":
+            self.embedded = EmbeddedRay()
+        else:
+            _join(address)
+
+    def wait(self) -> None:
+        """Until Ray is up. After Ctrl-C it goes on starting, and may be waited for again."""
+        if self._identity is None:
+            if self.embedded is not None:
+                self.embedded.wait()
+            self._identity = _identity()
+
+    @property
+    def lost(self) -> bool:
+        """Whether the user has since called `ray.shutdown`, and perhaps started another Ray."""
+        return self._identity is not None and self._identity != _identity()
+
+    def close(self) -> None:
+        if self.embedded is not None:
+            self.embedded.stop(disconnect=not self.lost)
+        elif self._ours and not self.lost:
+            ray.shutdown()
+
+
+def _identity() -> tuple[str, str] | None:
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return context.get_node_id(), context.get_job_id()
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise UsageError(f"cannot join {address}: give a Ray cluster as host:port, or 'auto'")
+    try:
+        if address != "auto":
+            host, _, port = address.rpartition(":")
+            if not (host and port.isdigit()):
+                raise UsageError(f"a Ray address is host:port or 'auto', not {address!r}")
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except UsageError:
+        raise
+    except Exception as error:
+        with suppress(Exception):
+            ray.shutdown()
+        raise WorkerError(f"cannot reach Ray at {address}: {error}") from error

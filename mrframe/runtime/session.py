@@ -1,0 +1,135 @@
+"""This process's settings, its Ray and its pool of workers. Ray is imported only once needed."""
+
+from __future__ import annotations
+
+import atexit
+import re
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from mrframe.errors import UsageError, WorkerError
+
+if TYPE_CHECKING:
+    from mrframe.runtime.connection import Connection
+    from mrframe.runtime.executor import Executor
+
+DEFAULT_MEMORY_LIMIT = 2 << 30
+MIN_MEMORY_LIMIT = 1 << 20
+_UNITS = {"": 1} | {
+    prefix + binary: (1024 if binary else 1000) ** power
+    for power, prefix in enumerate("kmgt", 1)
+    for binary in ("", "i")
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: str | None = None
+    workers: int | None = None  # None: one for each of Ray's CPUs
+    memory_limit: int = DEFAULT_MEMORY_LIMIT
+
+
+_lock = threading.RLock()
+_settings = Settings()
+_connection: Connection | None = None
+_executor: Executor | None = None
+
+
+def init(
+    address: str | None = None, *, workers: int | None = None, memory_limit: int | str | None = None
+) -> None:
+    """Choose where jobs run, and start the workers. Optional: the first job does so otherwise.
+
+    With no `address` ("host:port" or "auto"), the Ray that this process is already on is used,
+    else the one at `RAY_ADDRESS`, else an embedded one. `workers` defaults to one a CPU, and
+    `workers=0` runs jobs in this process, without Ray. `memory_limit` is one worker's, in bytes or
+    as text such as "512MB". Calling `init` again replaces the settings.
+    """
+    global _settings
+    if workers is not None and (not isinstance(workers, int) or workers < 0):
+        raise UsageError(f"workers must be 0 or a positive integer, not {workers!r}")
+    if workers == 0 and address is not None:
+        raise UsageError(f"workers=0 runs in this process, so it cannot use {address}")
+    limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes(memory_limit)
+    with _lock:
+        if _connection is not None and address not in (None, _connection.address):
+            shutdown()
+        elif workers != _settings.workers:
+            _close_executor()
+        _settings = Settings(address, workers, limit)
+        try:
+            executor()
+        except (UsageError, WorkerError):
+            _settings = Settings()
+            raise
+
+
+def shutdown() -> None:
+    """Stop the workers, and Ray too if mrframe started it, and forget `init`'s settings."""
+    global _settings
+    with _lock:
+        _disconnect()
+        _settings = Settings()
+
+
+def settings() -> Settings:
+    return _settings
+
+
+def ensure_ray() -> Connection:
+    """Start or join Ray, unless this process is already on one."""
+    global _connection
+    from mrframe.runtime.connection import Connection
+
+    with _lock:
+        if _connection is not None and _connection.lost:
+            _disconnect()
+        if _connection is None:
+            _connection = Connection(_settings.address)
+            atexit.unregister(shutdown)
+            atexit.register(shutdown)  # after Ray's own handler, so that it runs before it
+        try:
+            _connection.wait()
+        except WorkerError:
+            _disconnect()
+            raise
+        return _connection
+
+
+def executor() -> Executor:
+    global _executor
+    with _lock:
+        if _settings.workers == 0:
+            from mrframe.runtime.executor import InProcess
+
+            return InProcess()
+        from mrframe.runtime.pool import Pool
+
+        connection = ensure_ray()
+        if _executor is None:
+            _executor = Pool(_settings.workers, shared=connection.embedded is None)
+        return _executor
+
+
+def _close_executor() -> None:
+    global _executor
+    closing, _executor = _executor, None
+    if closing is not None and _connection is not None and not _connection.lost:
+        closing.close()
+
+
+def _disconnect() -> None:
+    global _connection
+    _close_executor()
+    closing, _connection = _connection, None
+    if closing is not None:
+        closing.close()
+
+
+def _bytes(size: int | str) -> int:
+    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]i?)?b?\s*", str(size).lower())
+    count = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
+    if count < MIN_MEMORY_LIMIT:
+        raise UsageError(f"memory_limit must be a size such as '512MB', 1MiB or more, not {size!r}")
+    return count
