@@ -18,6 +18,7 @@ _EXPORTS = {
     "readers": "from_arrow from_items from_numpy from_pandas read_csv read_parquet read_text",
     "records": "Records",
     "runtime.report": "Report last_report",
+    "runtime.shards": "Shard",
     "runtime.session": "init shutdown",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

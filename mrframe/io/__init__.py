@@ -1,0 +1,1 @@
+"""From paths and from memory, to splits, to Arrow batches."""

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from mrframe.algebra.builtin import machine_dtype
+from mrframe.algebra.builtin import is_number, machine_dtype
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
@@ -18,6 +19,8 @@ MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
 def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised array from Arrow's pool, which reuses memory that `malloc` would unmap."""
     dtype = np.dtype(dtype)
+    if dtype.hasobject:
+        return np.empty(count, dtype)
     return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype, count)
 
 
@@ -25,9 +28,9 @@ def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
     """`array` if it has `needed` places, or else one twice as long with its first `used` items."""
     if needed <= len(array):
         return array
-    size = max(needed, 2 * len(array))
-    larger = np.empty(size, object) if array.dtype == object else allocate(size, array.dtype)
-    larger[:used] = array[:used]
+    larger = allocate(max(needed, 2 * len(array)), array.dtype)
+    as_ = array.dtype if array.dtype.hasobject else np.uint8  # NumPy copies records one by one
+    larger[:used].view(as_)[:] = array[:used].view(as_)
     return larger
 
 
@@ -44,7 +47,7 @@ def validity(arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
 
 def storage(array: pa.Array) -> NDArray[np.uint8]:
     """The bytes of a fixed-width array's values, a byte each for booleans."""
-    if not len(array):
+    if not len(array) or pa.types.is_null(array.type):
         return np.empty(0, np.uint8)
     buffer = array.buffers()[1]
     if pa.types.is_boolean(array.type):
@@ -74,6 +77,15 @@ def spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64, copy=False)
 
 
+def is_text(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_string(type_) or pa.types.is_large_string(type_))
+
+
+def is_variable(type_: pa.DataType) -> bool:
+    """Whether `spans` can take an array of this type."""
+    return is_text(type_) or pa.types.is_binary(type_) or is_large(type_)
+
+
 def is_large(type_: pa.DataType) -> bool:
     return bool(pa.types.is_large_string(type_) or pa.types.is_large_binary(type_))
 
@@ -87,6 +99,8 @@ def from_numpy(array: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> p
 def from_storage(
     type_: pa.DataType, length: int, data: NDArray[np.uint8], valid: NDArray[np.bool_] | None = None
 ) -> pa.Array:
+    if pa.types.is_null(type_):
+        return pa.nulls(length)
     buffer = _bitmap(data) if pa.types.is_boolean(type_) else pa.py_buffer(data)
     return pa.Array.from_buffers(type_, length, [_null_bitmap(valid), buffer])
 
@@ -123,6 +137,26 @@ def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
     return from_storage(pa.decimal128(38, type_.scale), len(array), words, validity([array])).cast(
         type_
     )
+
+
+def pieces(array: pa.Array, size: int) -> Iterator[pa.Array]:
+    """Slices of a string or binary array, of about `size` bytes or else one row; at least one."""
+    offsets = spans(array)[1]
+    if offsets[-1] - offsets[0] <= 2 * size or len(array) == 1:
+        yield array
+        return
+    cuts = np.searchsorted(offsets, np.arange(offsets[0] + size, offsets[-1], size))
+    for start, stop in pairwise(sorted({0, *cuts.tolist(), len(array)})):
+        yield array.slice(start, stop - start)
+
+
+def to_python(array: pa.Array) -> list[Any]:
+    """As `to_pylist`, which makes an Arrow scalar of each value on the way."""
+    if not array.null_count and is_number(array.type):
+        return values(array).tolist()  # type: ignore[no-any-return]
+    if is_variable(array.type):
+        return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+    return array.to_pylist()  # type: ignore[no-any-return]
 
 
 def from_python(items: Sequence[Any], type_: pa.DataType | None = None) -> pa.Array:
@@ -168,6 +202,11 @@ def decoded(type_: pa.DataType) -> pa.DataType:
     if pa.types.is_string_view(type_):
         return pa.large_string()
     return pa.large_binary() if pa.types.is_binary_view(type_) else type_
+
+
+def workable(type_: pa.DataType) -> pa.DataType:
+    """The type that an input is read as: few of Arrow's functions take views or run lengths."""
+    return type_ if pa.types.is_dictionary(type_) else decoded(type_)
 
 
 def cast(array: pa.Array, type_: pa.DataType) -> pa.Array:

@@ -18,6 +18,7 @@ from mrframe.algebra.builtin import machine_dtype
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels import columns, results
+from mrframe.kernels.columns import allocate
 from mrframe.kernels.jit import array_type
 from mrframe.kernels.layout import Layout, States
 from mrframe.kernels.loops import Loops
@@ -46,9 +47,10 @@ class Folder(ABC):
         self.clear(states)
         return states
 
-    def lift(self, arrays: Columns) -> States:
+    def lift(self, arrays: Columns, rows: int | None = None) -> States:
         """A state for each row."""
-        states = self.empty(len(arrays[0]))
+        states = allocate(len(arrays[0]) if rows is None else rows, self.dtype)
+        self.clear(states)
         self.fold_each(states, arrays)
         return states
 
@@ -195,7 +197,7 @@ class PythonFolder(Folder):
 
     def _fold(self, states: States, ids: Iterable[int], arrays: Columns) -> None:
         valid, taken = self._inputs(arrays)
-        rows: Iterator[Any] = zip(ids, *(array.to_pylist() for array in taken), strict=True)
+        rows: Iterator[Any] = zip(ids, *map(columns.to_python, taken), strict=True)
         if len(valid):
             rows = compress(rows, valid.tolist())
         step = self.monoid._step()

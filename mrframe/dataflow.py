@@ -1,0 +1,141 @@
+"""The vocabulary that readers, steps and the runtime share."""
+
+import difflib
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.errors import UsageError
+
+BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
+BATCH_RECORDS = 1 << 10  # Python objects are large, and a step may multiply them
+
+Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
+
+# What is known of a Frame before it runs. A user's function hides the types, or the names too.
+Columns = Mapping[str, "pa.DataType | None"] | None
+
+
+class Use(enum.Enum):
+    """All that is done with a column. A reader may deliver any form that serves that use."""
+
+    VALUES = enum.auto()
+    KEY = enum.auto()  # only grouped by: a dictionary will do
+    WORDS = enum.auto()  # only split into words: rows may be joined or cut at any white space
+
+
+Needs = Mapping[str, Use] | None  # None: the values of every column
+
+
+def merged(*needs: Needs) -> Needs:
+    together: dict[str, Use] = {}
+    for need in needs:
+        if need is None:
+            return None
+        for name, use in need.items():
+            together[name] = use if together.get(name, use) is use else Use.VALUES
+    return together
+
+
+def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
+    """Refuse a column that does not exist, unless it cannot be known yet which do."""
+    if existing is None:
+        return
+    existing = list(existing)
+    for name in names:
+        if name not in existing:
+            close = difflib.get_close_matches(str(name), existing, 1)
+            hint = f" (did you mean {close[0]!r}?)" if close else ""
+            listed = ", ".join(existing) or "none"
+            raise UsageError(f"no column {name!r}{hint}; the columns are: {listed}")
+        if existing.count(name) > 1:
+            raise UsageError(f"more than one column is named {name!r}")
+
+
+class Revision(Exception):
+    """Raised on a worker when the data is not as the plan assumed, such as a column's type.
+
+    The driver passes `finding` to the exchange's `revised`, and runs the stage again. Every
+    revision widens an assumption, so there can only be so many.
+    """
+
+    def __init__(self, finding: Any) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class SourceRevision(Revision):
+    """A revision whose finding goes to the source's `revise`."""
+
+
+@dataclass
+class Tally:
+    """What one call has counted. It returns with the call's result, so a retry never doubles it."""
+
+    rows: int = 0
+
+
+class Split(ABC):
+    """A piece of the input that one worker reads. Its `str` says which, in error messages."""
+
+    @abstractmethod
+    def read(self, tally: Tally) -> Iterator[Batch]: ...
+
+
+class Source(ABC):
+    """Where a plan's rows come from. Its `str` is its line in `explain`."""
+
+    partitions: int | None = None  # the number of map calls, if the user chose it
+    provisional = False  # whether a split's failure may be due to an earlier one's `SourceRevision`
+
+    def refresh(self) -> None:  # noqa: B027
+        """Take note of what has changed since the last run."""
+
+    @abstractmethod
+    def columns(self) -> Columns: ...
+
+    @abstractmethod
+    def size(self) -> int:
+        """About how many bytes there are to read."""
+
+    @abstractmethod
+    def useful_parts(self) -> int:
+        """The most parts that are each worth a call."""
+
+    @abstractmethod
+    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+        """About equal parts that together hold every row once, in order."""
+
+    def revise(self, finding: Any) -> str:
+        """Act on a `SourceRevision` that a split raised, and say what was found."""
+        raise NotImplementedError
+
+
+def even_cuts(total: int, parts: int) -> list[int]:
+    return [total * part // parts for part in range(parts + 1)]
+
+
+def overlaps(sizes: Sequence[int], cuts: Sequence[int]) -> list[list[tuple[int, int, int]]]:
+    """Lay pieces of these sizes end to end. Each span between cuts, as (piece, start, stop)."""
+    parts: list[list[tuple[int, int, int]]] = [[] for _ in cuts[1:]]
+    part = first = 0
+    for piece, size in enumerate(sizes):
+        position = first
+        while position < first + size:
+            while cuts[part + 1] <= position:
+                part += 1
+            stop = min(first + size, cuts[part + 1])
+            parts[part].append((piece, position - first, stop - first))
+            position = stop
+        first += size
+    return parts
+
+
+def checked_partitions(partitions: int | None) -> int | None:
+    if partitions is not None and (not hasattr(partitions, "__index__") or partitions < 1):
+        raise UsageError(f"partitions must be a positive integer, not {partitions!r}")
+    return None if partitions is None else int(partitions)

@@ -1,0 +1,190 @@
+"""`Frame`: lazy Arrow columns, and the compiled path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyarrow as pa
+
+from mrframe.algebra.monoid import Monoid
+from mrframe.dataflow import checked_partitions
+from mrframe.errors import UsageError
+from mrframe.kernels import tables
+from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
+from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
+from mrframe.mapreduce.plan import Plan, Repartition, Shuffle
+from mrframe.mapreduce.record_steps import ToRecords
+from mrframe.mapreduce.stages import explain
+from mrframe.runtime import job
+from mrframe.runtime.shards import Shard, shards_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow.compute as pc
+
+    from mrframe.records import Records
+
+_KEEP: Any = object()
+
+
+def col(name: str) -> pc.Expression:
+    """A column, as an Arrow expression: it takes operators and `pyarrow.compute`'s functions."""
+    import pyarrow.compute as pc
+
+    if not isinstance(name, str):
+        raise UsageError(f"col takes a column's name, not {name!r}")
+    return pc.field(name)
+
+
+@dataclass(frozen=True)
+class _Options:
+    partitions: int | None = None
+    partitioner: Partitioning | None = None
+
+
+class Frame:
+    """A table that is computed when its result is asked for. Readers such as `read_parquet` make one.
+
+    Every transform returns a new Frame, and refuses at once a column that it can see is missing or
+    of the wrong type.
+    """
+
+    def __init__(self, plan: Plan, options: _Options = _Options()) -> None:  # noqa: B008
+        self._columns = plan.columns()
+        self._plan, self._options = plan, options
+
+    def select(self, *columns: str) -> Frame:
+        """Keep these columns, in this order."""
+        return self._next(self._plan.then(Select(_names(columns, "select"))))
+
+    def filter(self, condition: pc.Expression) -> Frame:
+        """Keep the rows where `condition` is true; null is not."""
+        return self._next(self._plan.then(Filter(_expression(condition, "filter"))))
+
+    def with_columns(self, /, **expressions: pc.Expression | Any) -> Frame:
+        """Add or replace columns. Each is an expression over the existing ones, or a constant."""
+        checked = {name: _expression(value, None) for name, value in expressions.items()}
+        return self._next(self._plan.then(WithColumns(checked)))
+
+    def words(self, column: str = "line", *, lower: bool = False) -> Frame:
+        """One column, "word": the text split as by `str.split`, after `str.lower` if asked."""
+        return self._next(self._plan.then(Words(column, lower)))
+
+    def map_batches(
+        self, function: Callable[[Any], Any], *, format: Literal["arrow", "numpy"] = "arrow"
+    ) -> Frame:
+        """Apply `function` to batches of rows: Arrow tables, or dicts of NumPy arrays.
+
+        It returns either, or a pandas DataFrame, with any number of rows.
+        """
+        if format not in ("arrow", "numpy"):
+            raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
+        if not callable(function):
+            raise UsageError(f"map_batches takes a function, not {function!r}")
+        return self._next(self._plan.then(MapBatches(function, format == "numpy")))
+
+    def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
+        """One row for each distinct key, in no particular order, with a column for each aggregate."""
+        exchange = ByKey(
+            keys=_names([keys] if isinstance(keys, str) else keys, "reduce_by_key"),
+            aggregates=aggregates,
+            partitions=self._options.partitions,
+            partitioner=self._options.partitioner,
+        )
+        return self._next(Plan(Shuffle(self._plan, exchange)))
+
+    def reduce(self, /, **aggregates: Monoid) -> dict[str, Any]:
+        """Run, and return each aggregate over all the rows."""
+        if not aggregates:
+            raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
+        ((results,),) = job.collect(Plan(Shuffle(self._plan, Total(aggregates=aggregates))))
+        return dict(results)
+
+    def repartition(self, partitions: int) -> Frame:
+        """The same rows in the same order, dealt out evenly to this many calls."""
+        return self._next(Plan(Repartition(self._plan, _count(partitions))))
+
+    def with_options(
+        self,
+        *,
+        partitions: int | None = _KEEP,
+        partitioner: Partitioning | None = _KEEP,
+        device: str = "cpu",
+        on_error: str = "raise",
+    ) -> Frame:
+        """Set options for every later transform. One that is not named keeps its value.
+
+        `partitions` is the number of reducers. `partitioner(keys, n)` takes a table of keys, and
+        returns for each an integer in range(n) that must depend on the key alone.
+        """
+        if device != "cpu":
+            raise UsageError(f"device must be 'cpu', not {device!r}")
+        if on_error != "raise":
+            raise UsageError(f"on_error must be 'raise', not {on_error!r}")
+        options = self._options
+        if partitions is not _KEEP:
+            options = replace(options, partitions=checked_partitions(partitions))
+        if partitioner is not _KEEP:
+            if not (partitioner is None or callable(partitioner)):
+                raise UsageError(f"a partitioner must be a function, not {partitioner!r}")
+            options = replace(options, partitioner=partitioner)
+        return Frame(self._plan, options)
+
+    def records(self, column: str | None = None) -> Records:
+        """That column's values, or else the rows as dicts, as Python objects."""
+        from mrframe.records import Records
+
+        return Records(self._plan.then(ToRecords(column)), self._options)
+
+    def shards(self, count: int) -> list[Shard]:
+        """Run, and return picklable handles to `count` equal runs of the rows, in order."""
+        return shards_of(self._plan, _count(count))
+
+    def to_arrow(self) -> pa.Table:
+        """Run, and return the rows."""
+        return tables.concat(job.collect(self._plan))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Run, and return the rows. Integers with nulls among them become objects, not floats."""
+        return self.to_arrow().to_pandas(integer_object_nulls=True)
+
+    def explain(self) -> str:
+        """The stages that a run would have, and which aggregates are compiled."""
+        return explain(self._plan)
+
+    def __repr__(self) -> str:
+        if self._columns is None:
+            return "Frame(columns known once it runs)"
+        fields = (f"{name}: {'?' if t is None else t}" for name, t in self._columns.items())
+        return f"Frame({', '.join(fields)})"
+
+    def _next(self, plan: Plan) -> Frame:
+        return Frame(plan, self._options)
+
+
+def _names(names: Any, method: str) -> tuple[str, ...]:
+    if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
+        raise UsageError(f"{method} takes one or more column names, not {names!r}")
+    if len(set(names)) < len(names):
+        raise UsageError(f"{method} was given the same column twice: {', '.join(names)}")
+    return tuple(names)
+
+
+def _count(count: int) -> int:
+    return checked_partitions(0 if count is None else count) or 0
+
+
+def _expression(value: Any, method: str | None) -> pc.Expression:
+    """`method` is the one that takes no constant, if any."""
+    import pyarrow.compute as pc
+
+    if isinstance(value, pc.Expression):
+        return value
+    try:
+        if method is None and not pa.types.is_nested(pa.scalar(value).type):
+            return pc.scalar(value)
+    except (pa.ArrowException, OverflowError):
+        pass
+    raise UsageError(f"expected an expression such as mr.col('x') > 0, not {value!r}")

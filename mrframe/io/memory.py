@@ -1,0 +1,99 @@
+"""Tables and Python objects that the driver already holds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.dataflow import (
+    BATCH_RECORDS,
+    BATCH_ROWS,
+    Columns,
+    Needs,
+    Source,
+    Split,
+    Tally,
+    even_cuts,
+)
+from mrframe.kernels import tables
+
+MIN_PART_ROWS = 1 << 12
+ITEM_BYTES = 128  # a guess
+
+
+@dataclass(frozen=True, eq=False)
+class TableSource(Source):
+    table: pa.Table
+    partitions: int | None
+
+    def columns(self) -> Columns:
+        return tables.columns_of(self.table.schema)
+
+    def size(self) -> int:
+        return int(self.table.get_total_buffer_size())
+
+    def useful_parts(self) -> int:
+        return int(self.table.num_rows) // MIN_PART_ROWS
+
+    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+        table = self.table if needs is None else self.table.select(list(needs))
+        cuts = pairwise(even_cuts(table.num_rows, parts))
+        return [[TableSplit(table[start:stop].to_batches(), start, stop)] for start, stop in cuts]
+
+    def __str__(self) -> str:
+        return f"a table of {self.table.num_rows:,} rows"
+
+
+@dataclass(frozen=True, eq=False)
+class TableSplit(Split):
+    batches: list[pa.RecordBatch]
+    start: int
+    stop: int
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        tally.rows += self.stop - self.start
+        return tables.rebatched(self.batches, BATCH_ROWS)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TableSplit, (list(map(tables.compact, self.batches)), self.start, self.stop)
+
+    def __str__(self) -> str:
+        return f"rows {self.start} to {self.stop}"
+
+
+@dataclass(frozen=True, eq=False)
+class ItemSource(Source):
+    items: list[Any]
+    partitions: int | None
+
+    def columns(self) -> Columns:
+        return None
+
+    def size(self) -> int:
+        return len(self.items) * ITEM_BYTES
+
+    def useful_parts(self) -> int:
+        return len(self.items)  # one item may stand for hours of work
+
+    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+        cuts = pairwise(even_cuts(len(self.items), parts))
+        return [[ItemSplit(self.items[start:stop], start)] for start, stop in cuts]
+
+    def __str__(self) -> str:
+        return f"a list of {len(self.items):,} items"
+
+
+@dataclass(frozen=True, eq=False)
+class ItemSplit(Split):
+    items: list[Any]
+    start: int
+
+    def read(self, tally: Tally) -> Iterator[list[Any]]:
+        tally.rows += len(self.items)
+        for first in range(0, len(self.items), BATCH_RECORDS):
+            yield self.items[first : first + BATCH_RECORDS]
+
+    def __str__(self) -> str:
+        return f"items {self.start} to {self.start + len(self.items)}"

@@ -1,0 +1,149 @@
+"""A hash table that gives byte-string keys dense ids, in order of first appearance.
+
+Open addressing, with slots of 16 bytes: a key's two words, and its id in the bits that they leave
+clear. So a short key is found with one cache miss. To overlap those misses, a chunk of keys is
+hashed and its slots prefetched before any is probed.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.errors import UsageError
+from mrframe.kernels.bytes import (
+    ID_BITS,
+    INLINE,
+    Keys,
+    U,
+    copy_bytes,
+    hash_words,
+    key_words,
+    same_bytes,
+)
+from mrframe.kernels.columns import allocate, grown
+from mrframe.kernels.intrinsics import prefetch, trailing_zeros
+from mrframe.kernels.jit import (
+    Bytes,
+    Int64s,
+    OutBytes,
+    OutInt32s,
+    OutInt64s,
+    OutUInt64s,
+    UInt64s,
+    helper,
+    kernel,
+)
+
+CHUNK = 256  # enough misses in flight; their slots stay in the first-level cache
+MIN_SLOTS = 1 << 11
+SPARSE_SLOTS = 1 << 16  # up to 1 MiB, a table is kept a quarter full: collisions cost, not misses
+MAX_KEYS = 1 << int(ID_BITS)
+
+_ID_MASK = U(MAX_KEYS - 1)
+
+
+class KeyTable:
+    def __init__(self, expected: int = 0) -> None:
+        self.count = 0
+        self._slots = np.empty(0, U)
+        self._arena = allocate(0, np.uint8)  # the keys, end to end
+        self._bounds = np.zeros(1, np.int64)
+        self._scratch = np.empty(3 * CHUNK, U)
+        self._limit = 0
+        self._reserve(expected + CHUNK)
+
+    @property
+    def nbytes(self) -> int:
+        return self._slots.nbytes + int(self._bounds[self.count]) + 8 * self.count
+
+    def keys(self) -> Keys:
+        """Every key, by id."""
+        return Keys(self._arena, self._bounds[: self.count + 1])
+
+    def ids(self, keys: Keys) -> NDArray[np.int32]:
+        """Each key's id, adding those that are new."""
+        ids, done = allocate(keys.rows, np.int32), 0
+        while done < keys.rows:
+            self._reserve(self.count + CHUNK)
+            used = int(self._bounds[self.count])
+            incoming = int(keys.offsets[min(done + CHUNK, keys.rows)] - keys.offsets[done])
+            self._arena = grown(self._arena, used, used + max(incoming, 16 * self._limit - used))
+            table = (self._slots, self._arena, self._bounds, self.count, self._limit)
+            done, self.count = _find_or_add(*keys, done, ids, *table, self._scratch)
+        return ids
+
+    def _reserve(self, count: int) -> None:
+        if count <= self._limit:
+            return
+        if count > MAX_KEYS:
+            raise UsageError(f"over {MAX_KEYS} keys met in one partition; use more partitions")
+        size = MIN_SLOTS
+        while (limit := size // (4 if size <= SPARSE_SLOTS else 2)) < count:
+            size *= 4 if size < SPARSE_SLOTS else 2
+        slots = allocate(2 * size, U)
+        slots.fill(0)
+        _rehash(self._slots, slots)
+        self._slots, self._limit = slots, limit
+        self._bounds = grown(self._bounds, self.count + 1, limit + 1)
+
+
+@helper
+def _home(slots: UInt64s, first: np.uint64, second: np.uint64) -> np.uint64:
+    """The index of the first word of the first slot to try."""
+    return U(hash_words(first, second) >> U(64 - trailing_zeros(U(len(slots)))) & ~U(1))
+
+
+@kernel
+def _find_or_add(
+    data: Bytes,
+    offsets: Int64s,
+    done: int,
+    ids: OutInt32s,
+    slots: OutUInt64s,
+    arena: OutBytes,
+    bounds: OutInt64s,
+    count: int,
+    limit: int,
+    scratch: OutUInt64s,
+) -> tuple[int, int]:
+    """Go on from row `done` while a whole chunk of new keys would fit; return (done, count)."""
+    wrap = U(len(slots) - 1)
+    while done < len(ids):
+        rows = min(CHUNK, len(ids) - done)
+        starts, found = offsets[done : done + rows + 1], ids[done : done + rows]
+        if count + rows > limit or bounds[count] + starts[rows] - starts[0] > len(arena):
+            break
+        for i in range(rows):
+            first, second = key_words(data, starts[i], starts[i + 1] - starts[i])
+            slot = _home(slots, first, second)
+            prefetch(slots, np.int64(slot) * 8)
+            scratch[i], scratch[CHUNK + i], scratch[2 * CHUNK + i] = first, second, slot
+        for i in range(rows):
+            first, second, slot = scratch[i], scratch[CHUNK + i], scratch[2 * CHUNK + i]
+            while True:
+                id_ = slots[slot + U(1)] ^ second
+                if (slots[slot] ^ first) | id_ >> ID_BITS == U(0):
+                    size = starts[i + 1] - starts[i]
+                    if size <= INLINE or same_bytes(arena, bounds[id_], data, starts[i], size):
+                        break
+                elif id_ == second:  # an empty slot
+                    id_, size = U(count), starts[i + 1] - starts[i]
+                    slots[slot], slots[slot + U(1)] = first, second | id_
+                    copy_bytes(arena, bounds[id_], data, starts[i], size)
+                    bounds[id_ + U(1)] = bounds[id_] + size
+                    count += 1
+                    break
+                slot = slot + U(2) & wrap
+            found[i] = id_
+        done += rows
+    return done, count
+
+
+@kernel
+def _rehash(old: UInt64s, slots: OutUInt64s) -> None:
+    """Homes come from a hash's high bits, so this writes nearly in order."""
+    for i in range(0, len(old), 2):
+        if old[i + 1]:
+            slot = _home(slots, old[i], old[i + 1] & ~_ID_MASK)
+            while slots[slot + U(1)]:
+                slot = slot + U(2) & U(len(slots) - 1)
+            slots[slot], slots[slot + U(1)] = old[i], old[i + 1]

@@ -1,0 +1,141 @@
+"""Whole tables and batches: settling their types, joining them up, and converting them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra.builtin import is_number
+from mrframe.errors import UsageError
+from mrframe.kernels import columns
+
+SHORT_BATCH_ROWS = 1 << 10  # copying one costs less than Python's handling of it
+
+
+def columns_of(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
+
+
+def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
+    """Every column of any of them, in a type that holds the values of all."""
+    types: dict[str, list[pa.DataType]] = {}
+    for schema in schemas:
+        for name, type_ in columns_of(schema).items():
+            if type_ not in types.setdefault(name, []):
+                types[name].append(type_)
+    fields = []
+    for name, found in types.items():
+        try:
+            fields.append((name, columns.common_type(found)))
+        except pa.ArrowException:
+            listed = " and ".join(map(str, found))
+            raise UsageError(f"column {name!r} holds both {listed}") from None
+    return pa.schema(fields)
+
+
+def cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The columns of `schema`; one that the batch lacks is null."""
+    if batch.schema == schema:
+        return batch
+    if not len(schema):
+        return batch.select([])
+    arrays, names = [], set(batch.schema.names)
+    for name, type_ in columns_of(schema).items():
+        array = batch.column(name) if name in names else pa.nulls(batch.num_rows)
+        try:
+            arrays.append(columns.cast(array, type_))
+        except pa.ArrowException as error:
+            mixed = f"column {name!r} holds both {array.type} and {type_}"
+            raise UsageError(f"{mixed}, and neither fits the other: {error}") from None
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def concat(pieces: Sequence[pa.RecordBatch]) -> pa.Table:
+    """Empty batches say what the columns are only when there are no rows."""
+    pieces = [batch for batch in pieces if batch.num_rows] or pieces[:1]
+    if not pieces:
+        return pa.table({})
+    schema = pieces[0].schema
+    if any(batch.schema != schema for batch in pieces):
+        schema = common_schema([batch.schema for batch in pieces])
+    return pa.Table.from_batches([cast(batch, schema) for batch in pieces], schema)
+
+
+def batches(table: pa.Table, rows: int) -> Iterator[pa.RecordBatch]:
+    """At least one, so that an empty table keeps its columns."""
+    return iter(table.to_batches(rows) if table.num_rows else [empty_batch(table.schema)])
+
+
+def rebatched(pieces: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Long batches cut to `rows`, and runs of very short ones joined."""
+    for short, run in groupby(pieces, lambda batch: batch.num_rows < SHORT_BATCH_ROWS):
+        while group := list(islice(run, max(1, rows // SHORT_BATCH_ROWS) if short else 1)):
+            batch = group[0] if len(group) == 1 else pa.concat_batches(group)
+            for start in range(0, batch.num_rows, rows):
+                yield batch[start : start + rows]
+
+
+def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch that is safe to pickle: a slice would take the whole of its buffers along."""
+    if batch.get_total_buffer_size() <= 1.25 * batch.nbytes + 1024:
+        return batch
+    return pa.RecordBatch.from_arrays(
+        [pa.concat_arrays([c]) for c in batch.columns], schema=batch.schema
+    )
+
+
+def from_any(data: Any, what: str) -> pa.Table:
+    """From a Table, a dict of arrays, a pandas DataFrame or an Arrow stream."""
+    try:
+        if isinstance(data, pa.Table):
+            table = data
+        elif isinstance(data, Mapping):
+            table = pa.table({name: _array(values) for name, values in data.items()})
+        elif type(data).__module__.startswith("pandas"):
+            named_index = any(name is not None for name in data.index.names)
+            table = pa.Table.from_pandas(data, preserve_index=named_index)
+        elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+            table = pa.table(data)
+        else:
+            kind = type(data).__name__
+            raise TypeError(f"it is a {kind}, not an Arrow table, a DataFrame or a dict of arrays")
+    except (pa.ArrowException, TypeError, ValueError, OverflowError, AttributeError) as error:
+        raise UsageError(f"cannot make a table of {what}: {error}") from None
+    if len(set(table.column_names)) < table.num_columns:
+        raise UsageError(f"{what} has two columns of one name: {', '.join(table.column_names)}")
+    schema = pa.schema([(field.name, columns.workable(field.type)) for field in table.schema])
+    return pa.Table.from_batches([cast(batch, schema) for batch in table.to_batches()], schema)
+
+
+def to_numpy(table: pa.Table) -> dict[str, NDArray[Any]]:
+    """Writable arrays. Numbers with nulls among them are masked arrays; vectors are 2-D."""
+    return {name: _ndarray(table[name].combine_chunks()) for name in table.column_names}
+
+
+def _ndarray(array: pa.Array) -> NDArray[Any]:
+    array = columns.cast(array, columns.decoded(array.type))
+    if is_number(array.type):
+        values = columns.values(array).copy()
+        return np.ma.array(values, mask=~columns.validity([array])) if array.null_count else values
+    if pa.types.is_fixed_size_list(array.type) and not array.null_count:
+        flat = _ndarray(array.flatten())
+        return flat.reshape(len(array), array.type.list_size, *flat.shape[1:])
+    return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
+
+
+def _array(values: Any) -> Any:
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        rows = _array(values.reshape(-1, *values.shape[2:]))
+        return pa.FixedSizeListArray.from_arrays(rows, values.shape[1])
+    if type(values) is np.ndarray and values.ndim and values.dtype.kind in "biuf":
+        return columns.from_numpy(values.astype(values.dtype.newbyteorder("="), copy=False))
+    if isinstance(values, str | bytes):
+        raise TypeError(f"a column must be an array, not {values!r}")
+    return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)

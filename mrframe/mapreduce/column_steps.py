@@ -1,0 +1,194 @@
+"""A Frame's steps, over Arrow record batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.algebra.monoid import function_name
+from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require
+from mrframe.errors import Error, TaskError, UsageError
+from mrframe.kernels import columns, tables
+from mrframe.mapreduce.plan import Step
+
+Batches = Iterator[pa.RecordBatch]
+
+TEXT_BYTES = 1 << 18  # tokenised at once, so that the text and its words stay in cache
+
+
+@dataclass(frozen=True)
+class Select(Step):
+    names: tuple[str, ...]
+
+    def __call__(self, batches: Batches) -> Batches:
+        for batch in batches:
+            require(self.names, batch.schema.names)
+            yield batch.select(self.names)
+
+    def columns(self, given: Columns) -> Columns:
+        require(self.names, given)
+        return {name: None if given is None else given[name] for name in self.names}
+
+    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        if wanted is None:
+            return self, dict.fromkeys(self.names, Use.VALUES)
+        return Select(tuple(name for name in self.names if name in wanted)), wanted
+
+    def __str__(self) -> str:
+        return f"select {', '.join(self.names)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Step):
+    condition: Any
+
+    def __call__(self, batches: Batches) -> Batches:
+        for batch in batches:
+            (keep,) = _evaluate([self.condition], batch)
+            if not (pa.types.is_boolean(keep.type) or pa.types.is_null(keep.type)):
+                raise UsageError(f"a filter must be true or false, but {self} gives {keep.type}")
+            yield batch.filter(columns.cast(keep, pa.bool_()))
+
+    def columns(self, given: Columns) -> Columns:
+        if (empty := _empty_batch(given)) is not None:
+            next(self(iter([empty])))
+        return given
+
+    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        # Dropping rows must not see lines that a reader has joined for the sake of their words.
+        whole = wanted and {n: Use.VALUES if use is Use.WORDS else use for n, use in wanted.items()}
+        return self, merged(whole, _mentioned([self.condition], given))
+
+    def __str__(self) -> str:
+        return f"filter {self.condition}"
+
+
+@dataclass(frozen=True, eq=False)
+class WithColumns(Step):
+    expressions: Mapping[str, Any]
+
+    def __call__(self, batches: Batches) -> Batches:
+        for batch in batches:
+            arrays = _evaluate(list(self.expressions.values()), batch)
+            for name, array in zip(self.expressions, arrays, strict=True):
+                if (index := batch.schema.get_field_index(name)) < 0:
+                    batch = batch.append_column(name, array)
+                else:
+                    batch = batch.set_column(index, name, array)
+            yield batch
+
+    def columns(self, given: Columns) -> Columns:
+        if (empty := _empty_batch(given)) is not None:
+            return tables.columns_of(next(self(iter([empty]))).schema)
+        return None if given is None else {**given, **dict.fromkeys(self.expressions)}
+
+    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        if wanted is None:
+            return self, None
+        kept = {name: value for name, value in self.expressions.items() if name in wanted}
+        passed = {name: use for name, use in wanted.items() if name not in kept}
+        return WithColumns(kept), merged(passed, _mentioned(kept.values(), given))
+
+    def __str__(self) -> str:
+        return "with_columns " + ", ".join(f"{k} = {v}" for k, v in self.expressions.items())
+
+
+@dataclass(frozen=True)
+class Words(Step):
+    column: str
+    lower: bool
+
+    def __call__(self, batches: Batches) -> Batches:
+        from mrframe.kernels.text import split_words
+
+        for batch in batches:
+            self.columns(tables.columns_of(batch.schema))
+            text = batch.column(self.column)
+            if not columns.is_text(text.type):
+                text = columns.cast(text, pa.large_string())
+            for piece in columns.pieces(text, TEXT_BYTES):
+                words = split_words(piece, lower=self.lower)
+                yield pa.RecordBatch.from_arrays([words], schema=_WORDS)
+
+    def columns(self, given: Columns) -> Columns:
+        require([self.column], given)
+        type_ = columns.decoded((given or {}).get(self.column) or pa.null())
+        if not (columns.is_text(type_) or pa.types.is_null(type_)):
+            raise UsageError(f"words needs text, but column {self.column!r} holds {type_}")
+        return tables.columns_of(_WORDS)
+
+    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        return self, {self.column: Use.WORDS}
+
+    def __str__(self) -> str:
+        return f"words of {self.column}" + (", in lower case" if self.lower else "")
+
+
+_WORDS = pa.schema([("word", pa.string())])
+
+
+@dataclass(frozen=True)
+class MapBatches(Step):
+    function: Callable[[Any], Any]
+    numpy: bool
+
+    def __call__(self, batches: Batches) -> Batches:
+        empty, called = None, False
+        for batch in batches:
+            if batch.num_rows:
+                called = True
+                yield from self._apply(batch)
+            else:
+                empty = batch
+        if empty is not None and not called:
+            # Only to learn the columns. A function need not be ready for no rows.
+            try:
+                yield next(self._apply(empty)).slice(0, 0)
+            except Error:
+                return
+
+    def _apply(self, batch: pa.RecordBatch) -> Batches:
+        table = pa.Table.from_batches([batch])
+        given = tables.to_numpy(table) if self.numpy else table
+        try:
+            result = self.function(given)
+        except Exception as error:
+            raise TaskError.of(error, f"on a batch of {batch.num_rows} rows") from error
+        return tables.batches(tables.from_any(result, f"the result of {self}"), BATCH_ROWS)
+
+    def __str__(self) -> str:
+        return f"map_batches {function_name(self.function)}"
+
+
+def _evaluate(expressions: list[Any], batch: pa.RecordBatch) -> list[pa.Array]:
+    if not expressions:
+        return []
+    from pyarrow import acero
+
+    source = acero.TableSourceNodeOptions(pa.Table.from_batches([batch]))
+    nodes = [("table_source", source), ("project", acero.ProjectNodeOptions(expressions))]
+    plan = acero.Declaration.from_sequence([acero.Declaration(*node) for node in nodes])
+    try:
+        return [column.combine_chunks() for column in plan.to_table(use_threads=False).columns]
+    except pa.ArrowException as error:
+        reason = str(error).splitlines()[0]
+        if reason.startswith("No match for FieldRef.Name("):
+            require([reason.partition("(")[2].rpartition(") in ")[0]], batch.schema.names)
+        raise UsageError(f"cannot compute {', '.join(map(str, expressions))}: {reason}") from None
+
+
+def _empty_batch(given: Columns) -> pa.RecordBatch | None:
+    if given is None or any(type_ is None for type_ in given.values()):
+        return None
+    return tables.empty_batch(pa.schema(given.items()))
+
+
+def _mentioned(expressions: Iterable[Any], given: Columns) -> Needs:
+    """At least the columns that the expressions read. Arrow tells this only through their text."""
+    text = " ".join(map(str, expressions))
+    if given is None or "FieldPath(" in text:
+        return None if text else {}
+    return {
+        name: Use.VALUES for name in given if text and (name in text or not name.isidentifier())
+    }

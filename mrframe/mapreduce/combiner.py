@@ -1,0 +1,62 @@
+"""Folds a mapper's rows into one state a key, so that little is shuffled.
+
+When to flush and when to stop looking keys up depend on the data and the budget alone, never on
+time, so a retry makes the same choices and floats repeat.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from mrframe.kernels import keys
+from mrframe.kernels.groups import Grouper
+from mrframe.kernels.partition import Partials
+from mrframe.mapreduce.folds import Folds, GroupStates
+
+# If nearly all of this many rows have a key of their own, there are millions of keys, and looking
+# them up costs more than shuffling the rows as they are.
+TRIAL_ROWS = 1 << 18
+NEARLY_ALL = 0.95
+MAX_BYPASS_STATE_BYTES = 128  # a wider state for every row would dwarf the rows themselves
+PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
+
+
+class Combiner:
+    def __init__(self, folds: Folds, budget: int) -> None:
+        self._folds, self._budget = folds, budget
+        dtypes = [folder.dtype for folder in folds.folders]
+        self._state_bytes = sum(PYTHON_STATE_BYTES if d.hasobject else d.itemsize for d in dtypes)
+        self._may_bypass = self._state_bytes < MAX_BYPASS_STATE_BYTES
+
+    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[Partials], bool]]:
+        """Runs of partial states in input order, and whether each run's keys are all distinct."""
+        while (combined := self._combine(batches)) is not None:
+            partials, futile = combined
+            passed = list(self._bypass(batches)) if futile else []
+            yield [partials, *passed], not passed
+
+    def _combine(self, batches: Iterator[pa.RecordBatch]) -> tuple[Partials, bool] | None:
+        """Up to a budget's worth of groups, and whether combining has proved futile."""
+        grouper, states, rows, futile = Grouper(), GroupStates(self._folds), 0, False
+        table = grouper.table
+        for batch in batches:
+            ids = grouper.ids(self._folds.key_arrays(batch))
+            states.fold(table.count, ids, batch)
+            rows += len(ids)
+            futile = self._may_bypass and rows >= TRIAL_ROWS and table.count > NEARLY_ALL * rows
+            if futile or table.nbytes + table.count * self._state_bytes > self._budget:
+                break
+        return (Partials(table.keys(), states.arrays), futile) if rows else None
+
+    def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
+        """A state for each row, up to the budget. Then combining gets another try."""
+        size = 0
+        for batch in batches:
+            encoded = keys.encode(self._folds.key_arrays(batch))
+            inputs = self._folds.inputs(batch)
+            yield Partials(
+                encoded, [folder.lift(arrays, encoded.rows) for folder, arrays in inputs]
+            )
+            size += len(encoded.data) + encoded.rows * (8 + self._state_bytes)
+            if size > self._budget:
+                return

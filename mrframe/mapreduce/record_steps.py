@@ -1,0 +1,189 @@
+"""Records' steps, over lists of Python objects, and the steps between Records and Frames.
+
+The loops are written out rather than left to `map`, which would take a function's `StopIteration`
+for the end of the data, and so that an error can name its record.
+"""
+
+import dataclasses
+import reprlib
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from mrframe.algebra.monoid import function_name
+from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, require
+from mrframe.errors import Error, TaskError, UsageError
+from mrframe.kernels import columns, tables
+from mrframe.mapreduce.plan import Step
+
+Lists = Iterator[list[Any]]
+
+FRAME_RECORDS = 1 << 16  # converted at once
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+def on_record(record: Any) -> str:
+    return f"on the record {_brief.repr(record)}"
+
+
+def in_lists(records: Iterable[Any], size: int = BATCH_RECORDS) -> Lists:
+    iterator = iter(records)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+@dataclass(frozen=True)
+class _Function(Step):
+    verb: ClassVar[str]
+    function: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise UsageError(f"{self.verb} takes a function, not {self.function!r}")
+
+    def __str__(self) -> str:
+        return f"{self.verb} {function_name(self.function)}"
+
+
+class _EachRecord(_Function):
+    def __call__(self, batches: Lists) -> Lists:
+        for batch in batches:
+            records, out = iter(batch), list[Any]()
+            try:
+                self._apply(self.function, records, out)
+            except Exception as error:
+                raise TaskError.of(error, on_record(batch[-1 - len(list(records))])) from error
+            yield out
+
+    @staticmethod
+    @abstractmethod
+    def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None: ...
+
+
+class Map(_EachRecord):
+    verb = "map"
+
+    @staticmethod
+    def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
+        for record in records:
+            out.append(function(record))
+
+
+class FlatMap(_EachRecord):
+    verb = "flat_map"
+
+    @staticmethod
+    def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
+        for record in records:
+            out.extend(function(record))
+
+
+class Keep(_EachRecord):
+    verb = "filter"
+
+    @staticmethod
+    def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
+        for record in records:
+            if function(record):
+                out.append(record)
+
+
+class MapPartitions(_Function):
+    verb = "map_partitions"
+
+    def __call__(self, batches: Lists) -> Lists:
+        upstream: list[Exception] = []  # the function may catch these, but must not hide them
+
+        def watched() -> Lists:
+            try:
+                yield from batches
+            except Exception as error:
+                upstream.append(error)
+                raise
+
+        try:
+            yield from in_lists(self.function(chain.from_iterable(watched())))
+        except Exception as error:
+            if not upstream:
+                raise TaskError.of(error, "on a partition") from error
+        if upstream:
+            raise upstream[0]
+
+
+@dataclass(frozen=True)
+class ToRecords(Step):
+    column: str | None
+
+    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Lists:
+        for batch in batches:
+            self.columns(tables.columns_of(batch.schema))
+            for start in range(0, batch.num_rows, BATCH_RECORDS):
+                piece = batch.slice(start, BATCH_RECORDS)
+                if self.column is not None:
+                    yield columns.to_python(piece.column(self.column))
+                else:
+                    names, rows = (
+                        piece.schema.names,
+                        zip(*map(columns.to_python, piece.columns), strict=True),
+                    )
+                    yield [dict(zip(names, row, strict=True)) for row in rows]
+
+    def columns(self, given: Columns) -> Columns:
+        require([] if self.column is None else [self.column], given)
+        return None
+
+    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        return self, None if self.column is None else {self.column: Use.VALUES}
+
+    def __str__(self) -> str:
+        return f"records of {self.column or 'rows'}"
+
+
+@dataclass(frozen=True)
+class ToFrame(Step):
+    names: tuple[str, ...]
+
+    def __call__(self, batches: Lists) -> Iterator[pa.RecordBatch]:
+        if self.names:
+            yield tables.empty_batch(pa.schema([(name, pa.null()) for name in self.names]))
+        for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
+            rows = [record if type(record) is dict else self._fields(record) for record in records]
+            names = self.names or dict.fromkeys(chain.from_iterable(rows))
+            yield pa.RecordBatch.from_pydict({name: _column(rows, name) for name in names})
+
+    def _fields(self, record: Any) -> Mapping[str, Any]:
+        if isinstance(record, Mapping):
+            return record
+        if dataclasses.is_dataclass(record):
+            return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        if not isinstance(record, tuple) or len(self.names) == 1 != len(record):
+            names, record = self.names or ("value",), (record,)
+        else:
+            names = self.names or getattr(record, "_fields", ("key", "value"))
+        if len(names) != len(record):
+            raise UsageError(
+                f"to_frame has the names {names}, but {len(record)} values {on_record(record)}; "
+                "give it one name for each"
+            )
+        return dict(zip(names, record, strict=True))
+
+    def columns(self, given: Columns) -> Columns:
+        return dict.fromkeys(self.names) or None
+
+    def __str__(self) -> str:
+        return f"to_frame {', '.join(self.names)}".rstrip()
+
+
+def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
+    if not isinstance(name, str):
+        raise UsageError(f"a column's name must be text, not {name!r}")
+    try:
+        return columns.from_python([row.get(name) for row in rows])
+    except (pa.ArrowException, OverflowError, TypeError, Error) as error:
+        raise UsageError(f"the values of {name!r} do not fit one column: {error}") from None

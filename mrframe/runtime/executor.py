@@ -1,0 +1,60 @@
+"""Whatever runs a stage's calls: the pool of actors, or this process."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mrframe.runtime.calls import Feed, Outcome, Work
+
+Handle = Any  # to one of a call's outputs; only its executor knows what is inside
+
+
+@dataclass(frozen=True)
+class Call:
+    feed: Feed
+    inputs: Sequence[Handle] = ()
+
+
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome
+    outputs: Sequence[Handle]
+    retries: int = 0
+
+
+class Executor(ABC):
+    workers: int
+
+    @abstractmethod
+    def run(
+        self, work: Work, calls: Sequence[Call], *, patient: bool, on_result: Callable[[], None]
+    ) -> list[Result]:
+        """The calls' results in order, up to and including the first that asks for a revision.
+
+        A call's error is raised at once or, if `patient`, once all before it have succeeded.
+        """
+
+    @abstractmethod
+    def fetch(self, handles: Sequence[Handle]) -> list[Any]: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class InProcess(Executor):
+    workers = 1
+
+    def run(
+        self, work: Work, calls: Sequence[Call], *, patient: bool, on_result: Callable[[], None]
+    ) -> list[Result]:
+        results = []
+        for call in calls:
+            results.append(Result(*work.perform(call.feed, call.inputs)))
+            on_result()
+            if results[-1].outcome.revision is not None:
+                break
+        return results
+
+    def fetch(self, handles: Sequence[Handle]) -> list[Any]:
+        return list(handles)

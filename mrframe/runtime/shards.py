@@ -1,0 +1,61 @@
+"""Handles to equal parts of a Frame, which any process on the same Ray can read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.dataflow import BATCH_ROWS
+from mrframe.errors import UsageError
+from mrframe.kernels import tables
+from mrframe.mapreduce.plan import Plan
+from mrframe.runtime.calls import Outcome
+from mrframe.runtime.executor import Call, InProcess
+from mrframe.runtime.job import Job, slice_calls
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    """A run of a Frame's rows, held in Ray's object store while this handle, or a copy, lives."""
+
+    num_rows: int
+    _schema: pa.Schema
+    _call: Call
+    _stored: bool  # or else, with `workers=0`, the handle holds the rows themselves
+
+    def to_arrow(self) -> pa.Table:
+        blocks = self._call.inputs
+        if self._stored:
+            from mrframe.runtime.pool import fetch
+
+            blocks = fetch(blocks)
+        batches = self._call.feed.batches(blocks, Outcome())
+        return pa.Table.from_batches([tables.cast(b, self._schema) for b in batches], self._schema)
+
+    def to_numpy(self) -> dict[str, NDArray[Any]]:
+        """A writable array for each column."""
+        return tables.to_numpy(self.to_arrow())
+
+    def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
+        """Tables of `rows` rows, and a last one of what is left."""
+        if rows < 1:
+            raise UsageError(f"a batch must have at least one row, not {rows}")
+        table = self.to_arrow()
+        return (table.slice(start, rows) for start in range(0, table.num_rows, rows))
+
+    def __repr__(self) -> str:
+        return f"Shard({self.num_rows:,} rows)"
+
+
+def shards_of(plan: Plan, count: int) -> list[Shard]:
+    job = Job(plan)
+    blocks = job.run()
+    with_rows = [block for block in blocks if block.rows] or blocks
+    schema = tables.common_schema([schema for block in with_rows for schema in block.schemas])
+    total, stored = sum(block.rows for block in blocks), not isinstance(job.executor, InProcess)
+    return [
+        Shard(total * (i + 1) // count - total * i // count, schema, call, stored)
+        for i, call in enumerate(slice_calls(blocks, count))
+    ]
