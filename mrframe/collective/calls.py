@@ -1,0 +1,110 @@
+"""All that follows from a reducing call's arguments but for the values, worked out once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from mrframe.algebra.monoid import Monoid
+from mrframe.collective import cost, schedules
+from mrframe.collective.agreement import Signature
+from mrframe.collective.buckets import Bucket, fill_buckets
+from mrframe.collective.operands import Array, Form
+from mrframe.collective.reductions import NAMES, Arithmetic, Reduction
+from mrframe.collective.schedules import Schedule
+from mrframe.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    form: Form
+    signature: Signature
+    reductions: list[Reduction]  # one for each array
+    buckets: list[Bucket]
+    commutative: bool
+    has_result: bool  # on this rank
+    spreads: bool  # whether the schedule passes complete states on
+
+    def allocate(self) -> list[Array]:
+        pairs = zip(self.form.leaves, self.reductions, strict=True)
+        return [np.empty(leaf[0], reduction.result) for leaf, reduction in pairs]
+
+    def check_out(self, targets: list[Array]) -> None:
+        for leaf, reduction in enumerate(self.reductions):
+            if targets[leaf].dtype != reduction.result:
+                reduction.check_out(targets[leaf])
+
+    def of_nothing(self, targets: list[Array] | None) -> list[Array]:
+        return [
+            reduction.of_nothing(self.form.leaves[leaf][0], targets[leaf] if targets else None)
+            for leaf, reduction in enumerate(self.reductions)
+        ]
+
+    def present(self, targets: list[Array] | None) -> Any:
+        pairs = zip(self.reductions, targets or (), strict=True)
+        return self.form.build([reduction.present(target) for reduction, target in pairs])
+
+
+def check_op(op: object) -> None:
+    if not (isinstance(op, Monoid) or (isinstance(op, str) and op in NAMES)):
+        raise UsageError(f"op must be one of {', '.join(NAMES)} or a Monoid, not {op!r}")
+
+
+def prepare(
+    rank: int,
+    layout: cost.Layout,
+    name: str,
+    form: Form,
+    op: str | Monoid,
+    weighted: bool,
+    algorithm: str | None,
+    root: int | None,
+) -> Call:
+    check_op(op)
+    if weighted and op != "mean":
+        raise UsageError(f"weight= goes with op='mean', not with {op!r}")
+    size = layout.size
+    count = {"scan": rank + 1, "exscan": rank}.get(name, size)  # of ranks in this rank's result
+    op_name, commutative, reduction_for = _meaning(op, count)
+    options = {"op": op_name, "weight": "given" if weighted else "none"}
+    if name == "all_reduce":
+        cost.check_algorithm(algorithm, str(op), commutative=commutative)
+        options["algorithm"] = str(algorithm)
+    if root is not None:
+        options["root"] = str(root)
+
+    def schedule_for(nbytes: int) -> Schedule:
+        if algorithm == "auto":
+            chosen = cost.choose(nbytes, layout, commutative=commutative)
+            return cost.all_reduce_schedule(chosen, rank, layout)
+        if algorithm is not None:
+            return cost.all_reduce_schedule(algorithm, rank, layout)
+        if root is not None:
+            return schedules.tree_reduce(rank, size, root)
+        return schedules.scan(rank, size) if name == "scan" else schedules.exscan(rank, size)
+
+    by_dtype = {dtype: reduction_for(dtype) for dtype in {dtype for _, dtype, _ in form.leaves}}
+    reductions = [by_dtype[dtype] for _, dtype, _ in form.leaves]
+    lengths = [prod(shape) for shape, _, _ in form.leaves]
+    buckets = [] if name == "reduce_scatter" else fill_buckets(lengths, reductions, schedule_for)
+    return Call(
+        form,
+        Signature(name, options, form),
+        reductions,
+        buckets,
+        commutative,
+        has_result=count > 0 and root in (None, rank),
+        spreads=name == "all_reduce" and size > 1,
+    )
+
+
+def _meaning(
+    op: str | Monoid, count: int
+) -> tuple[str, bool, Callable[[np.dtype[Any]], Reduction]]:
+    if isinstance(op, str):
+        return op, True, lambda dtype: Arithmetic(op, dtype, count)
+    from mrframe.collective import monoids  # which costs a rank the loading of Arrow
+
+    return monoids.describe_monoid(op), op.commutative, lambda d: monoids.monoid_reduction(op, d)

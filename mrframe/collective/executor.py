@@ -1,0 +1,134 @@
+"""Runs any schedule over any links.
+
+The executor only slices buffers and hands the slices to links and to `combine`. It never reads an
+element, so a buffer may live wherever those two can reach it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple, Protocol
+
+from mrframe.collective.schedules import Merge, Schedule
+
+# The largest message. One that arrives and the part that it joins fit in a core's L2 cache
+# together, and the microsecond that Python spends on each is small beside copying it.
+SEGMENT_BYTES = 512 * 1024
+
+Buffer = Any  # one-dimensional, contiguous, and sliced without copying
+Combine = Callable[..., object]  # called as a ufunc is: (left, right, out=), which may be either
+
+
+class Link(Protocol):
+    """An ordered stream of messages to and from one peer. Both ends know each message's length."""
+
+    def send(self, data: Buffer) -> bool:
+        """Start sending. If this returns True, `data` is in use until `flush` has returned."""
+
+    def flush(self) -> None: ...
+
+    def receive(self, into: Buffer) -> None: ...
+
+    def borrow(self, like: Buffer) -> Buffer:
+        """The next message, in the link's own memory, which is the caller's until `release`."""
+
+    def release(self) -> None: ...
+
+
+class Piece(NamedTuple):
+    peer: int
+    start: int
+    stop: int
+    written: bool  # whether the rank's latest values are in the target yet, or only in the source
+
+
+class Move(NamedTuple):
+    send: Piece | None
+    receive: Piece | None
+    merge: Merge
+    final: bool  # no later step changes what this one receives
+
+
+Plan = tuple[Move, ...]
+
+
+def chunk_bounds(length: int, chunks: int) -> tuple[int, ...]:
+    """Where the chunks start and stop. The longer ones come first, as in `numpy.array_split`."""
+    short, longer = divmod(length, chunks)
+    return tuple(index * short + min(index, longer) for index in range(chunks + 1))
+
+
+def segment_length(itemsize: int) -> int:
+    return SEGMENT_BYTES // itemsize
+
+
+def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int) -> Plan:
+    """A schedule as messages: in terms of elements, none empty and none longer than a segment."""
+    segment = segment_length(itemsize)
+    arrivals = [(at, step.receive) for at, step in enumerate(schedule.steps) if step.receive]
+    last_arrival = {chunk: at for at, receive in arrivals for chunk in receive.chunks}
+    written: set[int] = set()
+
+    def pieces(peer: int, chunks: range) -> list[Piece]:
+        stop = bounds[chunks.stop]
+        starts = range(bounds[chunks.start], stop, segment)
+        return [Piece(peer, at, min(at + segment, stop), chunks[0] in written) for at in starts]
+
+    moves = []
+    for at, (send, receive) in enumerate(schedule.steps):
+        outgoing = pieces(send.peer, send.chunks) if send else []
+        incoming = pieces(receive.peer, receive.chunks) if receive else []
+        merge = receive.merge if receive else Merge.REPLACE
+        final = receive is not None and last_arrival[receive.chunks[0]] == at
+        # Alternating keeps two ranks from both sending more than a link holds.
+        moves += [Move(*pair, merge, final) for pair in zip_longest(outgoing, incoming)]
+        written.update(receive.chunks if receive else ())
+    return tuple(moves)
+
+
+_REPLACE, _BEFORE = Merge.REPLACE, Merge.BEFORE  # an Enum's members are slow to look up
+
+
+def execute(
+    plan: Plan,
+    links: Mapping[int, Link],
+    source: Buffer,
+    target: Buffer,
+    combine: Combine | None = None,
+    finish: Callable[[Buffer], object] | None = None,
+) -> None:
+    """Run a plan. `source` is only read, unless it is `target`.
+
+    Only the chunks that this rank receives are written. `finish` changes a part in place as soon
+    as its last combine is done, before it is passed on.
+    """
+    for send, receive, merge, final in plan:
+        sending = False
+        if send is not None:
+            peer, start, stop, written = send
+            outgoing = links[peer]
+            sending = outgoing.send((target if written else source)[start:stop])
+        if receive is None:
+            if sending:
+                outgoing.flush()
+            continue
+
+        peer, start, stop, written = receive
+        incoming, part = links[peer], target[start:stop]
+        if merge is _REPLACE and not sending:
+            incoming.receive(part)
+            continue
+        theirs = incoming.borrow(part)
+        if sending:  # what is being sent may be the very part that is about to change
+            outgoing.flush()
+        if merge is _REPLACE:
+            part[...] = theirs
+        else:
+            assert combine is not None
+            mine = part if written or source is target else source[start:stop]
+            if merge is _BEFORE:
+                combine(theirs, mine, out=part)
+            else:
+                combine(mine, theirs, out=part)
+            if final and finish is not None:
+                finish(part)
+        incoming.release()

@@ -1,0 +1,131 @@
+"""One rank's connections to all the others: shared memory within a node, TCP between nodes."""
+
+import os
+import socket
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
+from numbers import Real
+
+from mrframe.collective import cost, shm, tcp
+from mrframe.collective.errors import CollectiveError
+from mrframe.collective.executor import Link
+from mrframe.collective.handshake import Address, Channel, Listener, shake_hands
+from mrframe.collective.pickled import pickled_links
+from mrframe.collective.watch import Watch
+from mrframe.errors import UsageError
+
+TRANSPORTS = ("auto", "shm", "tcp")
+# Connecting may have to wait for a peer that is still compiling, however short the timeout is.
+LEAST_TIME_TO_CONNECT = 30.0
+_LONGEST_SOCKET_TIMEOUT = 86_400.0
+
+_open: "weakref.WeakSet[Mesh]" = weakref.WeakSet()
+
+
+def check_options(timeout: object, transport: object) -> None:
+    if not isinstance(timeout, Real) or not float(timeout) > 0:
+        raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    if transport not in TRANSPORTS:
+        raise UsageError(f"transport must be one of {', '.join(TRANSPORTS)}, not {transport!r}")
+
+
+class Mesh:
+    def __init__(
+        self,
+        listener: Listener,
+        rank: int,
+        addresses: Sequence[Address],
+        secret: bytes,
+        *,
+        timeout: float,
+        transport: str,
+    ) -> None:
+        """Connect to every rank, as they do the same. The listener is closed afterwards."""
+        self.rank, self.size = rank, len(addresses)
+        nodes: dict[str, list[int]] = {}
+        for member, address in enumerate(addresses):
+            nodes.setdefault(address.node, []).append(member)
+        self.layout = cost.Layout(
+            list(nodes.values()), cost.TCP if transport == "tcp" else cost.SHM
+        )
+        here = nodes[addresses[rank].node]
+        near = [] if transport == "tcp" else [peer for peer in here if peer != rank]
+        far = [peer for peer in range(self.size) if peer != rank and peer not in near]
+        channels: list[Channel] = [(peer, "local") for peer in near]
+        channels += [(peer, purpose) for peer in far for purpose in ("line", "data")]
+        patience = min(max(timeout, LEAST_TIME_TO_CONNECT), _LONGEST_SOCKET_TIMEOUT)
+
+        with ExitStack() as on_failure:
+            try:
+                if transport == "shm" and len(nodes) > 1:
+                    raise UsageError(
+                        f"transport 'shm' needs one node, but the ranks are on {len(nodes)}"
+                    )
+                sockets = shake_hands(listener, rank, addresses, channels, secret, patience)
+            finally:
+                listener.close()
+            for connection in sockets.values():
+                on_failure.enter_context(connection)
+            outboxes = _share_outboxes(rank, {peer: sockets[peer, "local"] for peer in near})
+            self._sockets = on_failure.pop_all()
+
+        lines = {peer: line for (peer, purpose), line in sockets.items() if purpose != "data"}
+        self.watch = watch = Watch(rank, lines, float(timeout))
+        self.links: dict[int, Link] = {}
+        for peer in near:
+            crowded = len(here) > _cores()
+            self.links[peer] = shm.ShmLink(peer, outboxes[rank], outboxes[peer], watch, crowded)
+        landing = tcp.landing_area()
+        for peer in far:
+            self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)
+        self.object_links = pickled_links(self.links)
+        # Also at exit, so that a rank which simply ends is not taken for one that died.
+        self._hang_up = weakref.finalize(self, _hang_up, watch, self._sockets)
+        _open.add(self)
+
+    def close(self) -> None:
+        self._hang_up()
+        self.links.clear()  # which unmaps the outboxes
+
+
+def _hang_up(watch: Watch, sockets: ExitStack) -> None:
+    watch.leave(f"rank {watch.rank} has left the group", [watch.rank])
+    sockets.close()
+
+
+def _share_outboxes(rank: int, peers: dict[int, socket.socket]) -> dict[int, shm.Outbox]:
+    if not peers:
+        return {}
+    peer = rank
+    try:
+        with ExitStack() as descriptors:
+            mine = shm.new_segment()
+            descriptors.callback(os.close, mine)
+            outboxes = {rank: shm.Outbox(mine)}
+            outboxes[rank].silence()
+            for peer in peers:
+                socket.send_fds(peers[peer], [b"."], [mine])
+            for peer in peers:
+                if not (theirs := socket.recv_fds(peers[peer], 1, 1)[1]):
+                    raise ConnectionError("it hung up, or this process is out of descriptors")
+                descriptors.callback(os.close, theirs[0])
+                outboxes[peer] = shm.Outbox(theirs[0])
+    except OSError as error:
+        message = f"rank {rank} cannot share memory with rank {peer}: {error}"
+        raise CollectiveError(message, [peer]) from error
+    return outboxes
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _disown() -> None:
+    """In a forked child, such as a data loader: its copies of the sockets would hide a death."""
+    for mesh in _open:
+        mesh.watch.failure = CollectiveError("this process is a fork of the rank that joined")
+        mesh.close()
+
+
+os.register_at_fork(after_in_child=_disown)

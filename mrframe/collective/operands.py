@@ -1,0 +1,175 @@
+"""What users pass, as NumPy arrays over the same memory, and results as what users passed."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from mrframe.errors import UsageError
+
+Array = NDArray[Any]
+Kind = Literal["array", "scalar", "tensor"]
+# None for a single array; else a list, tuple or dict type, the keys, and a nest for each key.
+Nest = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
+
+# NumPy has no bfloat16. This stands for torch's and for ml_dtypes', so that neither is needed.
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
+
+
+class Form(NamedTuple):
+    """All there is to know of an operand but its values."""
+
+    nest: Nest
+    leaves: tuple[tuple[tuple[int, ...], np.dtype[Any], Kind], ...]  # shape, dtype, kind
+
+    def facts(self) -> dict[str, str]:
+        """What ranks must agree on. One may pass a tensor where another passes an array."""
+        described = (describe(shape, dtype) for shape, dtype, _ in self.leaves)
+        return dict(zip(_paths(self.nest, "x"), described, strict=True))
+
+    def build(self, arrays: Sequence[Array]) -> Any:
+        """New arrays, in the operand's nest and of its kinds."""
+        if self.nest is None:
+            return wrap(arrays[0], self.leaves[0][2])
+        values = (wrap(array, leaf[2]) for array, leaf in zip(arrays, self.leaves, strict=True))
+        return _nested(self.nest, values)
+
+
+def describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
+    return f"{dtype_name(dtype)} {shape}"
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+
+
+def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[Form, list[Array]]:
+    """The arrays in `x`. Unless `nested`, a list is one array, as NumPy would take it."""
+    if type(x) is np.ndarray and x.dtype.kind != "V":  # the usual case, in a third of the time
+        return Form(None, ((x.shape, x.dtype, "array"),)), [x]
+    values: list[Any] = [] if nested else [x]
+    nest = _flatten(x, values) if nested else None
+    pairs = [_unwrap(value, name) for value in values]
+    leaves = tuple([(array.shape, array.dtype, kind) for array, kind in pairs])
+    return Form(nest, leaves), [array for array, _ in pairs]
+
+
+def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """The arrays in `out`, once it is known that results of these shapes can be written to them."""
+    form, arrays = unpack(out, "out")
+    if form.nest != nest and list(_paths(form.nest, "")) != list(_paths(nest, "")):
+        raise UsageError("out must be an array if x is, and have the items of a list or dict x")
+    for index, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
+        if array.shape != shape:
+            path = list(_paths(nest, "out"))[index]
+            raise UsageError(f"{path} has shape {array.shape}, but the result has {shape}")
+    require_writable(form, arrays)
+    return arrays
+
+
+def require_writable(form: Form, arrays: Sequence[Array]) -> None:
+    for index, array in enumerate(arrays):
+        if form.leaves[index][2] == "scalar" or not array.flags.writeable:
+            path = list(_paths(form.nest, "out"))[index]
+            raise UsageError(f"{path} is not an array that can be written to")
+
+
+def require_dtype(out: Array, dtype: np.dtype[Any]) -> None:
+    if out.dtype != dtype:
+        raise UsageError(
+            f"out holds {dtype_name(out.dtype)}, but the result is {dtype_name(dtype)}"
+        )
+
+
+def unaliased(sources: list[Array], targets: list[Array]) -> list[Array]:
+    """`sources`, with a copy for each that writing a target could change before it is read.
+
+    A source may be its own target. Anything else is a hazard, such as one gradient listed twice.
+    """
+    if len(sources) == 1:
+        (source,), (target,) = sources, targets
+        safe = source is target or not np.may_share_memory(source, target)
+        safe = safe or _coincide(source, target)
+        return sources if safe else [source.copy()]
+    reads = np.array([byte_bounds(source) for source in sources]).reshape(-1, 2)
+    in_place = targets is sources
+    writes = reads if in_place else np.array([byte_bounds(t) for t in targets]).reshape(-1, 2)
+    begun = np.searchsorted(np.sort(writes[:, 0]), reads[:, 1], "left")
+    ended = np.searchsorted(np.sort(writes[:, 1]), reads[:, 0], "right")
+    return [
+        source if hits == 0 or (hits == 1 and _coincide(source, target)) else source.copy()
+        for source, target, hits in zip(sources, targets, (begun - ended).tolist(), strict=True)
+    ]
+
+
+def _coincide(a: Array, b: Array) -> bool:
+    return a is b or a.__array_interface__ == b.__array_interface__
+
+
+def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
+    torch = sys.modules.get("torch")  # a tensor can only come from one that is already imported
+    try:
+        if torch is not None and isinstance(value, torch.Tensor):
+            if value.dtype == torch.bfloat16:
+                return value.detach().view(torch.int16).numpy().view(BFLOAT16), "tensor"
+            return value.detach().numpy(), "tensor"
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise TypeError("its mask would be lost")
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{name} cannot be used as an array in host memory: {error}") from None
+    if array.dtype.type.__name__ == "bfloat16":
+        array = array.view(BFLOAT16)
+    return array, "array" if isinstance(value, np.ndarray) or array.ndim else "scalar"
+
+
+def wrap(array: Array, kind: Kind) -> Any:
+    brain = array.dtype == BFLOAT16
+    if kind == "tensor" and not array.dtype.hasobject:
+        import torch
+
+        if brain:
+            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+    if brain:
+        import ml_dtypes
+
+        array = array.view(ml_dtypes.bfloat16)
+    return array[()] if kind == "scalar" else array
+
+
+def _flatten(x: Any, values: list[Any]) -> Nest:
+    if isinstance(x, dict):
+        keys = tuple(x)
+        # Ranks may have filled their dicts in different orders.
+        return dict, keys, tuple([_flatten(x[key], values) for key in sorted(keys, key=repr)])
+    if isinstance(x, list | tuple):
+        container = list if isinstance(x, list) else tuple
+        return container, tuple(range(len(x))), tuple([_flatten(item, values) for item in x])
+    values.append(x)
+    return None
+
+
+def _children(nest: Nest) -> Iterator[tuple[Any, Nest]]:
+    assert nest is not None
+    container, keys, nests = nest
+    return zip(sorted(keys, key=repr) if container is dict else keys, nests, strict=True)
+
+
+def _paths(nest: Nest, path: str) -> Iterator[str]:
+    if nest is None:
+        yield path
+        return
+    for key, child in _children(nest):
+        yield from _paths(child, f"{path}[{key!r}]")
+
+
+def _nested(nest: Nest, values: Iterator[Any]) -> Any:
+    if nest is None:
+        return next(values)
+    container, keys, _ = nest
+    items = {key: _nested(child, values) for key, child in _children(nest)}
+    return {key: items[key] for key in keys} if container is dict else container(items.values())

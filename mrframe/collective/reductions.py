@@ -1,0 +1,158 @@
+"""What `op` means for one dtype: the states that travel, and the ways into and out of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mrframe.collective.executor import Combine
+from mrframe.collective.operands import BFLOAT16, Array, dtype_name, require_dtype
+from mrframe.errors import UsageError
+from mrframe.kernels import floats
+
+NAMES = ("sum", "prod", "min", "max", "mean")
+
+_KINDS = {"sum": "iufcm", "prod": "iufc", "min": "biufmM", "max": "biufmM", "mean": "biufc"}
+_HALVES = {
+    np.dtype(np.float16): (floats.widen_float16, floats.narrow_float16),
+    BFLOAT16: (floats.widen_bfloat16, floats.narrow_bfloat16),
+}
+_EXTREMES: dict[np.dtype[Any], Callable[..., None]] = {
+    np.dtype(np.float32): floats.keep_extreme_single,
+    np.dtype(np.float64): floats.keep_extreme_double,
+}
+
+
+class Reduction(ABC):
+    """`states` are contiguous, and have the shape of the `values` or `out` that go with them."""
+
+    state: np.dtype[Any]
+    result: np.dtype[Any]
+    direct = False  # values, states and results are one and the same
+    combine: Combine
+    finish: Callable[[Array], object] | None = None  # for complete states, in place, before `lower`
+
+    @abstractmethod
+    def lift(self, values: Array, states: Array) -> None: ...
+
+    @abstractmethod
+    def lower(self, states: Array, out: Array) -> None: ...
+
+    @abstractmethod
+    def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
+        """The result over no ranks at all."""
+
+    def check_out(self, out: Array) -> None:
+        require_dtype(out, self.result)
+
+    def present(self, results: Array) -> Array:
+        """A new array of results, as the caller gets it."""
+        return results
+
+
+class Arithmetic(Reduction):
+    """A named op over `count` ranks. Integers keep their type and wrap, as in NumPy."""
+
+    def __init__(self, op: str, dtype: np.dtype[Any], count: int) -> None:
+        if dtype != BFLOAT16 and dtype.kind not in _KINDS[op]:
+            advice = ": convert it to integers, or use 'max' for any" if dtype.kind == "b" else ""
+            raise UsageError(f"op {op!r} does not apply to {dtype_name(dtype)}{advice}")
+        self._op = op
+        self.result = np.dtype(np.float64) if op == "mean" and dtype.kind in "biu" else dtype
+        self.state = np.dtype(np.float32) if dtype in _HALVES else self.result.newbyteorder("=")
+        self.direct = self.state == dtype
+        if op in ("min", "max") and self.state in _EXTREMES:
+            self.combine = partial(_extreme, _EXTREMES[self.state], 1.0 if op == "max" else -1.0)
+        else:
+            self.combine = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}.get(
+                op, np.add
+            )
+        if op == "mean":
+            self.finish = partial(_divide, count)
+
+    def lift(self, values: Array, states: Array) -> None:
+        widen(values, states)
+
+    def lower(self, states: Array, out: Array) -> None:
+        narrow(states, out)
+
+    def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
+        lowest, highest = _limits(self.state)
+        value = {"sum": 0, "prod": 1, "min": highest, "max": lowest, "mean": np.nan}[self._op]
+        out = np.empty(shape, self.result) if out is None else out
+        self.lower(np.full(shape, value, self.state), out)
+        return out
+
+
+class Weights(NamedTuple):
+    own: float
+    total: float
+
+
+class WeightedMean(Reduction):
+    """sum(weight * x) / sum(weight)."""
+
+    combine = np.add
+
+    def __init__(self, mean: Reduction, weights: Weights) -> None:
+        self._mean = mean
+        self.state, self.result = mean.state, mean.result
+        # Scaling all weights by a power of two changes no bit, and keeps the sum from overflowing.
+        total, exponent = math.frexp(weights.total)
+        self._factor = math.ldexp(weights.own, -exponent)
+        self.finish = partial(_divide, total)
+
+    def lift(self, values: Array, states: Array) -> None:
+        if self._factor == 0:  # an empty batch's gradient is often NaN
+            states[...] = 0
+        elif values.dtype == self.state:
+            np.multiply(values, self._factor, out=states)
+        else:
+            widen(values, states)
+            states *= self._factor
+
+    def lower(self, states: Array, out: Array) -> None:
+        narrow(states, out)
+
+    def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
+        return self._mean.of_nothing(shape, out)
+
+
+def widen(values: Array, states: Array) -> None:
+    if values.dtype in _HALVES:
+        _HALVES[values.dtype][0](values.view(np.uint16).ravel(), states.reshape(-1))
+    else:
+        states[...] = values
+
+
+def narrow(states: Array, out: Array) -> None:
+    if out.dtype not in _HALVES or states.dtype != np.float32:
+        out[...] = states
+        return
+    bits = out.view(np.uint16)
+    halves = bits if bits.flags.c_contiguous else np.empty(out.shape, np.uint16)
+    _HALVES[out.dtype][1](states.reshape(-1), halves.reshape(-1))
+    if halves is not bits:
+        bits[...] = halves
+
+
+def _divide(divisor: float, states: Array) -> None:
+    if math.frexp(divisor)[0] == 0.5:  # a power of two: the same bits, several times sooner
+        np.multiply(states, 1 / divisor, states)
+    else:
+        np.divide(states, divisor, states)
+
+
+def _extreme(keep: Callable[..., None], sign: float, left: Array, right: Array, out: Array) -> None:
+    if out is not left and out is not right:
+        out[...] = left
+    keep(out, left if out is right else right, sign)
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return {"b": (False, True), "f": (-np.inf, np.inf)}.get(dtype.kind, ("NaT", "NaT"))

@@ -1,0 +1,83 @@
+"""A link over a TCP socket. Both ends know every message's length, so the wire holds only data."""
+
+import socket
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.collective.executor import SEGMENT_BYTES
+from mrframe.collective.watch import Watch
+
+_NOTHING = memoryview(b"")
+
+
+def landing_area() -> NDArray[np.uint8]:
+    """Room for one message. A rank borrows one at a time, so all its links can share this."""
+    return np.empty(SEGMENT_BYTES, np.uint8)
+
+
+class TcpLink:
+    def __init__(
+        self, peer: int, connection: socket.socket, watch: Watch, landing: NDArray[np.uint8]
+    ) -> None:
+        connection.setblocking(False)
+        self._peer = peer
+        self._socket = connection
+        self._watch = watch
+        self._landing = landing
+        self._unsent = self._unfilled = _NOTHING
+
+    def send(self, data: NDArray[Any]) -> bool:
+        self._unsent = data.view(np.uint8).data
+        self._watch.backlog = self
+        return not self.push()
+
+    def flush(self) -> None:
+        self._watch.wait(self._peer, lambda: self._watch.backlog is None)
+
+    def receive(self, into: NDArray[Any]) -> None:
+        self._fill(into.view(np.uint8))
+
+    def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
+        room = self._landing[: like.nbytes]
+        self._fill(room)
+        return room.view(like.dtype)
+
+    def release(self) -> None:
+        pass
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def push(self) -> bool:
+        """Send what the socket will take. True once nothing is left."""
+        try:
+            sent = self._socket.send(self._unsent)
+        except BlockingIOError:
+            return False
+        except OSError:
+            self._watch.lost(self._peer)
+        if sent < len(self._unsent):
+            self._unsent = self._unsent[sent:]
+            return False
+        self._unsent, self._watch.backlog = _NOTHING, None
+        return True
+
+    def _fill(self, room: NDArray[np.uint8]) -> None:
+        self._unfilled = room.data
+        if not self._pull():
+            self._watch.wait(self._peer, self._pull, readable=self.fileno())
+
+    def _pull(self) -> bool:
+        """Take what has arrived. True once the message is whole."""
+        try:
+            count = self._socket.recv_into(self._unfilled)
+        except BlockingIOError:
+            return False
+        except OSError:
+            count = 0
+        if count == 0:
+            self._watch.lost(self._peer)
+        self._unfilled = self._unfilled[count:] or _NOTHING
+        return self._unfilled is _NOTHING

@@ -1,0 +1,227 @@
+"""How a rank waits, and how it learns that it waits in vain.
+
+Every two ranks share a *line*: a socket that carries no data, only lines of JSON. A rank that has
+waited long enough sleeps on all of its lines, so it costs no CPU and hears of these at once:
+
+    an empty line    "wake up and look again"
+    end of file      the peer's process is gone
+    leaving          the peer will make no further call, and why
+    roll_call        "are you there?", from a rank whose timeout is near
+    waiting_for      the answer, which only a rank that is itself waiting can give
+
+The roll call is what names a stalled rank, rather than whichever neighbour it happens to hold up.
+"""
+
+import json
+import os
+import select
+import socket
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from math import ceil
+from time import monotonic
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+from mrframe.collective.errors import CollectiveError, name_ranks
+
+# Waking a sleeper takes about 50 us. Staying awake for 1 ms keeps that to 5% of any wait.
+PATIENCE = 1e-3
+# How long before the timeout the roll is called: enough for a busy machine to answer.
+ROLL_CALL = 0.5
+# A peer's data socket and its line close together; this is how long the second may lag.
+LAST_WORDS = 1.0
+_LONGEST_POLL = 3600.0  # poll() takes 32 bits of milliseconds, and a timeout may be infinite
+
+
+class Backlog(Protocol):
+    """A send that the socket could not take at once."""
+
+    def fileno(self) -> int: ...
+
+    def push(self) -> bool: ...
+
+
+class Departure(NamedTuple):
+    calls: int  # those up to this one do not need the peer any more
+    run: int | None  # if set, the peer will be back for the next `Group.run`
+    reason: str
+    culprits: list[int]
+
+
+class Watch:
+    def __init__(self, rank: int, lines: Mapping[int, socket.socket], timeout: float) -> None:
+        self.rank = rank
+        self.timeout = timeout
+        self.patience = PATIENCE
+        self.calls = 0  # completed so far
+        self.run = 0
+        self.doing = "a collective"
+        self.failure: CollectiveError | None = None
+        self.backlog: Backlog | None = None
+        self._lines = dict(lines)
+        self._peers = {line.fileno(): peer for peer, line in lines.items()}
+        self._unread: dict[int, bytes] = defaultdict(bytes)
+        self._departures: dict[int, Departure] = {}
+        self._waiting_for: dict[int, int] = {}
+        self._poll = select.poll()
+        for line in lines.values():
+            line.setblocking(False)
+            self._poll.register(line, select.POLLIN)
+
+    # Waiting
+
+    def wait(
+        self,
+        peer: int,
+        ready: Callable[[], bool],
+        *,
+        readable: int | None = None,
+        bell: AbstractContextManager[object] | None = None,
+    ) -> None:
+        """Return once `ready()` is true, sending the backlog meanwhile, or raise why it is not.
+
+        Sleep ends when the descriptor `readable` is, or when a peer that sees `bell` calls `wake`.
+        """
+        started = monotonic()
+        while True:
+            if self.backlog is not None:
+                self.backlog.push()
+            if ready():
+                return
+            if monotonic() - started >= self.patience:
+                break
+            os.sched_yield()  # the peer may be waiting for this very core
+        with bell or nullcontext():
+            self._sleep(peer, ready, readable, started + self.timeout)
+
+    def _sleep(
+        self, peer: int, ready: Callable[[], bool], readable: int | None, deadline: float
+    ) -> None:
+        alarm = deadline - min(ROLL_CALL, self.timeout / 2)
+        roll_called = False
+        pause = 0.0
+        while True:
+            events = {} if readable is None else {readable: select.POLLIN}
+            if self.backlog is not None:
+                writable = self.backlog.fileno()
+                events[writable] = events.get(writable, 0) | select.POLLOUT
+            self._listen(pause, peer, events)
+            if self.backlog is not None:
+                self.backlog.push()
+            if ready():
+                return
+            self._raise_if_deserted()
+            now = monotonic()
+            if now >= alarm and roll_called:
+                self._raise_timeout()
+            if now >= alarm:
+                # Counted from now, in case it is this process that was held up.
+                alarm, roll_called = now + (deadline - alarm), True
+                self._waiting_for = {self.rank: peer}
+                self._tell(self._lines, roll_call=True)
+            pause = alarm - now
+
+    def wake(self, peer: int) -> None:
+        self._write(peer, b"\n")
+
+    # Failing
+
+    def _raise_if_deserted(self) -> None:
+        for departure in filter(self._applies, self._departures.values()):
+            self._raise(departure.reason, departure.culprits)
+
+    def _applies(self, departure: Departure) -> bool:
+        return departure.calls <= self.calls and departure.run in (None, self.run)
+
+    def _raise_timeout(self) -> NoReturn:
+        waiting = self._waiting_for
+        if silent := sorted(set(waiting.values()) - set(waiting)):
+            self._raise(f"{name_ranks(silent)} did not take part within {self.timeout:g} s", silent)
+        peer = waiting[self.rank]
+        self._raise(
+            f"nothing from rank {peer} reached rank {self.rank} in {self.timeout:g} s", [peer]
+        )
+
+    def lost(self, peer: int) -> NoReturn:
+        """The data socket to `peer` has closed. Its line will tell whose fault that is."""
+        deadline = monotonic() + LAST_WORDS
+        while peer in self._lines and (pause := deadline - monotonic()) > 0:
+            self._listen(pause)
+        self._raise_if_deserted()
+        self._raise(f"the connection between ranks {self.rank} and {peer} broke", [peer])
+
+    def _raise(self, reason: str, culprits: list[int]) -> NoReturn:
+        self.leave(reason, culprits)
+        raise CollectiveError(f"{self.doing} failed: {reason}", culprits)
+
+    def leave(self, reason: str, culprits: Iterable[int]) -> None:
+        """Make no more calls, and tell the peers why. Only the first reason counts."""
+        if self.failure is None:
+            self.failure = CollectiveError(reason, culprits)
+            self._listen(0)  # closing a socket with unread bytes would reset it
+            self._tell(self._lines, leaving=[self.calls, None, reason, self.failure.ranks])
+
+    def end_run(self, reason: str) -> None:
+        """Make no more calls until every rank has ended this run too."""
+        if self.failure is None:
+            self._listen(0)  # a rank that never sleeps would let its lines fill up
+            self._tell(self._lines, leaving=[self.calls, self.run, reason, [self.rank]])
+            self.run += 1
+
+    def stalled(self) -> list[int]:
+        """The ranks at fault for the failure that have not been heard of since."""
+        gone = {peer for peer, departure in self._departures.items() if self._applies(departure)}
+        return sorted(set(self.failure.ranks if self.failure else ()) - gone - {self.rank})
+
+    # The lines
+
+    def _listen(
+        self, seconds: float, waiting_for: int | None = None, events: Mapping[int, int] = {}
+    ) -> None:
+        for descriptor, mask in events.items():
+            self._poll.register(descriptor, mask)
+        try:
+            woken = self._poll.poll(ceil(min(seconds, _LONGEST_POLL) * 1000))
+        finally:
+            for descriptor in events:
+                self._poll.unregister(descriptor)
+        for descriptor, _ in woken:
+            if descriptor in self._peers:
+                self._read(self._peers[descriptor], waiting_for)
+
+    def _read(self, peer: int, waiting_for: int | None) -> None:
+        try:
+            data = self._lines[peer].recv(1 << 16)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._poll.unregister(self._lines.pop(peer))
+            self._note(peer, Departure(0, None, f"rank {peer} died", [peer]))
+            return
+        *lines, self._unread[peer] = (self._unread[peer] + data).split(b"\n")
+        for line in filter(None, lines):
+            match json.loads(line):
+                case {"leaving": departure}:
+                    self._note(peer, Departure(*departure))
+                case {"waiting_for": other}:
+                    self._waiting_for[peer] = other
+                case {"roll_call": _} if waiting_for is not None:
+                    self._tell([peer], waiting_for=waiting_for)
+
+    def _note(self, peer: int, departure: Departure) -> None:
+        known = self._departures.get(peer)
+        if known is None or known.run is not None:
+            self._departures[peer] = departure
+
+    def _tell(self, peers: Iterable[int], **message: Any) -> None:
+        line = json.dumps(message).encode() + b"\n"
+        for peer in peers:
+            self._write(peer, line)
+
+    def _write(self, peer: int, line: bytes) -> None:
+        # A peer that is gone shows as end of file, and one that reads nothing is found by timeout.
+        with suppress(KeyError, OSError):
+            self._lines[peer].send(line)
