@@ -1,0 +1,44 @@
+"""Room for all of a group's ranks at once, or the reason why there is none."""
+
+from typing import Any
+
+import ray
+from ray.util.placement_group import PlacementGroup
+
+from mrframe.errors import WorkerError
+
+# What an idle rank occupies. Reserving it makes Ray refuse a group that no cluster node could hold.
+RANK_MEMORY = 200 * 2**20
+# Long enough for an idle pool or a group that has just closed to give its CPUs back.
+PLACEMENT_SECONDS = 10
+
+
+def reserve(size: int, cpus: float) -> tuple[PlacementGroup, dict[str, Any]]:
+    """A bundle for each rank, and the options with which an actor takes one."""
+    bundle: dict[str, float] = {"memory": RANK_MEMORY, **({"CPU": cpus} if cpus else {})}
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    wanted = f"cannot place {size} ranks, each with {_described(bundle)}"
+    room = sum(min(node.get(name, 0) // need for name, need in bundle.items()) for node in nodes)
+    if room < size:
+        total = _described(ray.cluster_resources(), bundle)
+        raise WorkerError(f"{wanted}: Ray has {total} in all, which is room for {room:g}")
+
+    # Shared memory is the quicker way, but not at the price of crowding one node of many.
+    one_will_do = any(node.get("CPU", 0) >= size * max(cpus, 1) for node in nodes)
+    strategy = "PACK" if cpus or one_will_do else "SPREAD"
+    group = ray.util.placement_group([bundle] * size, strategy)
+    try:
+        if not group.wait(PLACEMENT_SECONDS):
+            free = _described(ray.available_resources(), bundle)
+            raise WorkerError(f"{wanted}: other work holds all but {free}")
+    except BaseException:
+        ray.util.remove_placement_group(group)
+        raise
+    return group, {"num_cpus": cpus, "memory": RANK_MEMORY}
+
+
+def _described(resources: dict[str, float], like: dict[str, float] | None = None) -> str:
+    memory = f"{resources.get('memory', 0) / 2**20:,.0f} MiB of memory"
+    return (
+        f"{resources.get('CPU', 0):g} CPUs and {memory}" if "CPU" in (like or resources) else memory
+    )

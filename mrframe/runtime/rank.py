@@ -1,0 +1,116 @@
+"""The actor that is one rank of a `Group`."""
+
+import io
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from mrframe.collective.agreement import summary
+from mrframe.collective.communicator import Communicator
+from mrframe.collective.errors import CollectiveError
+from mrframe.collective.handshake import Address, Listener
+from mrframe.collective.mesh import Mesh
+from mrframe.runtime import shipping
+from mrframe.runtime.failure import Failure
+
+RELAY_SECONDS = 0.1  # between batches of printed text
+
+
+@dataclass(frozen=True)
+class Printed:
+    stream: str  # "stdout" or "stderr"
+    text: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: shipping.Parcel | None
+    failure: Failure | None
+    broken: CollectiveError | None  # why the rank's connections are of no more use
+    stalled: list[int]  # the ranks that it gave up waiting for
+
+
+def listen() -> Listener:
+    return Listener(ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address())
+
+
+class Rank:
+    def __init__(self) -> None:
+        self._state: dict[Any, Any] = {}
+        self._comm: Communicator | None = None
+        # Always the same thread, so that thread-local settings last from run to run.
+        self._thread = ThreadPoolExecutor(1, "mrframe-rank")
+        sys.stdout, sys.stderr = self._relays = _Relay("stdout"), _Relay("stderr")
+
+    def listen(self) -> Address:
+        if self._comm is not None:
+            self._comm.close()
+        self._listener = listen()
+        return self._listener.address
+
+    def connect(self, rank: int, addresses: list[Address], secret: bytes, **options: Any) -> None:
+        self._comm = Communicator(Mesh(self._listener, rank, addresses, secret, **options))
+        self._comm.state = self._state
+
+    def run(self, job: shipping.Parcel) -> Iterator[Printed | Outcome]:
+        running = self._thread.submit(self._run, job)
+        while not wait([running], RELAY_SECONDS).done:
+            for relay in self._relays:
+                yield from relay.take(whole_lines=True)
+        for relay in self._relays:
+            yield from relay.take(whole_lines=False)
+        yield running.result()
+
+    def _run(self, job: shipping.Parcel) -> Outcome:
+        comm = self._comm
+        assert comm is not None
+        result = failure = None
+        ending = "returned without making this call"
+        try:
+            function, args, kwargs = shipping.loads(job)
+            value = function(comm, *args, **kwargs)
+            comm._finish_pending()  # which may still be writing to what is returned
+            result = shipping.dumps_result(value)
+        except BaseException as error:
+            ending = f"raised {summary(error)}"
+            failure = Failure.capture(error, f"on rank {comm.rank}")
+        self._state = comm.state
+        watch = comm._end_run(f"rank {comm.rank} {ending}")
+        return Outcome(result, failure, watch.failure, watch.stalled())
+
+
+class _Relay(io.TextIOBase):
+    """Keeps what a rank prints until the driver can be sent it."""
+
+    encoding = "utf-8"
+
+    def __init__(self, stream: str) -> None:
+        self._stream = stream
+        self._lock = threading.RLock()
+        self._parts: list[str] = []
+
+    def write(self, text: str) -> int:
+        if not isinstance(text, str):
+            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+        with self._lock:
+            self._parts.append(text)
+        return len(text)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return 1 if self._stream == "stdout" else 2
+
+    def take(self, *, whole_lines: bool) -> Iterator[Printed]:
+        with self._lock:
+            text = "".join(self._parts)
+            cut = max(text.rfind("\n"), text.rfind("\r")) + 1 if whole_lines else len(text)
+            self._parts = [text[cut:]]
+        if cut:
+            yield Printed(self._stream, text[:cut])
