@@ -16,13 +16,14 @@ from typing import Self
 import numpy as np
 
 from mrframe.collective import schedules
+from mrframe.collective.background import Background
 from mrframe.collective.errors import CollectiveError, name_ranks
-from mrframe.collective.executor import execute, make_plan
+from mrframe.collective.executor import execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Form
 from mrframe.errors import Error, UsageError
 
-_DISSENT = np.zeros(1, np.int64)
+_DISSENT = 0
 _MOST_SHOWN = 3  # parties to a disagreement, and facts of each
 
 
@@ -38,7 +39,7 @@ class Signature:
         self.name, self.options, self.form, self.refusal = name, options, form, refusal
         self.facts = {**(form.facts() if form else {}), **options}
         digest = hashlib.blake2b(repr((name, form is None, self.facts)).encode(), digest_size=8)
-        self.fingerprint = _DISSENT if refusal else np.frombuffer(digest.digest(), np.int64) | 1
+        self.fingerprint = _DISSENT if refusal else int.from_bytes(digest.digest()) >> 9 | 1
 
 
 class Turn:
@@ -52,6 +53,7 @@ class Turn:
 
     def __init__(self, mesh: Mesh) -> None:
         self._mesh, self._watch = mesh, mesh.watch
+        self.background = Background(mesh.watch)
         self._busy = threading.Lock()
         self._agreeing = self._in_step = False
         distances = [1 << k for k in range((mesh.size - 1).bit_length())]
@@ -60,6 +62,8 @@ class Turn:
         ]
 
     def of(self, name: str) -> Self:
+        if self.background.last is not None:
+            self.background.finish()
         if not self._busy.acquire(False):
             raise UsageError(
                 f"{name} was called during {self._watch.doing}: ranks must make their calls in one "
@@ -95,15 +99,12 @@ class Turn:
     def agree(self, signature: Signature) -> Form | None:
         """Wait for every rank, and return the form of their operands."""
         self._agreeing = True
-        links, word = self._mesh.links, signature.fingerprint
+        links, note = self._mesh.links, signature.fingerprint
         for to, source in self._rounds:
-            if links[to].send(word):
-                links[to].flush()
-            incoming = links[source]
-            if incoming.borrow(word).item() != word.item():
-                word = _DISSENT
-            incoming.release()
-        return signature.form if word is not _DISSENT else self._reconcile(signature)
+            links[to].tell(note)
+            if links[source].hear() != note:
+                note = _DISSENT
+        return signature.form if note != _DISSENT else self._reconcile(signature)
 
     def unanimous(self, error: Error) -> Error:
         """`error`, for raising where every rank raises it, so that the group can go on."""
@@ -113,8 +114,8 @@ class Turn:
     def _reconcile(self, own: Signature) -> Form | None:
         rank, size = self._mesh.rank, self._mesh.size
         gathered = np.full(size, own, object)
-        plan = make_plan(schedules.ring_all_gather(rank, size), range(size + 1), gathered.itemsize)
-        execute(plan, self._mesh.object_links, gathered, gathered)
+        plan = plan_of(schedules.ring_all_gather, (rank, size), size, gathered.itemsize)
+        execute(plan, self._mesh.links_for(gathered), gathered, gathered)
         signatures = gathered.tolist()
         if (error := disagreement(signatures)) is not None:
             raise self.unanimous(error)

@@ -11,13 +11,21 @@ agreed on, so a rank with a strided array stages it without the others knowing.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mrframe.collective.executor import Plan, chunk_bounds, execute, make_plan, segment_length
+from mrframe.collective.executor import (
+    SEGMENT_BYTES,
+    Plan,
+    chunk_bounds,
+    execute,
+    make_plan,
+    plan_of,
+    segment_length,
+)
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Array
 from mrframe.collective.reductions import Reduction, WeightedMean, Weights
@@ -25,6 +33,7 @@ from mrframe.collective.schedules import Schedule
 
 # Below this an array shares a bucket: copying it in and out costs less than steps of its own.
 SHARING_BYTES = 128 * 1024
+SHARED_BUCKET_BYTES = 1024 * 1024
 # The most states at a time, where an array must be staged whatever its strides.
 STAGING_BYTES = 8 * 1024 * 1024
 
@@ -78,7 +87,7 @@ def fill_buckets(
         elif nbytes:
             if nbytes > room.get(reduction, 0):
                 short.setdefault(reduction, []).append([])
-                room[reduction] = 8 * SHARING_BYTES
+                room[reduction] = SHARED_BUCKET_BYTES
             short[reduction][-1].append(Span(leaf, 0, length))
             room[reduction] -= nbytes
     for reduction, groups in short.items():
@@ -107,75 +116,103 @@ class Reducer:
 
         If the schedule `spreads` complete states, each is finished once, before it is passed on.
         """
-        links = self._mesh.links
         for spans, reduction, plan, direct in buckets:
             if weights is not None:
-                reduction, direct = WeightedMean(reduction, weights), False
-            early = reduction.finish if spreads else None
-            late = None if spreads else reduction.finish
+                reduction = WeightedMean(reduction, weights)
             leaf, start, stop = spans[0]
-            source = sources[leaf]
-            if direct and targets and source.flags.c_contiguous:
-                target = targets[leaf]
-                if target is source or target.flags.c_contiguous:
-                    reading = writing = source.ravel()[start:stop]
-                    if target is not source:
-                        writing = target.ravel()[start:stop]
-                    execute(plan, links, reading, writing, reduction.combine, early)
-                    if late:
-                        late(writing)
-                    continue
-            states = self._staged(reduction, plan, spans, sources, early)
-            if targets:
-                if late:
-                    late(states)
-                for part, out in _pair_up(states, spans, targets):
-                    reduction.lower(part, out)
+            source, target = sources[leaf], targets[leaf] if targets else None
+            if (
+                direct
+                and target is not None
+                and source.flags.c_contiguous
+                and target.flags.c_contiguous
+            ):
+                staged = False
+                values = states = source.ravel()[start:stop]
+                if target is not source:
+                    states = target.ravel()[start:stop]
+                if weights is not None:
+                    reduction.lift(values, values := states)
+            else:
+                staged = True
+                values = states = self._room(spans, reduction)
+                (_lift if len(spans) == 1 else _lift_together)(reduction, spans, sources, states)
+
+            finish = reduction.finish
+            links = self._mesh.links_for(states)
+            execute(plan, links, values, states, reduction.combine, finish if spreads else None)
+            if targets and finish and not spreads:
+                finish(states)
+            if targets and staged:
+                (_lower if len(spans) == 1 else _lower_together)(reduction, spans, states, targets)
 
     def reduce_scatter(
-        self, schedule: Schedule, reduction: Reduction, source: Array, target: Array
+        self,
+        schedule: Callable[[int, int], Schedule],
+        reduction: Reduction,
+        source: Array,
+        target: Array,
     ) -> None:
         """Each bucket has a chunk from every rank's rows, so that all ranks work at once."""
-        rank, size = self._mesh.rank, self._mesh.size
+        rank, size, itemsize = self._mesh.rank, self._mesh.size, reduction.state.itemsize
         shares = [row * prod(source.shape[1:]) for row in chunk_bounds(len(source), size)]
-        width = max(
-            1, min(capacity(size, reduction), STAGING_BYTES // reduction.state.itemsize) // size
-        )
+        width = max(1, min(SEGMENT_BYTES, STAGING_BYTES // size) // itemsize)
         for offset in range(0, shares[1], width):
             spans = [
                 Span(0, min(start + offset, stop), min(start + offset + width, stop))
                 for start, stop in pairwise(shares)
             ]
-            bounds = np.cumsum([0, *(stop - start for _, start, stop in spans)]).tolist()
-            plan = make_plan(schedule, bounds, reduction.state.itemsize)
-            own = self._staged(reduction, plan, spans, [source])[bounds[rank] : bounds[rank + 1]]
+            bounds = (0, *accumulate(stop - start for _, start, stop in spans))
+            states = self._room(spans, reduction)
+            _lift(reduction, spans, [source], states)
+            plan = plan_of(schedule, (rank, size), bounds, itemsize)
+            execute(plan, self._mesh.links_for(states), states, states, reduction.combine)
+            own = states[bounds[rank] : bounds[rank + 1]]
             if reduction.finish:
                 reduction.finish(own)
-            for part, out in _pair_up(own, [Span(0, offset, offset + len(own))], [target]):
-                reduction.lower(part, out)
+            _lower(reduction, [Span(0, offset, offset + len(own))], own, [target])
 
-    def _staged(
-        self,
-        reduction: Reduction,
-        plan: Plan,
-        spans: Sequence[Span],
-        sources: Sequence[Array],
-        finish: Callable[[Array], object] | None = None,
-    ) -> Array:
-        states = self._room(sum(stop - start for _, start, stop in spans), reduction.state)
-        for part, values in _pair_up(states, spans, sources):
-            reduction.lift(values, part)
-        links = self._mesh.object_links if states.dtype.hasobject else self._mesh.links
-        execute(plan, links, states, states, reduction.combine, finish)
-        return states
-
-    def _room(self, length: int, dtype: np.dtype[Any]) -> Array:
-        if dtype.hasobject:
-            return np.empty(length, dtype)
-        nbytes = length * dtype.itemsize
+    def _room(self, spans: Sequence[Span], reduction: Reduction) -> Array:
+        length = sum([stop - start for _, start, stop in spans])
+        if reduction.state.hasobject:
+            return np.empty(length, reduction.state)
+        nbytes = length * reduction.state.itemsize
         if nbytes > len(self._stage):
             self._stage = np.empty(nbytes, np.uint8)
-        return self._stage[:nbytes].view(dtype)
+        return self._stage[:nbytes].view(reduction.state)
+
+
+def _lift(
+    reduction: Reduction, spans: Sequence[Span], sources: Sequence[Array], states: Array
+) -> None:
+    for part, values in _pair_up(states, spans, sources):
+        reduction.lift(values, part)
+
+
+def _lower(
+    reduction: Reduction, spans: Sequence[Span], states: Array, targets: Sequence[Array]
+) -> None:
+    for part, out in _pair_up(states, spans, targets):
+        reduction.lower(part, out)
+
+
+def _lift_together(
+    reduction: Reduction, spans: Sequence[Span], sources: Sequence[Array], states: Array
+) -> None:
+    """For whole, short arrays, where it is the calls that cost and not the copies."""
+    reduction.lift(np.concatenate([sources[span.leaf].ravel() for span in spans]), states)
+
+
+def _lower_together(
+    reduction: Reduction, spans: Sequence[Span], states: Array, targets: Sequence[Array]
+) -> None:
+    results = states
+    if not reduction.direct:
+        reduction.lower(states, results := np.empty(len(states), reduction.result))
+    at = 0
+    for leaf, _, length in spans:
+        reduction.store(results[at : at + length].reshape(targets[leaf].shape), targets[leaf])
+        at += length
 
 
 def _pair_up(

@@ -11,10 +11,14 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.collective import cost, schedules
 from mrframe.collective.agreement import Signature
 from mrframe.collective.buckets import Bucket, fill_buckets
+from mrframe.collective.executor import Combine, Plan
 from mrframe.collective.operands import Array, Form
 from mrframe.collective.reductions import NAMES, Arithmetic, Reduction
 from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
+
+Op = str | Monoid
+Shortcut = tuple[Signature, Plan, Combine, Callable[[Array], object] | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,13 @@ class Call:
     commutative: bool
     has_result: bool  # on this rank
     spreads: bool  # whether the schedule passes complete states on
+
+    def shortcut(self) -> Shortcut | None:
+        """All that an all-reduce needs, if it is one bucket that needs no staging."""
+        if len(self.buckets) != 1 or not self.buckets[0].direct:
+            return None
+        _, reduction, plan, _ = self.buckets[0]
+        return self.signature, plan, reduction.combine, reduction.finish
 
     def allocate(self) -> list[Array]:
         pairs = zip(self.form.leaves, self.reductions, strict=True)
@@ -57,7 +68,7 @@ def prepare(
     layout: cost.Layout,
     name: str,
     form: Form,
-    op: str | Monoid,
+    op: Op,
     weighted: bool,
     algorithm: str | None,
     root: int | None,
@@ -100,9 +111,7 @@ def prepare(
     )
 
 
-def _meaning(
-    op: str | Monoid, count: int
-) -> tuple[str, bool, Callable[[np.dtype[Any]], Reduction]]:
+def _meaning(op: Op, count: int) -> tuple[str, bool, Callable[[np.dtype[Any]], Reduction]]:
     if isinstance(op, str):
         return op, True, lambda dtype: Arithmetic(op, dtype, count)
     from mrframe.collective import monoids  # which costs a rank the loading of Arrow

@@ -5,6 +5,7 @@ element, so a buffer may live wherever those two can reach it.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any, NamedTuple, Protocol
 
@@ -83,6 +84,19 @@ def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int) -> Plan:
         moves += [Move(*pair, merge, final) for pair in zip_longest(outgoing, incoming)]
         written.update(receive.chunks if receive else ())
     return tuple(moves)
+
+
+@lru_cache(maxsize=256)
+def plan_of(
+    schedule_of: Callable[..., Schedule],
+    place: tuple[int, ...],
+    bounds: tuple[int, ...] | int,
+    itemsize: int,
+) -> Plan:
+    """The plan of `schedule_of(*place)`, remembered. A length as `bounds` is cut evenly."""
+    schedule = schedule_of(*place)
+    cuts = bounds if isinstance(bounds, tuple) else chunk_bounds(bounds, schedule.chunks)
+    return make_plan(schedule, cuts, itemsize)
 
 
 _REPLACE, _BEFORE = Merge.REPLACE, Merge.BEFORE  # an Enum's members are slow to look up

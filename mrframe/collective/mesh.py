@@ -3,9 +3,13 @@
 import os
 import socket
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from numbers import Real
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mrframe.collective import cost, shm, tcp
 from mrframe.collective.errors import CollectiveError
@@ -14,6 +18,7 @@ from mrframe.collective.handshake import Address, Channel, Listener, shake_hands
 from mrframe.collective.pickled import pickled_links
 from mrframe.collective.watch import Watch
 from mrframe.errors import UsageError
+from mrframe.kernels import atomics
 
 TRANSPORTS = ("auto", "shm", "tcp")
 # Connecting may have to wait for a peer that is still compiling, however short the timeout is.
@@ -30,6 +35,14 @@ def check_options(timeout: object, transport: object) -> None:
         raise UsageError(f"transport must be one of {', '.join(TRANSPORTS)}, not {transport!r}")
 
 
+class Wire(Link, Protocol):
+    """A link that also carries *notes*: integers below 2**55, at most two of them unheard."""
+
+    def tell(self, note: int) -> None: ...
+
+    def hear(self) -> int: ...
+
+
 class Mesh:
     def __init__(
         self,
@@ -42,6 +55,9 @@ class Mesh:
         transport: str,
     ) -> None:
         """Connect to every rank, as they do the same. The listener is closed afterwards."""
+        # Numba starts up with its first kernel. Now is better than while a peer's timeout runs.
+        for function in (atomics.find, atomics.read_tagged, atomics.post):
+            atomics.compiled(function)
         self.rank, self.size = rank, len(addresses)
         nodes: dict[str, list[int]] = {}
         for member, address in enumerate(addresses):
@@ -52,6 +68,8 @@ class Mesh:
         here = nodes[addresses[rank].node]
         near = [] if transport == "tcp" else [peer for peer in here if peer != rank]
         far = [peer for peer in range(self.size) if peer != rank and peer not in near]
+        by_memory = transport != "tcp" and (len(nodes) < self.size or self.size == 1)
+        self.transport = "tcp" if not by_memory else "shm" if len(nodes) == 1 else "shm+tcp"
         channels: list[Channel] = [(peer, "local") for peer in near]
         channels += [(peer, purpose) for peer in far for purpose in ("line", "data")]
         patience = min(max(timeout, LEAST_TIME_TO_CONNECT), _LONGEST_SOCKET_TIMEOUT)
@@ -72,17 +90,25 @@ class Mesh:
 
         lines = {peer: line for (peer, purpose), line in sockets.items() if purpose != "data"}
         self.watch = watch = Watch(rank, lines, float(timeout))
-        self.links: dict[int, Link] = {}
+        self.links: dict[int, Wire] = {}
         for peer in near:
             crowded = len(here) > _cores()
             self.links[peer] = shm.ShmLink(peer, outboxes[rank], outboxes[peer], watch, crowded)
         landing = tcp.landing_area()
         for peer in far:
             self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)
-        self.object_links = pickled_links(self.links)
+        self._object_links = pickled_links(self.links)
         # Also at exit, so that a rank which simply ends is not taken for one that died.
         self._hang_up = weakref.finalize(self, _hang_up, watch, self._sockets)
         _open.add(self)
+
+    def checked_root(self, root: object) -> int:
+        if not isinstance(root, int | np.integer) or not 0 <= root < self.size:
+            raise UsageError(f"root must be a rank from 0 to {self.size - 1}, not {root!r}")
+        return int(root)
+
+    def links_for(self, array: NDArray[Any]) -> Mapping[int, Link]:
+        return self._object_links if array.dtype.hasobject else self.links
 
     def close(self) -> None:
         self._hang_up()
@@ -103,10 +129,9 @@ def _share_outboxes(rank: int, peers: dict[int, socket.socket]) -> dict[int, shm
             mine = shm.new_segment()
             descriptors.callback(os.close, mine)
             outboxes = {rank: shm.Outbox(mine)}
-            outboxes[rank].silence()
             for peer in peers:
+                # Pair by pair: a user may have only so many descriptors in flight.
                 socket.send_fds(peers[peer], [b"."], [mine])
-            for peer in peers:
                 if not (theirs := socket.recv_fds(peers[peer], 1, 1)[1]):
                     raise ConnectionError("it hung up, or this process is out of descriptors")
                 descriptors.callback(os.close, theirs[0])

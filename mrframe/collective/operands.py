@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from mrframe.errors import UsageError
 
 Array = NDArray[Any]
-Kind = Literal["array", "scalar", "tensor"]
+Kind = Literal["array", "tensor", "value"]  # a value is anything else: a number, say
 # None for a single array; else a list, tuple or dict type, the keys, and a nest for each key.
 Nest = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 
@@ -72,7 +72,7 @@ def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[
 
 def require_writable(form: Form, arrays: Sequence[Array]) -> None:
     for index, array in enumerate(arrays):
-        if form.leaves[index][2] == "scalar" or not array.flags.writeable:
+        if form.leaves[index][2] == "value" or not array.flags.writeable:
             path = list(_paths(form.nest, "out"))[index]
             raise UsageError(f"{path} is not an array that can be written to")
 
@@ -94,6 +94,8 @@ def unaliased(sources: list[Array], targets: list[Array]) -> list[Array]:
         safe = source is target or not np.may_share_memory(source, target)
         safe = safe or _coincide(source, target)
         return sources if safe else [source.copy()]
+    if targets is sources and len({id(a) for a in sources if a.flags.owndata}) == len(sources):
+        return sources
     reads = np.array([byte_bounds(source) for source in sources]).reshape(-1, 2)
     in_place = targets is sources
     writes = reads if in_place else np.array([byte_bounds(t) for t in targets]).reshape(-1, 2)
@@ -110,20 +112,22 @@ def _coincide(a: Array, b: Array) -> bool:
 
 
 def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
+    if type(value) is np.ndarray and value.dtype.kind != "V":
+        return value, "array"
     torch = sys.modules.get("torch")  # a tensor can only come from one that is already imported
     try:
         if torch is not None and isinstance(value, torch.Tensor):
             if value.dtype == torch.bfloat16:
                 return value.detach().view(torch.int16).numpy().view(BFLOAT16), "tensor"
             return value.detach().numpy(), "tensor"
-        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+        if isinstance(value, np.ma.MaskedArray):
             raise TypeError("its mask would be lost")
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{name} cannot be used as an array in host memory: {error}") from None
-    if array.dtype.type.__name__ == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         array = array.view(BFLOAT16)
-    return array, "array" if isinstance(value, np.ndarray) or array.ndim else "scalar"
+    return array, "array" if isinstance(value, np.ndarray) else "value"
 
 
 def wrap(array: Array, kind: Kind) -> Any:
@@ -138,7 +142,12 @@ def wrap(array: Array, kind: Kind) -> Any:
         import ml_dtypes
 
         array = array.view(ml_dtypes.bfloat16)
-    return array[()] if kind == "scalar" else array
+    return array[()] if kind == "value" else array
+
+
+def wrap_result(array: Array, kind: Kind) -> Any:
+    """For a result with an axis fewer than the operand, which NumPy would give as a scalar."""
+    return wrap(array, "value" if kind == "array" else kind)
 
 
 def _flatten(x: Any, values: list[Any]) -> Nest:
@@ -146,7 +155,7 @@ def _flatten(x: Any, values: list[Any]) -> Nest:
         keys = tuple(x)
         # Ranks may have filled their dicts in different orders.
         return dict, keys, tuple([_flatten(x[key], values) for key in sorted(keys, key=repr)])
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         container = list if isinstance(x, list) else tuple
         return container, tuple(range(len(x))), tuple([_flatten(item, values) for item in x])
     values.append(x)

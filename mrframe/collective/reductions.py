@@ -31,7 +31,7 @@ class Reduction(ABC):
 
     state: np.dtype[Any]
     result: np.dtype[Any]
-    direct = False  # values, states and results are one and the same
+    direct = False  # values, states and results have one dtype, and lowering only copies
     combine: Combine
     finish: Callable[[Array], object] | None = None  # for complete states, in place, before `lower`
 
@@ -47,6 +47,10 @@ class Reduction(ABC):
 
     def check_out(self, out: Array) -> None:
         require_dtype(out, self.result)
+
+    def store(self, results: Array, out: Array) -> None:
+        """Copy lowered results to an `out` that `check_out` has let through."""
+        out[...] = results
 
     def present(self, results: Array) -> Array:
         """A new array of results, as the caller gets it."""
@@ -99,7 +103,7 @@ class WeightedMean(Reduction):
 
     def __init__(self, mean: Reduction, weights: Weights) -> None:
         self._mean = mean
-        self.state, self.result = mean.state, mean.result
+        self.state, self.result, self.direct = mean.state, mean.result, mean.direct
         # Scaling all weights by a power of two changes no bit, and keeps the sum from overflowing.
         total, exponent = math.frexp(weights.total)
         self._factor = math.ldexp(weights.own, -exponent)

@@ -7,6 +7,8 @@ free, and otherwise the number of the message in it and whom that is for.
     sender      finds a zero ticket, fills the slot, posts the ticket
     receiver    finds its ticket, uses the slot where it lies, posts zero
 
+A note needs no slot. It is one word, tagged with its number, in one of two places for its reader.
+
 An outbox has no name. Its descriptor is handed to proven peers over a Unix socket, and the kernel
 frees it when the last of them exits, however they exit. On Linux it takes nothing from /dev/shm.
 """
@@ -15,8 +17,7 @@ import mmap
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,18 +25,22 @@ from numpy.typing import NDArray
 
 from mrframe.collective.executor import SEGMENT_BYTES
 from mrframe.collective.watch import Watch
-from mrframe.kernels.atomics import WORD, find, post
+from mrframe.kernels import atomics
+from mrframe.kernels.atomics import TAG_BITS, WORD
 
 SLOTS = 4  # lets a sender run a little ahead; more would only spread the data over more cache
-_BELL = 128  # bytes from the tickets, and so on another cache line
-_HEADER_BYTES = 4096
-OUTBOX_BYTES = _HEADER_BYTES + SLOTS * SEGMENT_BYTES
-
-_FREE = 0
-_SILENT = -1  # on the bell of a rank that is awake
 _PEER_BITS = 16  # the low bits of a ticket
+_FREE = 0
+_TAGS = 1 << TAG_BITS
+
+# An outbox, in bytes. The tickets come first, and the flag has a cache line to itself.
+_ASLEEP = 128
+_SLOTS = 4096
+_NOTES = _SLOTS + SLOTS * SEGMENT_BYTES
+_OUTBOX_BYTES = _NOTES + (2 * WORD << _PEER_BITS)  # pages that are never touched cost nothing
+
 # About 10 us of looking, which most waits end within, unless the peer needs this core to go on.
-_TRIES = 10_000
+_TRIES = 500
 
 
 def new_segment() -> int:
@@ -46,7 +51,7 @@ def new_segment() -> int:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     os.fchmod(descriptor, 0o600)
-    os.ftruncate(descriptor, OUTBOX_BYTES)
+    os.ftruncate(descriptor, _OUTBOX_BYTES)
     return descriptor
 
 
@@ -54,29 +59,20 @@ class Outbox(dict[np.dtype[Any], list[NDArray[Any]]]):
     """One rank's outbox as this process sees it: `outbox[dtype]` is its slots, as such arrays."""
 
     def __init__(self, descriptor: int) -> None:
-        self._bytes = np.frombuffer(mmap.mmap(descriptor, OUTBOX_BYTES), np.uint8)
+        self._bytes = np.frombuffer(mmap.mmap(descriptor, _OUTBOX_BYTES), np.uint8)
         self.tickets: int = self._bytes.ctypes.data
-        self.bell = self.tickets + _BELL
+        self.asleep = self.tickets + _ASLEEP
 
     def __missing__(self, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
         usable = SEGMENT_BYTES - SEGMENT_BYTES % dtype.itemsize
-        starts = range(_HEADER_BYTES, OUTBOX_BYTES, SEGMENT_BYTES)
+        starts = range(_SLOTS, _NOTES, SEGMENT_BYTES)
         slots = self[dtype] = [self._bytes[at : at + usable].view(dtype) for at in starts]
         return slots
 
-    def silence(self) -> None:
-        post(self.bell, _SILENT, self.bell)
+    def notes_for(self, rank: int) -> int:
+        return self.tickets + _NOTES + 2 * WORD * rank
 
-    @contextmanager
-    def ringing_for(self, ticket: int) -> Iterator[None]:
-        """Have whoever posts `ticket` wake this outbox's owner."""
-        post(self.bell, ticket, self.bell)
-        try:
-            yield
-        finally:
-            self.silence()
-
-    def slowest_reader(self) -> int:
+    def first_addressee(self) -> int:
         return int(self._bytes[:WORD].view(np.int64)[0]) % (1 << _PEER_BITS)
 
 
@@ -84,21 +80,26 @@ class ShmLink:
     def __init__(
         self, peer: int, mine: Outbox, theirs: Outbox, watch: Watch, crowded: bool
     ) -> None:
+        self._find = atomics.compiled(atomics.find)
+        self._post = atomics.compiled(atomics.post)
+        self._read_tagged = atomics.compiled(atomics.read_tagged)
         self._peer = peer
         self._mine, self._theirs = mine, theirs
         self._watch = watch
         self._tries = 1 if crowded else _TRIES
         self._last_sent, self._last_received = peer, watch.rank
         self._borrowed = 0
+        self._notes_out, self._notes_in = mine.notes_for(peer), theirs.notes_for(watch.rank)
+        self._told = self._heard = 0
 
     def send(self, data: NDArray[Any]) -> bool:
         mine = self._mine
-        slot = find(mine.tickets, SLOTS, _FREE, self._tries)
+        slot = self._find(mine.tickets, SLOTS, _FREE, self._tries)
         if slot < 0:
-            slot = self._wait(mine.slowest_reader(), mine, _FREE)
+            slot = self._wait(mine.first_addressee(), self._find, mine.tickets, SLOTS, _FREE)
         mine[data.dtype][slot][: len(data)] = data
         self._last_sent += 1 << _PEER_BITS
-        if post(mine.tickets + WORD * slot, self._last_sent, self._theirs.bell):
+        if self._post(mine.tickets + WORD * slot, self._last_sent, self._theirs.asleep):
             self._watch.wake(self._peer)
         return False
 
@@ -111,21 +112,32 @@ class ShmLink:
 
     def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
         theirs = self._theirs
-        self._last_received += 1 << _PEER_BITS
-        slot = find(theirs.tickets, SLOTS, self._last_received, self._tries)
+        ticket = self._last_received = self._last_received + (1 << _PEER_BITS)
+        slot = self._find(theirs.tickets, SLOTS, ticket, self._tries)
         if slot < 0:
-            slot = self._wait(self._peer, theirs, self._last_received)
+            slot = self._wait(self._peer, self._find, theirs.tickets, SLOTS, ticket)
         self._borrowed = slot
         return theirs[like.dtype][slot][: len(like)]
 
     def release(self) -> None:
         theirs = self._theirs
-        if post(theirs.tickets + WORD * self._borrowed, _FREE, theirs.bell):
+        if self._post(theirs.tickets + WORD * self._borrowed, _FREE, theirs.asleep):
             self._watch.wake(self._peer)
 
-    def _wait(self, peer: int, outbox: Outbox, ticket: int) -> int:
-        def look() -> int:
-            return find(outbox.tickets, SLOTS, ticket, 1)
+    def tell(self, note: int) -> None:
+        tag = self._told = (self._told + 1) % _TAGS
+        if self._post(self._notes_out + tag % 2 * WORD, note * _TAGS + tag, self._theirs.asleep):
+            self._watch.wake(self._peer)
 
-        self._watch.wait(peer, lambda: look() >= 0, bell=self._mine.ringing_for(ticket))
-        return look()
+    def hear(self) -> int:
+        tag = self._heard = (self._heard + 1) % _TAGS
+        word = self._notes_in + tag % 2 * WORD
+        note = self._read_tagged(word, tag, self._tries)
+        return note if note >= 0 else self._wait(self._peer, self._read_tagged, word, tag)
+
+    def _wait(self, peer: int, look: Callable[..., int], *for_what: int) -> int:
+        self._watch.wait(peer, lambda: look(*for_what, 1) >= 0, asleep=self._flag_asleep)
+        return look(*for_what, 1)
+
+    def _flag_asleep(self, asleep: bool) -> None:
+        self._post(self._mine.asleep, int(asleep), self._mine.asleep)

@@ -10,6 +10,7 @@ from mrframe.collective.executor import SEGMENT_BYTES
 from mrframe.collective.watch import Watch
 
 _NOTHING = memoryview(b"")
+_NOTE_BYTES = 8
 
 
 def landing_area() -> NDArray[np.uint8]:
@@ -29,23 +30,29 @@ class TcpLink:
         self._unsent = self._unfilled = _NOTHING
 
     def send(self, data: NDArray[Any]) -> bool:
-        self._unsent = data.view(np.uint8).data
-        self._watch.backlog = self
-        return not self.push()
+        return self._start(data.view(np.uint8).data)
 
     def flush(self) -> None:
         self._watch.wait(self._peer, lambda: self._watch.backlog is None)
 
     def receive(self, into: NDArray[Any]) -> None:
-        self._fill(into.view(np.uint8))
+        self._fill(into.view(np.uint8).data)
 
     def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
         room = self._landing[: like.nbytes]
-        self._fill(room)
+        self._fill(room.data)
         return room.view(like.dtype)
 
     def release(self) -> None:
         pass
+
+    def tell(self, note: int) -> None:
+        if self._start(memoryview(note.to_bytes(_NOTE_BYTES))):
+            self.flush()
+
+    def hear(self) -> int:
+        self._fill(room := self._landing.data[:_NOTE_BYTES])
+        return int.from_bytes(room)
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -64,8 +71,12 @@ class TcpLink:
         self._unsent, self._watch.backlog = _NOTHING, None
         return True
 
-    def _fill(self, room: NDArray[np.uint8]) -> None:
-        self._unfilled = room.data
+    def _start(self, data: memoryview) -> bool:
+        self._unsent, self._watch.backlog = data, self
+        return not self.push()
+
+    def _fill(self, room: memoryview) -> None:
+        self._unfilled = room
         if not self._pull():
             self._watch.wait(self._peer, self._pull, readable=self.fileno())
 

@@ -18,15 +18,20 @@ import select
 import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from math import ceil
 from time import monotonic
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from mrframe.collective.errors import CollectiveError, name_ranks
 
-# Waking a sleeper takes about 50 us. Staying awake for 1 ms keeps that to 5% of any wait.
-PATIENCE = 1e-3
+# Waking a sleeper takes tens of microseconds, so a rank stays awake for this long first.
+PATIENCE = 300e-6
+# Awake, it yields its core to any peer that needs it. But an unrelated busy process keeps a yielded
+# core for a whole time slice, and gives way at once to a sleeper that is woken. So after a yield as
+# slow as that, the rank spends a spell going straight to sleep.
+TIME_SLICE = 1e-3
+WARY_SPELL = 0.2
 # How long before the timeout the roll is called: enough for a busy machine to answer.
 ROLL_CALL = 0.5
 # A peer's data socket and its line close together; this is how long the second may lag.
@@ -64,6 +69,7 @@ class Watch:
         self._unread: dict[int, bytes] = defaultdict(bytes)
         self._departures: dict[int, Departure] = {}
         self._waiting_for: dict[int, int] = {}
+        self._wary_until = 0.0
         self._poll = select.poll()
         for line in lines.values():
             line.setblocking(False)
@@ -77,23 +83,31 @@ class Watch:
         ready: Callable[[], bool],
         *,
         readable: int | None = None,
-        bell: AbstractContextManager[object] | None = None,
+        asleep: Callable[[bool], None] = lambda _: None,
     ) -> None:
         """Return once `ready()` is true, sending the backlog meanwhile, or raise why it is not.
 
-        Sleep ends when the descriptor `readable` is, or when a peer that sees `bell` calls `wake`.
+        Sleep ends when the descriptor `readable` is, or when a peer calls `wake`. Peers learn from
+        `asleep` that they need to.
         """
-        started = monotonic()
+        started = now = monotonic()
+        awake_until = started + self.patience if started > self._wary_until else 0
         while True:
             if self.backlog is not None:
                 self.backlog.push()
             if ready():
                 return
-            if monotonic() - started >= self.patience:
+            if now >= awake_until:
                 break
-            os.sched_yield()  # the peer may be waiting for this very core
-        with bell or nullcontext():
+            os.sched_yield()
+            before, now = now, monotonic()
+            if now - before > TIME_SLICE:
+                self._wary_until = now + WARY_SPELL
+        asleep(True)
+        try:
             self._sleep(peer, ready, readable, started + self.timeout)
+        finally:
+            asleep(False)
 
     def _sleep(
         self, peer: int, ready: Callable[[], bool], readable: int | None, deadline: float

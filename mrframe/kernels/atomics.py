@@ -5,14 +5,21 @@ processor. So whatever a process wrote before it stored a word is seen by one th
 word, on ARM as on x86.
 """
 
+import platform
+from collections.abc import Callable
+from functools import cache
+from inspect import signature
 from typing import Any
 
+from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 
+from mrframe.kernels.cache import compile_cached, lock
 from mrframe.kernels.intrinsics import I64, intrinsic
-from mrframe.kernels.jit import kernel
 
 WORD = 8
+TAG_BITS = 8
 
 
 @intrinsic
@@ -32,22 +39,58 @@ def _store(_: Any, address: Any, value: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-@kernel
+@intrinsic
+def _pause(_: Any) -> Any:
+    """Lets the core's other hardware thread, which may be the one awaited, have the core."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if platform.machine() == "x86_64":
+            type_ = ir.FunctionType(ir.VoidType(), [])
+            builder.call(get_or_insert_function(builder.module, type_, "llvm.x86.sse2.pause"), [])
+
+    return types.void(), generate
+
+
 def find(words: int, count: int, value: int, tries: int) -> int:
     """Which of `count` words holds `value`, or -1 if none does in `tries` looks."""
     for _ in range(tries):
         for index in range(count):
             if _load(words + WORD * index) == value:
                 return index
+        _pause()
     return -1
 
 
-@kernel
-def post(word: int, value: int, bell: int) -> bool:
-    """Store `value`, then say whether `bell` holds it too.
+def read_tagged(word: int, tag: int, tries: int) -> int:
+    """A word's upper bits once its lowest are `tag`, or -1 if they are not in `tries` looks."""
+    for _ in range(tries):
+        value: int = _load(word)
+        if value & (1 << TAG_BITS) - 1 == tag:
+            return value >> TAG_BITS
+        _pause()
+    return -1
 
-    A waiter posts the value it wants to its bell, looks once more, and only then sleeps. Either it
-    sees this store or this sees its bell, so no wake-up is lost.
+
+def post(word: int, value: int, flag: int) -> int:
+    """Store `value`, then load `flag`.
+
+    A waiter raises its flag, looks once more, and only then sleeps. Either it sees this store or
+    this sees its flag, so no wake-up is lost.
     """
     _store(word, value)
-    return _load(bell) == value  # type: ignore[no-any-return]
+    raised: int = _load(flag)
+    return raised
+
+
+@cache
+def compiled(function: Callable[..., int]) -> Callable[..., int]:
+    """One of the above, as a bare entry point: going through a `@kernel` would double its cost."""
+    arguments = (types.int64,) * len(signature(function).parameters)
+    with lock(f"{__name__}.{function.__name__}"):
+        dispatcher = compile_cached(function, arguments, _nrt=False)
+    entry_point: Callable[..., int] = dispatcher.get_overload(arguments)
+    _dispatchers.append(dispatcher)
+    return entry_point
+
+
+_dispatchers: list[Any] = []  # an entry point's code lives only as long as its dispatcher

@@ -17,7 +17,7 @@ from mrframe.collective.communicator import Communicator
 from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.handshake import new_secret
 from mrframe.collective.mesh import Mesh, check_options
-from mrframe.collective.operands import unpack, wrap
+from mrframe.collective.operands import unpack, wrap_result
 from mrframe.collective.reductions import Arithmetic
 from mrframe.errors import Error, UsageError, WorkerError
 from mrframe.runtime import gang, rendezvous, shipping
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 START_SECONDS = 120
 # Once a rank has raised or died, the others have this long to end the run before they are stopped.
-GRACE_SECONDS = 2
+GRACE_SECONDS = 5
 # And this long if a collective has failed, but every rank that has ended so far caught the error.
 RECOVERY_SECONDS = 60
 
@@ -91,8 +91,8 @@ class Group:
     ) -> list[T]:
         """Call `function(comm, *args, **kwargs)` on every rank, and return the results by rank.
 
-        A rank's exception arrives as a `TaskError`, and the group can run again. If a rank has died
-        or will not end, a `CollectiveError` names it and the group is closed.
+        A rank's exception arrives as a `TaskError`, and a rank's death or stall as a
+        `CollectiveError`. The group can run again if every rank ended, and is closed otherwise.
         """
         if not callable(function):
             raise UsageError(f"run takes a function of the communicator, not {function!r}")
@@ -271,8 +271,7 @@ def ring_all_reduce(stacked: Any) -> Any:
     with Group(len(rows)) as group:
         jobs = [shipping.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))]
         total = group._run(jobs)[0]
-    kind = form.leaves[0][2]
-    return wrap(total, "scalar" if kind == "array" else kind)
+    return wrap_result(total, form.leaves[0][2])
 
 
 def _ring_sum(comm: Communicator, row: Any) -> Any:

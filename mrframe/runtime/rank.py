@@ -73,14 +73,17 @@ class Rank:
         ending = "returned without making this call"
         try:
             function, args, kwargs = shipping.loads(job)
-            value = function(comm, *args, **kwargs)
-            comm._finish_pending()  # which may still be writing to what is returned
+            try:
+                value = function(comm, *args, **kwargs)
+            finally:
+                comm._turn.background.finish()
             result = shipping.dumps_result(value)
         except BaseException as error:
             ending = f"raised {summary(error)}"
             failure = Failure.capture(error, f"on rank {comm.rank}")
         self._state = comm.state
-        watch = comm._end_run(f"rank {comm.rank} {ending}")
+        watch = comm._mesh.watch
+        watch.end_run(f"rank {comm.rank} {ending}")
         return Outcome(result, failure, watch.failure, watch.stalled())
 
 

@@ -72,6 +72,7 @@ MISTAKES = {
     "out has shape (3,), but the result has (4,)": lambda c: c.all_reduce(X, out=X[:3].copy()),
     "out holds int64, but the result is float64": lambda c: c.scan(1, "mean", out=np.array(0)),
     "out is not an array that can be": lambda c: c.all_reduce(X, out=np.broadcast_to(X, 4)),
+    "out is not an array that can": lambda c: c.all_reduce(range(4), out=range(4)),
     "out[1] is not an array that can be": lambda c: c.all_reduce(x := [X.copy(), 1.0], out=x),
     "have the items of": lambda c: c.all_reduce({"a": X}, out={"b": X.copy()}),
     "weight= goes with op='mean'": lambda c: c.all_reduce(X, weight=1),

@@ -144,8 +144,7 @@ def test_an_exception_in_the_middle_of_a_call_reaches_the_others(transport):
 
 def test_a_link_that_loses_data_ends_the_call_at_the_timeout(transport):
     def run(comm):
-        if comm.rank == 1:
-            comm._mesh.links[0].send = lambda data: False
+        comm._mesh.links[1 - comm.rank].send = lambda data: False
         return str(caught(comm.all_reduce, 1))
 
     for text in on_ranks(2, run, transport, timeout=0.6):

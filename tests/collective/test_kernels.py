@@ -1,3 +1,5 @@
+import platform
+
 import llvmlite.binding as llvm
 import ml_dtypes
 import numba
@@ -32,13 +34,14 @@ def test_every_half_widens_and_every_tie_rounds_as_in_numpy(dtype, widen, narrow
     assert_same_floats(halves.view(dtype), singles.astype(dtype))
 
 
-def test_on_arm_the_atomics_are_acquires_and_releases():
+def test_on_arm_the_atomics_are_acquires_and_releases(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
 
     def instructions(kernel, arity):
-        compiled = numba.njit([(numba.int64,) * arity], no_cpython_wrapper=True)(kernel.__wrapped__)
+        compiled = numba.njit([(numba.int64,) * arity], no_cpython_wrapper=True)(kernel)
         (source,) = compiled.inspect_llvm().values()
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = arm.triple, str(arm.target_data)
@@ -46,4 +49,5 @@ def test_on_arm_the_atomics_are_acquires_and_releases():
         return [word for word in words if word in ("ldar", "stlr")]
 
     assert set(instructions(atomics.find, 4)) == {"ldar"}
+    assert set(instructions(atomics.read_tagged, 3)) == {"ldar"}
     assert instructions(atomics.post, 3)[:2] == ["stlr", "ldar"]

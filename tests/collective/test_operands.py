@@ -83,6 +83,37 @@ def test_lists_and_dicts_keep_their_nest_whatever_order_the_keys_came_in(tiny_se
     on_ranks(3, check)
 
 
+def test_a_repeated_call_takes_no_shortcut_that_its_array_does_not_allow():
+    data = rows(2, (3, 4), np.float32)
+
+    def check(comm):
+        for layout in LAYOUTS * 2:
+            mine = layout(data[comm.rank])
+            same(comm.all_reduce(mine, "mean"), data.mean(0))
+            if mine.flags.writeable:
+                assert comm.all_reduce(mine, "mean", out=mine) is mine
+                same(mine, data.mean(0))
+            else:
+                assert "can be written" in str(caught(comm.all_reduce, mine, "mean", out=mine))
+        assert "op: max" in str(caught(comm.all_reduce, data[0], "max" if comm.rank else "mean"))
+
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.int16, ">f4"])
+def test_fused_arrays_may_need_staging_and_have_any_layout(dtype):
+    data = (rows(2, (5, 3, 2)) % 50 * 2).astype(dtype)
+    mean = data.astype(float).mean(0)
+
+    def check(comm):
+        mine = [layout(array) for layout, array in zip(LAYOUTS, data[comm.rank], strict=True)]
+        same(np.array(comm.all_reduce(mine, "mean", weight=3), float), mean)
+        comm.all_reduce(mine[:4], mr.Max(), out=mine[:4])
+        same(np.array(mine[:4], float), data.astype(float).max(0)[:4])
+
+    on_ranks(2, check)
+
+
 def test_small_arrays_are_fused_into_one_message():
     def check(comm):
         link, lengths = comm._mesh.links[1 - comm.rank], []
@@ -92,7 +123,7 @@ def test_small_arrays_are_fused_into_one_message():
         assert [total[0] for total in totals] == list(range(0, 200, 2))
         return lengths
 
-    assert on_ranks(2, check) == [[1, 1000]] * 2  # the agreement, then the data
+    assert on_ranks(2, check) == [[1000]] * 2
 
 
 def test_memory_that_x_and_out_share_is_reduced_once(tiny_segments):

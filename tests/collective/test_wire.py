@@ -38,10 +38,8 @@ def test_the_ring_takes_2p_minus_2_steps_to_the_next_rank_only(size, transport):
         ring(comm, 1000 * size)
         return sent
 
-    rounds = (size - 1).bit_length()
     for rank, sent in enumerate(on_ranks(size, count, transport)):
-        assert [nbytes for _, nbytes in sent[:rounds]] == [8] * rounds  # the agreement
-        assert sent[rounds:] == [((rank + 1) % size, 4000)] * 2 * (size - 1)
+        assert sent == [((rank + 1) % size, 4000)] * 2 * (size - 1)
 
 
 def bytes_received(connection):

@@ -1,0 +1,172 @@
+"""The collectives that only move data. Any dtype will do: bytes travel, or else pickles."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mrframe.collective import schedules
+from mrframe.collective.agreement import Signature, Turn
+from mrframe.collective.executor import SEGMENT_BYTES, execute, plan_of
+from mrframe.collective.mesh import Mesh
+from mrframe.collective.operands import (
+    Array,
+    Form,
+    require_dtype,
+    unaliased,
+    unpack,
+    unpack_out,
+    wrap_result,
+)
+from mrframe.collective.schedules import Schedule
+from mrframe.errors import UsageError
+
+
+class Moving:
+    def __init__(self, mesh: Mesh, turn: Turn) -> None:
+        self._mesh, self._turn = mesh, turn
+        self._rank, self._size = mesh.rank, mesh.size
+
+    def broadcast(self, x: Any, root: Any, out: Any) -> Any:
+        with self._turn.of("broadcast"):
+            root = self._checked_sender(root, x)
+            like = out if x is None else x
+            form, sources = (None, []) if like is None else unpack(like)
+            targets = []
+            if form is not None and out is not None:
+                targets = unpack_out(out, form.nest, [source.shape for source in sources])
+                for source, target in zip(sources, targets, strict=True):
+                    require_dtype(target, source.dtype)
+                sources = unaliased(sources, targets)
+
+            form = self._agree("broadcast", form, root)
+            targets = targets or [np.empty(shape, dtype) for shape, dtype, _ in form.leaves]
+            for leaf, target in enumerate(targets):
+                with _contiguous(target) as array:
+                    if self._rank == root and sources[leaf] is not array:
+                        array[...] = sources[leaf]
+                    self._spread(_flat(array), root)
+        return form.build(targets) if out is None else out
+
+    def _spread(self, flat: Array, root: int) -> None:
+        # A chain takes longer to fill than a tree, but then every link carries the array once.
+        long = flat.nbytes > self._size * SEGMENT_BYTES
+        schedule = schedules.chain_broadcast if long else schedules.tree_broadcast
+        step = SEGMENT_BYTES // flat.itemsize
+        for start in range(0, len(flat), step):
+            part = flat[start : start + step]
+            self._run(schedule, part, part, root)
+
+    def scatter(self, x: Any, root: Any, out: Any) -> Any:
+        with self._turn.of("scatter"):
+            root = self._checked_sender(root, x)
+            form = target = None
+            if x is not None:
+                form, source = self._rows("scatter", x)
+                target = _target(out, source.shape[1:], source.dtype)
+            elif out is not None:
+                ((shape, dtype, kind),) = unpack(out, "out", nested=False)[0].leaves
+                form = Form(None, (((self._size, *shape), dtype, kind),))
+                target = _target(out, shape, dtype)
+
+            ((shape, dtype, kind),) = self._agree("scatter", form, root).leaves
+            target = np.empty(shape[1:], dtype) if target is None else target
+            if self._rank == root:
+                self._run(schedules.scatter, source, source, root)
+                target[...] = source[root, ...]
+            else:
+                with _contiguous(target) as array:
+                    self._run(schedules.scatter, array, array, root)
+        return wrap_result(target, kind) if out is None else out
+
+    def gather(self, x: Any, root: Any, out: Any) -> Any:
+        with self._turn.of("gather"):
+            root = self._mesh.checked_root(root)
+            form, (source,) = unpack(x, nested=False)
+            if self._rank != root:
+                self._agree("gather", form, root)
+                self._run(schedules.gather, source, source, root)
+                return None
+            target = _target(out, (self._size, *source.shape), source.dtype)
+            self._agree("gather", form, root)
+            with _contiguous(target) as array:
+                array[root, ...] = source
+                self._run(schedules.gather, array, array, root)
+        return form.build([target]) if out is None else out
+
+    def all_gather(self, x: Any, out: Any) -> Any:
+        with self._turn.of("all_gather"):
+            form, (source,) = unpack(x, nested=False)
+            target = _target(out, (self._size, *source.shape), source.dtype)
+            self._agree("all_gather", form)
+            with _contiguous(target) as array:
+                array[self._rank, ...] = source
+                self._run(schedules.ring_all_gather, array, array)
+        return form.build([target]) if out is None else out
+
+    def all_to_all(self, x: Any, out: Any) -> Any:
+        with self._turn.of("all_to_all"):
+            form, source = self._rows("all_to_all", x)
+            target = _target(out, source.shape, source.dtype)
+            (source,) = unaliased([source], [target])
+            self._agree("all_to_all", form)
+            with _contiguous(target) as array:
+                array[self._rank, ...] = source[self._rank, ...]
+                self._run(schedules.all_to_all, source, array)
+        return form.build([target]) if out is None else out
+
+    def _agree(self, name: str, form: Form | None, root: int | None = None) -> Form:
+        agreed = self._turn.agree(_signature(name, form, root))
+        assert agreed is not None  # the root always has one
+        return agreed
+
+    def _run(
+        self, schedule: Callable[..., Schedule], source: Array, target: Array, *root: int
+    ) -> None:
+        reading = _flat(source)
+        writing = reading if target is source else _flat(target)
+        plan = plan_of(schedule, (self._rank, self._size, *root), len(reading), reading.itemsize)
+        execute(plan, self._mesh.links_for(reading), reading, writing)
+
+    def _checked_sender(self, root: Any, x: Any) -> int:
+        sender = self._mesh.checked_root(root)
+        if sender == self._rank and x is None:
+            raise UsageError(f"rank {sender} is the root, so it must pass x")
+        return sender
+
+    def _rows(self, name: str, x: Any) -> tuple[Form, Array]:
+        form, (array,) = unpack(x, nested=False)
+        if array.shape[:1] != (self._size,):
+            raise UsageError(
+                f"{name} needs a row for each of {self._size} ranks, not shape {array.shape}"
+            )
+        return form, array
+
+
+@lru_cache(maxsize=256)
+def _signature(name: str, form: Form | None, root: int | None) -> Signature:
+    return Signature(name, {} if root is None else {"root": str(root)}, form)
+
+
+def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if out is None:
+        return np.empty(shape, dtype)
+    (target,) = unpack_out(out, None, [shape])
+    require_dtype(target, dtype)
+    return target
+
+
+def _flat(array: Array) -> Array:
+    """A view if `array` is contiguous, and otherwise a copy."""
+    return array.ravel() if array.dtype.hasobject else array.ravel().view(np.uint8)
+
+
+@contextmanager
+def _contiguous(target: Array) -> Iterator[Array]:
+    """`target`, or a contiguous stand-in that is copied to it afterwards."""
+    array = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+    yield array
+    if array is not target:
+        target[...] = array
