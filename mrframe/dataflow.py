@@ -13,6 +13,7 @@ from mrframe.errors import UsageError
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
 BATCH_RECORDS = 1 << 10  # Python objects are large, and a step may multiply them
+MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
 
 Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
 
@@ -133,6 +134,12 @@ def overlaps(sizes: Sequence[int], cuts: Sequence[int]) -> list[list[tuple[int, 
             position = stop
         first += size
     return parts
+
+
+def checked_reducers(partitions: int | None) -> int | None:
+    if (checked := checked_partitions(partitions)) and checked > MAX_REDUCERS:
+        raise UsageError(f"a shuffle has at most {MAX_REDUCERS} partitions, not {checked}")
+    return checked
 
 
 def checked_partitions(partitions: int | None) -> int | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.dataflow import checked_partitions
+from mrframe.dataflow import checked_partitions, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
@@ -45,13 +45,13 @@ class _Options:
 
 
 class Frame:
-    """A table that is computed when its result is asked for. Readers such as `read_parquet` make one.
+    """A table, computed when its result is asked for. `read_parquet` and its kin make one.
 
     Every transform returns a new Frame, and refuses at once a column that it can see is missing or
     of the wrong type.
     """
 
-    def __init__(self, plan: Plan, options: _Options = _Options()) -> None:  # noqa: B008
+    def __init__(self, plan: Plan, options: _Options = _Options()) -> None:
         self._columns = plan.columns()
         self._plan, self._options = plan, options
 
@@ -86,7 +86,7 @@ class Frame:
         return self._next(self._plan.then(MapBatches(function, format == "numpy")))
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
-        """One row for each distinct key, in no particular order, with a column for each aggregate."""
+        """One row for each distinct key, in no set order, with a column for each aggregate."""
         exchange = ByKey(
             keys=_names([keys] if isinstance(keys, str) else keys, "reduce_by_key"),
             aggregates=aggregates,
@@ -125,7 +125,7 @@ class Frame:
             raise UsageError(f"on_error must be 'raise', not {on_error!r}")
         options = self._options
         if partitions is not _KEEP:
-            options = replace(options, partitions=checked_partitions(partitions))
+            options = replace(options, partitions=checked_reducers(partitions))
         if partitioner is not _KEEP:
             if not (partitioner is None or callable(partitioner)):
                 raise UsageError(f"a partitioner must be a function, not {partitioner!r}")

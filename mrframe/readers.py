@@ -33,7 +33,7 @@ def read_text(paths: Paths, *, partitions: int | None = None) -> Frame:
 
 
 def read_parquet(paths: Paths, *, partitions: int | None = None) -> Frame:
-    """Parquet files. Types widen to fit every file, and a column that a file lacks is null there."""
+    """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
     from mrframe.io.parquet import ParquetSource
 
     return Frame(Plan(ParquetSource(paths, checked_partitions(partitions))))

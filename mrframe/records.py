@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.dataflow import checked_partitions
+from mrframe.dataflow import checked_reducers
 from mrframe.frame import Frame, _Options
 from mrframe.mapreduce.plan import Plan, Shuffle, Step
 from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
@@ -46,7 +46,7 @@ class Records:
 
         `operation` is a `Monoid`, or an associative function of two values.
         """
-        partitions = checked_partitions(partitions) or self._options.partitions
+        partitions = checked_reducers(partitions) or self._options.partitions
         exchange = Pairs(Reduction(operation), partitions)
         return Records(Plan(Shuffle(self._plan, exchange)), self._options)
 

@@ -50,7 +50,7 @@ class Aggregate(Monoid):
             return pa.float64()
         if not is_number(type_):
             raise self._refusal(type_, "numbers")
-        return type_
+        return pa.uint8() if pa.types.is_boolean(type_) else type_
 
     def _refusal(self, type_: pa.DataType, wanted: str) -> UsageError:
         where = f"column {self.columns[0]!r}" if len(self.columns) == 1 else "its input"
@@ -67,10 +67,10 @@ def is_number(type_: pa.DataType) -> bool:
 
 def machine_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
     """How compiled code sees a value of this type, or None if it cannot."""
-    if pa.types.is_float16(type_):
+    if pa.types.is_float16(type_) or pa.types.is_float32(type_):
         return np.dtype(np.float32)
     if is_number(type_):
-        return np.dtype(type_.to_pandas_dtype())
+        return np.dtype(str(type_))
     if pa.types.is_decimal(type_):
         return np.dtype(np.int64) if type_.precision <= INT64_DIGITS else None
     if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):

@@ -62,7 +62,7 @@ def value_or_none(state: Maybe) -> Any:
 def precedes(x: Any, y: Any) -> bool:
     """x < y, with the two zeros told apart so that the order of the input cannot show."""
     if x == 0 and y == 0:
-        return math.copysign(1.0, float(x)) < math.copysign(1.0, float(y))
+        return math.copysign(1.0, x) < math.copysign(1.0, y)
     return bool(x < y)
 
 

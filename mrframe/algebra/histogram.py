@@ -63,7 +63,7 @@ class Histogram(Aggregate):
         """NumPy's edges depend on the data's type: float32 data gets float32 edges."""
         bins_per_unit = 0.0
         if isinstance(self._bins, int):
-            sample = np.array(self._extremes or (), np.uint8 if dtype.kind == "b" else dtype)
+            sample = np.array(self._extremes or (), dtype)
             try:
                 with np.errstate(over="raise"):
                     edges = np.histogram_bin_edges(sample, self._bins, self._range)

@@ -112,16 +112,20 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
         return dict(enumerate(value))
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if type(value).__eq__ is object.__eq__ and hasattr(value, "__dict__"):
-        return vars(value)
+    if type(value).__eq__.__qualname__ == "object.__eq__" and hasattr(value, "__dict__"):
+        return dict(vars(value))
     return None
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, float | complex | np.inexact)
 
 
 def _magnitudes(value: Any) -> Iterator[float]:
     if (parts := _parts(value)) is not None:
         for part in parts.values():
             yield from _magnitudes(part)
-    elif isinstance(value, float | complex | np.inexact) and math.isfinite(abs(value)):
+    elif _is_inexact(value) and math.isfinite(abs(value)):
         yield float(abs(value))
 
 
@@ -133,7 +137,7 @@ def _agree(left: Any, right: Any, scale: float) -> bool:
         return False
     if left == right or (left != left and right != right):
         return True
-    inexact = [x for x in (left, right) if isinstance(x, float | complex | np.inexact)]
+    inexact = [x for x in (left, right) if _is_inexact(x)]
     if not inexact or left is None or right is None:
         return False
     epsilon = max(float(np.finfo(type(x)).eps) for x in inexact)

@@ -63,14 +63,12 @@ def read_block(
 
 def as_text(file: File, offset: int, block: NDArray[np.uint8]) -> pa.Array:
     """The block as one string, which must be UTF-8."""
-    text = columns.from_spans(pa.string(), block, np.array([0, len(block)]))
-    try:
-        text.validate(full=True)
-    except pa.ArrowInvalid:
+    from mrframe.kernels.utf8 import is_utf8
+
+    if not is_utf8(block):
         try:
-            str(block.data, "utf-8")
+            str(block.data, "utf-8")  # slower, but it says where
         except UnicodeDecodeError as error:
             where = f"{file.path}, line {file.line_at(offset + error.start)}"
             raise InputError(f"{where}: byte {block[error.start]:#04x} is not UTF-8") from None
-        raise
-    return text
+    return columns.from_spans(pa.large_string(), block, np.array([0, len(block)]))

@@ -183,9 +183,13 @@ class CsvSplit(Split):
         try:
             return arrow_csv.read_csv(
                 pa.BufferReader(block if len(block) else b"\n"),
-                arrow_csv.ReadOptions(False, block_size=len(block) + 1, column_names=names),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=len(block) + 1, column_names=names
+                ),
                 arrow_csv.ParseOptions(
-                    self.layout.delimiter, newlines_in_values=True, invalid_row_handler=refuse
+                    delimiter=self.layout.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=refuse,
                 ),
                 arrow_csv.ConvertOptions(
                     check_utf8=False,

@@ -59,7 +59,7 @@ class FileSource(Source):
         self.refresh()
 
     def refresh(self) -> None:
-        files = [file for pattern in self._patterns for file in _find(pattern, self._folder)]
+        files = find_files(self._patterns, self._folder)
         if files != self.files:
             self._inspect(files)
             self.files = files
@@ -81,6 +81,11 @@ class FileSource(Source):
         more = f" and {len(self._patterns) - 1} more" if len(self._patterns) > 1 else ""
         files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
         return f"{self._patterns[0]}{more} ({files}, {self.size():,} bytes)"
+
+
+def find_files(patterns: Iterable[str], folder: Path | None = None) -> list[File]:
+    """In the order given, and by name within a folder or a glob."""
+    return [file for pattern in patterns for file in _find(pattern, folder or Path.cwd())]
 
 
 def _find(pattern: str, folder: Path) -> list[File]:

@@ -47,7 +47,7 @@ class TextSplit(Split):
             elif len(block):
                 unended = offset + len(block) == self.file.size and int(block[-1]) not in b"\r\n"
                 tally.rows += count_line_ends(block) + unended
-            yield pa.RecordBatch.from_arrays([rows], schema=_SCHEMA)
+            yield pa.RecordBatch.from_arrays([rows], names=["line"])
 
     def __str__(self) -> str:
         return self.file.path

@@ -30,6 +30,10 @@ class Keys(NamedTuple):
     def rows(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def nbytes(self) -> int:
+        return int(self.offsets[-1] - self.offsets[0])
+
     def between(self, start: int, stop: int) -> "Keys":
         return Keys(self.data, self.offsets[start : stop + 1])
 

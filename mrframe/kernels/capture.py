@@ -16,9 +16,7 @@ import numba
 import numpy as np
 
 # Numba has its own versions of these packages' functions, and cannot compile theirs.
-_KNOWN_TO_NUMBA = frozenset(
-    "builtins cmath collections functools heapq math numba numpy operator random scipy".split()
-)
+_KNOWN_TO_NUMBA = {"cmath", "collections", "heapq", "math", "numba", "numpy", "operator", "random"}
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum)
 
 

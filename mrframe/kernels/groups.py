@@ -1,8 +1,8 @@
 """Key columns to dense group ids.
 
 The hash table alone decides what a key's id is. But where every column is a dictionary or spans a
-small range of integers, a row's key is a point in a small grid, and the grid remembers the ids: only
-the first row at each point is encoded and hashed.
+small range of integers, a row's key is a point in a small grid, and the grid remembers the ids:
+only the first row at each point is encoded and hashed.
 """
 
 import math

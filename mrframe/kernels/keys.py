@@ -194,7 +194,7 @@ def _read_sizes(data: Bytes, cursors: OutInt64s, valid: OutFlags, offsets: OutIn
     total = offsets[0] = 0
     for row in range(len(cursors)):
         at = cursors[row] + 1
-        mark = np.int64(load(data, at - 1, np.uint8))
+        mark = int(np.int64(load(data, at - 1, np.uint8)))
         valid[row] = mark != 0
         if mark == _ESCAPE:
             mark = load(data, at, np.int64) + 1

@@ -97,18 +97,19 @@ class Layout:
         for path in self._arrays:
             lines.append(f"assign({self._leaf(states, index, path)}, {_field(path)})")
         for path in self._scalars:
-            place = f"{states}, {self._start(index)} + {self._offset(path)}"
+            place = f"{states}, {self.start(index)} + {self._offset(path)}"
             lines.append(f"store({place}, {self._type_source(path)}, {value}{_subscripts(path)})")
         return lines
 
     def _leaf(self, states: str, index: str, path: Path) -> str:
-        start, dtype = self._start(index), self._type_source(path)
+        start, dtype = self.start(index), self._type_source(path)
         if path in self._scalars:
             return f"load({states}, {start} + {self._offset(path)}, {dtype})"
         pointer = f"pointer_to({states}, {start} + geometry[{self._places[path]}])"
         return f"carray({pointer}, {self._shape(path)}, {dtype})"
 
-    def _start(self, index: str) -> str:
+    def start(self, index: str) -> str:
+        """An expression for the byte at which a state starts."""
         return f"{index} * {'geometry[0]' if self._arrays else self.dtype.itemsize}"
 
     def _shape(self, path: Path) -> str:

@@ -40,6 +40,9 @@ _PARAMETERS: dict[str, dict[str, Any]] = {
 }
 _READS_ROWS = ("fold_by", "fold", "lift")
 
+# States that outgrow the cache are fetched some rows before they are needed.
+_CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 32
+
 _loaded: dict[str, ModuleType] = {}
 
 
@@ -123,7 +126,7 @@ class _Author:
         self.form: results.Form | None = None
 
     def fold_by(self) -> list[str]:
-        return self._each_valid(["g = np.int64(ids[i])", *self._in_place("g", self._step)])
+        return self._each_valid([*self._group(), *self._in_place("g", self._step)])
 
     def fold(self) -> list[str]:
         if self._layout.dtype.names and len(self._layout.geometry) > 1:
@@ -138,7 +141,7 @@ class _Author:
         return self._each_valid(self._in_place("i", self._step))
 
     def merge_by(self) -> list[str]:
-        return _each(["g = np.int64(ids[i])", *self._in_place("g", self._merge)])
+        return _each([*self._group(), *self._in_place("g", self._merge)])
 
     def merge(self) -> list[str]:
         return _each(self._in_place("i", self._merge))
@@ -153,6 +156,13 @@ class _Author:
         writer = results.Writer(self.form, "r")
         body = [f"a = {self._layout.read('states', 'i')}", f"r = {value}", *writer.body]
         return [*writer.setup, *_each(body), f"return {', '.join(writer.outputs)},"]
+
+    def _group(self) -> list[str]:
+        ahead = self._layout.start(f"np.int64(ids[np.uint64(i + {_LOOK_AHEAD})])")
+        fetch = (
+            f"if len(states) > {_CACHED_BYTES} and i + {_LOOK_AHEAD} < n: prefetch(states, {ahead})"
+        )
+        return [fetch, "g = np.int64(ids[i])"]
 
     def _in_place(self, index: str, compute: Callable[[], list[str]]) -> list[str]:
         read, write = self._layout.read("states", index), self._layout.write("states", index, "r")

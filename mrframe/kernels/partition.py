@@ -25,7 +25,7 @@ class Partials(NamedTuple):
         """Some rows that pickle without the rest. Being read-only, they are sent without a copy."""
         (data, offsets), states = self.between(start, stop)
         keys = Keys(data[offsets[0] : offsets[-1]], offsets - offsets[0])
-        for array in (*keys, *states):
+        for array in [keys.data, keys.offsets, *states]:
             array.flags.writeable = False
         return Partials(keys, states)
 

@@ -38,7 +38,7 @@ def form_of(type_: Any) -> Form | None:
 
 
 class Writer:
-    """Source code that stores the results `i` in range(n): `setup`, the loop's `body`, `outputs`."""
+    """Source that stores the results `i` in range(n): `setup`, the loop's `body`, `outputs`."""
 
     def __init__(self, form: Form, value: str) -> None:
         self.setup: list[str] = []

@@ -42,11 +42,12 @@ _ID_MASK = U(MAX_KEYS - 1)
 
 
 class KeyTable:
-    def __init__(self, expected: int = 0) -> None:
+    def __init__(self, expected: int = 0, size: int = 0) -> None:
+        """Starts with room for `expected` keys, of `size` bytes in all."""
         self.count = 0
-        self._slots = np.empty(0, U)
-        self._arena = allocate(0, np.uint8)  # the keys, end to end
-        self._bounds = np.zeros(1, np.int64)
+        self._slots = allocate(0, U)
+        self._arena = allocate(max(size, MIN_SLOTS * INLINE), np.uint8)  # the keys, end to end
+        self._bounds: NDArray[np.int64] = np.zeros(1, np.int64)
         self._scratch = np.empty(3 * CHUNK, U)
         self._limit = 0
         self._reserve(expected + CHUNK)
@@ -66,9 +67,9 @@ class KeyTable:
             self._reserve(self.count + CHUNK)
             used = int(self._bounds[self.count])
             incoming = int(keys.offsets[min(done + CHUNK, keys.rows)] - keys.offsets[done])
-            self._arena = grown(self._arena, used, used + max(incoming, 16 * self._limit - used))
-            table = (self._slots, self._arena, self._bounds, self.count, self._limit)
-            done, self.count = _find_or_add(*keys, done, ids, *table, self._scratch)
+            self._arena = grown(self._arena, used, used + incoming)
+            table = (self._slots, self._arena, self._bounds, self.count, self._limit, self._scratch)
+            done, self.count = _find_or_add(keys.data, keys.offsets, done, ids, *table)
         return ids
 
     def _reserve(self, count: int) -> None:

@@ -18,7 +18,6 @@ from mrframe.kernels.jit import (
     Int64s,
     OutBytes,
     OutInt32s,
-    OutInt64s,
     OutUInt64s,
     UInt64s,
     helper,
@@ -157,7 +156,7 @@ def count_line_ends(text: Bytes) -> int:
 def _gather(text: Bytes, starts: Int32s, ends: Int32s, out: OutBytes, offsets: OutInt32s) -> None:
     at = offsets[0] = 0
     for i in range(len(starts)):
-        start, size = np.int64(starts[i]), np.int64(ends[i] - starts[i])
+        start, size = int(starts[i]), ends[i] - starts[i]
         if size <= 16 and start + 16 <= len(text):
             copy16(out, at, text, start)  # the next token overwrites the excess
         else:

@@ -81,7 +81,7 @@ class Aggregation(Exchange):
             yield f"{name} = {monoid}: {how}"
 
     def _settled(self, batches: Iterator[Batch]) -> tuple[pa.Schema | None, bool, Iterator[Batch]]:
-        """The needed columns' types, whether there are rows, and the batches cast to those types."""
+        """The needed columns' types, whether there are rows, and the batches in those types."""
         names, empty = list(self.needs()), None
 
         def types_of(batch: pa.RecordBatch) -> pa.Schema:

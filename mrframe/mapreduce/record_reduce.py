@@ -76,7 +76,7 @@ class _Reducing(Exchange):
     def survey(self) -> Exchange | None:
         operation = self.reduction.operation
         survey = operation._survey() if isinstance(operation, Monoid) else None
-        return survey and Whole(Reduction(survey), of_values=isinstance(self, Pairs))
+        return None if survey is None else Whole(Reduction(survey), isinstance(self, Pairs))
 
     def informed(self, findings: Any) -> Self:
         assert isinstance(self.reduction.operation, Monoid)

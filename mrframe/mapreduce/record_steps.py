@@ -162,10 +162,12 @@ class ToFrame(Step):
             return record
         if dataclasses.is_dataclass(record):
             return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        if hasattr(record, "_asdict"):
+            return record._asdict()  # type: ignore[no-any-return]
         if not isinstance(record, tuple) or len(self.names) == 1 != len(record):
             names, record = self.names or ("value",), (record,)
         else:
-            names = self.names or getattr(record, "_fields", ("key", "value"))
+            names = self.names or ("key", "value")
         if len(names) != len(record):
             raise UsageError(
                 f"to_frame has the names {names}, but {len(record)} values {on_record(record)}; "

@@ -32,8 +32,10 @@ class Reducer:
                 yield self._finalize(self._merge(pieces))
 
     def _merge(self, pieces: Sequence[Partials]) -> Partials:
-        expected = max((piece.keys.rows for piece in pieces), default=0)
-        table, states = KeyTable(expected), GroupStates(self._folds, expected)
+        # Room for every row to be new is cheaper than growing, unless one key has most of them.
+        expected = min(sum(piece.keys.rows for piece in pieces), 4 * PASS_ROWS)
+        size = min(sum(piece.keys.nbytes for piece in pieces), 256 * PASS_ROWS)
+        table, states = KeyTable(expected, size), GroupStates(self._folds, expected)
         for piece in pieces:
             ids = table.ids(piece.keys)
             states.merge(table.count, ids, piece.states)

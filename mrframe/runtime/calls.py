@@ -88,7 +88,7 @@ class Slices(Feed):
 
 @dataclass(frozen=True)
 class Work:
-    """What all of a stage's calls share. With no exchange, a call's one output is a block: its batches."""
+    """What all of a stage's calls share. With no exchange, a call outputs a block: its batches."""
 
     mapper: Mapper
     exchange: Exchange | None = None

@@ -8,6 +8,8 @@ import logging
 import os
 import secrets
 import shutil
+import subprocess
+import sys
 import tempfile
 import threading
 from concurrent.futures import Future
@@ -86,6 +88,16 @@ class EmbeddedRay:
                 _temp_dir=folder,
                 _system_config={"enable_metrics_collection": False, "worker_niceness": 0},
             )
+        janitor = _start_janitor(folder)
+        self._cleanup.callback(janitor.communicate, b"done")
+
+
+def _start_janitor(folder: str) -> "subprocess.Popen[bytes]":
+    (raylet,) = import_module("ray._private.worker")._global_node.all_processes["raylet"]
+    psutil = import_module("psutil")  # Ray brings its own
+    pids = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
+    command = [sys.executable, "-IS", str(Path(__file__).with_name("janitor.py")), folder, *pids]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _replacements() -> dict[tuple[str, str], Any]:

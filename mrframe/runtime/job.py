@@ -12,7 +12,7 @@ from itertools import count
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Needs, SourceRevision, even_cuts, overlaps
+from mrframe.dataflow import MAX_REDUCERS, Batch, Needs, SourceRevision, even_cuts, overlaps
 from mrframe.errors import UsageError
 from mrframe.mapreduce.plan import Plan, Repartition, Shuffle
 from mrframe.mapreduce.stages import Stage, stages
@@ -23,7 +23,6 @@ from mrframe.runtime.executor import Call, Handle, Result
 # Shares of a worker's memory limit. Larger calls combine better, but what they read may expand.
 CALL_INPUT_SHARE = 1 / 8
 COMBINER_SHARE = 1 / 4
-MAX_PARTITIONS = 2048  # Ray is tested with about 3,000 return values a call
 
 Inputs = Callable[[Needs], Sequence[Call]]  # a stage's calls, given the columns that it needs
 
@@ -68,7 +67,7 @@ class Job:
     def run(self) -> list[Block]:
         started = time.perf_counter()
         blocks = self._run_stages(self._stages, self._read)
-        report.latest.set(report.Report(tuple(self._reports), time.perf_counter() - started))
+        report.finish(self._reports, time.perf_counter() - started)
         return blocks
 
     def fetch(self, blocks: Sequence[Block]) -> list[Batch]:
@@ -98,7 +97,8 @@ class Job:
         blocks = [Block(r.outputs[0], r.outcome.records, r.outcome.schemas) for r in results]
         if not (rest := rest if work.then is None else rest[1:]):
             return blocks
-        assert isinstance(origin := rest[0].plan.origin, Repartition)
+        origin = rest[0].plan.origin
+        assert isinstance(origin, Repartition)
         return self._run_stages(rest, lambda _: slice_calls(blocks, origin.partitions))
 
     def _run_stage(
@@ -110,7 +110,7 @@ class Job:
             calls, work = inputs(needs), Work(mapper)
             if (exchange := stage.exchange) is not None:
                 assert following is not None
-                partitions = exchange.partitions or min(self._width, MAX_PARTITIONS)
+                partitions = exchange.partitions or min(self._width, MAX_REDUCERS)
                 work = Work(mapper, exchange, partitions, self._budget)
                 if len(calls) == 1 and exchange.partitions in (None, 1) and not following.exchange:
                     work = replace(work, partitions=1, then=following.narrowed()[0])
@@ -119,20 +119,8 @@ class Job:
             if (revised := self._revised(stage, results)) is None:
                 break
             stage, repeated = revised, repeated + len(results)
-        outcomes = [result.outcome for result in results]
-        shuffled = outcomes if work.exchange is not None and work.then is None else []
-        self._reports.append(
-            report.StageReport(
-                name,
-                calls=len(calls),
-                workers=len({outcome.worker for outcome in outcomes}),
-                rows_read=sum(outcome.tally.rows for outcome in outcomes),
-                records_shuffled=sum(outcome.records for outcome in shuffled),
-                bytes_shuffled=sum(outcome.size for outcome in shuffled),
-                retries=repeated + sum(result.retries for result in results),
-                seconds=time.perf_counter() - started,
-            )
-        )
+        seconds = time.perf_counter() - started
+        self._reports.append(report.of_stage(name, work, results, repeated, seconds))
         return work, results
 
     def _attempt(self, name: str, work: Work, calls: Sequence[Call], patient: bool) -> list[Result]:

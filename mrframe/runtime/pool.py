@@ -35,7 +35,7 @@ class Pool(Executor):
 
     def __init__(self, workers: int | None, *, shared: bool) -> None:
         self.workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
-        self._actor_class = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Worker)
+        self._actor_class: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Worker)
         self._reservation = Reservation(self.workers) if shared else None
         self._freed = threading.Condition()
         self._closed = False

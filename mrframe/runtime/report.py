@@ -1,8 +1,11 @@
 """What a finished run did, and how far a running one has got."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from mrframe.runtime.calls import Work
+from mrframe.runtime.executor import Result
 
 
 @dataclass(frozen=True)
@@ -42,23 +45,46 @@ class Report:
 
     def __str__(self) -> str:
         def figures(part: Report | StageReport) -> str:
-            shuffled = f"{part.records_shuffled:,} records ({part.bytes_shuffled:,} bytes) shuffled"
-            return f"{part.seconds:.3f} s, {part.rows_read:,} rows read, {shuffled}, {part.retries} retries"
+            return (
+                f"{part.seconds:.3f} s, {part.rows_read:,} rows read, {part.records_shuffled:,} "
+                f"records ({part.bytes_shuffled:,} bytes) shuffled, {part.retries} retries"
+            )
 
         lines = [
-            f"stage {number} ({stage.name}; {stage.calls} calls on {stage.workers} workers): {figures(stage)}"
-            for number, stage in enumerate(self.stages, 1)
+            f"stage {n} ({s.name}; calls: {s.calls}, workers: {s.workers}): {figures(s)}"
+            for n, s in enumerate(self.stages, 1)
         ]
         return "\n".join([*lines, f"total: {figures(self)}"])
 
 
-latest: ContextVar[Report | None] = ContextVar("latest", default=None)
+_latest: ContextVar[Report | None] = ContextVar("latest", default=None)
 # Called with a stage's name, the calls that have ended, and the calls in all.
 progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
     "progress", default=lambda *_: None
 )
 
 
+def of_stage(
+    name: str, work: Work, results: Sequence[Result], repeated: int, seconds: float
+) -> StageReport:
+    outcomes = [result.outcome for result in results]
+    shuffled = outcomes if work.exchange is not None and work.then is None else []
+    return StageReport(
+        name,
+        calls=len(outcomes),
+        workers=len({outcome.worker for outcome in outcomes}),
+        rows_read=sum(outcome.tally.rows for outcome in outcomes),
+        records_shuffled=sum(outcome.records for outcome in shuffled),
+        bytes_shuffled=sum(outcome.size for outcome in shuffled),
+        retries=repeated + sum(result.retries for result in results),
+        seconds=seconds,
+    )
+
+
+def finish(stages: Sequence[StageReport], seconds: float) -> None:
+    _latest.set(Report(tuple(stages), seconds))
+
+
 def last_report() -> Report | None:
     """The report of the last run that this thread finished."""
-    return latest.get()
+    return _latest.get()

@@ -76,7 +76,7 @@ def loads(parcel: Parcel) -> Any:
     return _Unpacker(parcel).load()
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(cloudpickle.Pickler):
     def __init__(self, *, by_value: bool) -> None:
         self._stream, self._parcel, self._by_value = io.BytesIO(), Parcel(), by_value
         self._registered: list[ModuleType] = []
@@ -90,11 +90,11 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 buffers.append(np.frombuffer(view, np.uint8))
             return not shared
 
-        super().__init__(self._stream, protocol=5, buffer_callback=keep_inside)
+        super().__init__(self._stream, 5, keep_inside)  # type: ignore[no-untyped-call]
 
     def pack(self, value: Any) -> Parcel:
         try:
-            self.dump(value)
+            self.dump(value)  # type: ignore[no-untyped-call]
         finally:
             for module in self._registered:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -115,7 +115,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             ):
                 cloudpickle.register_pickle_by_value(module)
                 self._registered.append(module)
-        return super().reducer_override(value)
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
 class _Unpacker(pickle.Unpickler):

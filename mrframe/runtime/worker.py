@@ -33,7 +33,7 @@ class Worker:
         gc.set_threshold(50_000)
 
     def call(self, outputs: int, work: shipping.Parcel, feed: shipping.Parcel, *inputs: Any) -> Any:
-        """A `Reply`, and then the outputs. Only a worker's death raises, so only that is retried."""
+        """A `Reply`, then the outputs. Only a worker's death raises, so only that is retried."""
         outcome: Outcome | Failure
         with redirect_stdout(_Printed()) as stdout, redirect_stderr(_Printed()) as stderr:
             try:

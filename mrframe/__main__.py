@@ -1,0 +1,3 @@
+from mrframe.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The commands, gathered."""
+
+from typing import Annotated
+
+import typer
+
+import mrframe
+from mrframe.cli import catalogue, pipelines, trace
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help keeps examples as written, and starts faster
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(pipelines.wordcount)
+app.command()(pipelines.histogram)
+app.command()(pipelines.stats)
+app.command(help=catalogue.HELP)(pipelines.aggregate)
+app.add_typer(trace.app, name="trace")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mrframe {mrframe.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """MapReduce, reduce-by-key and all-reduce on Ray.
+
+    \b
+    Examples:
+      mrframe wordcount books/ --top 20
+      mrframe histogram trips.parquet --column fare --bins 20
+      mrframe stats sales.csv --column amount --by region
+    """

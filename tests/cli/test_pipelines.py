@@ -1,0 +1,115 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import mrframe as mr
+from mrframe.cli import main
+from tests.support import environment, python
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run the command in this process; return its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    (tmp_path / "a.txt").write_text('b a B\n"q," b\n')
+    (tmp_path / "t.csv").write_text("k,v\nb,1\na,2\nb,3\n,inf\n")
+    pq.write_table(pa.table({"k": ["x", "x"], "v": [0.0, 4.0]}), tmp_path / "t.parquet")
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["mrframe", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_wordcount(run):
+    assert run("wordcount a.txt") == (0, 'word,count\nb,2\n"""q,""",1\nB,1\na,1\n', "")
+    assert json.loads(run("wordcount a.txt --lower --top 1 --format json")[1]) == [
+        {"word": "b", "count": 3}
+    ]
+    assert "2 rows read" in run("wordcount a.txt --report")[2]
+
+
+def test_stats(run):
+    assert (
+        run("stats t.parquet --column v")[1]
+        == f"count,mean,var,std,min,max\n2,2.0,8.0,{8**0.5},0.0,4.0\n"
+    )
+    result = json.loads(
+        run("stats t.csv --column v --by k --format json")[1], parse_constant=pytest.fail
+    )
+    assert [(row["k"], row["mean"], row["var"]) for row in result] == [
+        ("a", 2, None),
+        ("b", 2, 2),
+        (None, "Infinity", None),
+    ]
+
+
+def test_histogram(run):
+    assert (
+        run("histogram t.parquet --column v --bins 2")[1]
+        == "low,high,count\n0.0,2.0,1\n2.0,4.0,1\n"
+    )
+    status, chart, note = run("histogram t.csv --column v --bins 1 --range 2 3 --format table")
+    assert (status, note) == (0, "in no bin: 1 below, 1 above, 0 NaN\n") and "█" * 40 in chart
+
+
+def test_output_goes_to_a_new_file_only(run, tmp_path):
+    assert run("wordcount a.txt --top 1 --output out.json") == (0, "", "")
+    assert run("wordcount a.txt --output out.json")[0] == 1
+    assert json.loads((tmp_path / "out.json").read_text()) == [{"word": "b", "count": 2}]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("wordcount gone.txt", "no such file or folder: gone.txt"),
+        ("stats t.csv --column w", "no column 'w'; the columns are: k, v"),
+        ("stats t.csv --column v --by j", "no column 'j'; the columns are: k, v"),
+        ("stats t.parquet --column k", "needs numbers, but column 'k' holds string"),
+        ("histogram t.csv --column k", "needs numbers"),
+        ("histogram t.csv --column v --range 2 1", "cannot bin the range"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_worker_starts(run, monkeypatch, line, message):
+    monkeypatch.setattr(mr, "init", lambda *_, **__: pytest.fail("workers were started"))
+    status, output, errors = run(f"{line} --workers 2")
+    assert (status, output, errors.count("\n")) == (1, "", 1) and message in errors
+
+
+@pytest.mark.parametrize("command", ["wordcount", "histogram", "stats"])
+def test_help_has_examples(run, command):
+    assert f"  mrframe {command} " in run(f"{command} --help")[1].partition("Examples:")[2]
+
+
+def test_a_small_input_and_help_stay_light(run):
+    def imported(*arguments):
+        lines = python("-X", "importtime", "-m", "mrframe", *arguments).stderr.splitlines()
+        return {line.rpartition("|")[2].strip() for line in lines}
+
+    assert imported("--help") & {"typer", "numpy", "pyarrow"} == {"typer"}
+    assert imported("wordcount", "a.txt") & {"numba", "ray"} == {"numba"}
+
+
+def test_on_ray_a_terminal_gets_progress_and_a_table(run, tmp_path):
+    (tmp_path / "a.txt").write_text("\x1b[31m[bold]word word")
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "mrframe", "wordcount", "a.txt", "--workers", "2"]
+    env, shown = environment({"TERM": "xterm"}), b""
+    with subprocess.Popen(command, stdout=theirs, stderr=theirs, env=env) as process:
+        os.close(theirs)
+        with pytest.raises(OSError):  # the terminal closes
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert all(part in shown.decode() for part in ["starting", "─────", r"\x1b[31m[bold]word"])

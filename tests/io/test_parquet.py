@@ -1,0 +1,54 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import mrframe as mr
+from tests.support import rows
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+
+@pytest.mark.parametrize("group_rows", [7, 1000])
+def test_one_file_splits_into_any_number_of_parts(tmp_path, group_rows):
+    table = pa.table({"x": range(100), "a.b": [{"c": n} for n in range(100)]})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=group_rows)
+    for partitions in (1, 2, 3, 9, 150):
+        frame = mr.read_parquet(tmp_path, partitions=partitions)
+        assert frame.to_arrow().equals(table)
+        assert frame.reduce(n=mr.Count()) == {"n": 100}
+    sizes = (
+        mr.read_parquet(tmp_path, partitions=2).records().map_partitions(lambda p: [len(list(p))])
+    )
+    assert min(sizes.collect()) > 40
+
+
+def test_files_that_have_drifted_are_settled(tmp_path):
+    pq.write_table(pa.table({"k": pa.array([7], pa.int32()), "v": [1]}), tmp_path / "1")
+    pq.write_table(pa.table({"v": [2.5, 1], "k": [7, None], "new": ["x", "y"]}), tmp_path / "2")
+    pq.write_table(pa.table({"k": pa.array([], pa.int8())}), tmp_path / "3")
+    frame = mr.read_parquet(tmp_path)
+    assert rows(frame.reduce_by_key("k", v=mr.Sum("v"))) == [(7, 3.5), (None, 1.0)]
+    assert rows(frame.reduce_by_key("new", n=mr.Count())) == [("x", 1), ("y", 1), (None, 1)]
+    pq.write_table(pa.table({"k": ["seven"]}), tmp_path / "4")
+    with pytest.raises(mr.InputError, match=r"4 does not match .* 'k' holds both int64 and string"):
+        frame.to_arrow()
+
+
+def test_dictionaries_that_differ_by_row_group(tmp_path):
+    keys = ["p"] * 500 + ["q", None] * 250 + ["q", "p"] * 250
+    pq.write_table(pa.table({"k": keys}), tmp_path / "t", row_group_size=500)
+    result = mr.read_parquet(tmp_path).reduce_by_key("k", n=mr.Count()).to_arrow()
+    assert rows(result) == [("p", 750), ("q", 500), (None, 250)]
+    assert result["k"].type == pa.string()
+
+
+def test_a_file_that_is_not_parquet_or_is_damaged_is_named(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(pa.table({"x": range(1000)}), path)
+    data = path.read_bytes()
+    path.write_bytes(data[:4] + b"\xff" * 100 + data[104:])
+    with pytest.raises(mr.InputError, match=r"cannot read .*t.parquet"):
+        mr.read_parquet(path).to_arrow()
+    path.write_bytes(data[:-10])
+    with pytest.raises(mr.InputError, match=r"t.parquet is not a Parquet file"):
+        mr.read_parquet(path)

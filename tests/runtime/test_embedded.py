@@ -1,0 +1,138 @@
+"""Whole processes: how Ray starts, what it touches, and what it leaves."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import mrframe as mr
+from tests.support import environment, python, script
+
+JOB = "print(mr.from_items([1, 2]).map(lambda n: twice(n)).collect())"
+
+
+def test_it_is_silent_private_and_leaves_nothing(tmp_path):
+    source = """
+        import json, os, sys, threading, psutil, numpy as np, mrframe as mr
+
+        def first_job():  # Ray must outlive the thread that started it
+            mr.from_items([1]).collect()
+
+        thread = threading.Thread(target=first_job)
+        thread.start()
+        thread.join()
+        table = mr.from_arrow({"x": np.arange(100_000)}).to_arrow()
+        import ray
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [c for process in family for c in process.net_connections()]
+        found = {
+            "pids": [process.pid for process in family],
+            "commands": " ".join(" ".join(process.cmdline()) for process in family),
+            "hosts": sorted({end.ip for c in sockets for end in (c.laddr, c.raddr) if end}),
+            "folder": ray._private.worker._global_node.get_temp_dir_path(),
+        }
+        mr.shutdown()
+        found["sum"] = int(table["x"].to_numpy().sum())  # a result outlives the session
+        found["again"] = mr.from_items([1, 2]).reduce(max)
+        print(json.dumps(found))
+    """
+    (home := tmp_path / "home").mkdir()
+    result = python(script(tmp_path, source), env={"HOME": str(home)})
+    assert result.stderr == ""
+    found = json.loads(result.stdout)
+    assert set(found["hosts"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "raylet" in found["commands"] and "dashboard/dashboard.py" not in found["commands"]
+    assert (found["sum"], found["again"]) == (sum(range(100_000)), 2)
+    assert not any(map(is_running, found["pids"]))
+    assert not (home / ".ray").exists() and not (tmp_path / found["folder"]).exists()
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.mark.parametrize(
+    ("moment", "sent"),
+    [("starting", signal.SIGINT), ("working", signal.SIGINT), ("working", signal.SIGKILL)],
+)
+def test_no_process_outlives_an_interrupted_driver(tmp_path, moment, sent):
+    source = """
+        import pathlib, signal, time, mrframe as mr
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        working = pathlib.Path("working")
+        mr.from_items([1]).map(lambda _: working.touch() or time.sleep(3600)).collect()
+    """
+    command = [sys.executable, script(tmp_path, source)]
+    with subprocess.Popen(
+        command, cwd=tmp_path, env=environment(), stderr=subprocess.DEVNULL
+    ) as driver:
+        try:
+            family = psutil.Process(driver.pid).children
+            wait_until(family if moment == "starting" else (tmp_path / "working").exists)
+            pids = [child.pid for child in family(recursive=True)]
+            driver.send_signal(sent)
+            assert driver.wait(60) != 0
+        finally:
+            driver.kill()
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_functions_typed_into_a_repl():
+    result = python("-i", input=f"import mrframe as mr\ndef twice(n): return 2 * n\n\n{JOB}\n")
+    assert result.stdout == "[2, 4]\n"
+
+
+def test_functions_and_compiled_monoids_from_a_notebook_cell(tmp_path):
+    monoid = "mr.Monoid(0, lambda a, b: a + b, lift=twice, compiled=True).on('x')"
+    cells = [
+        "import mrframe as mr",
+        "def twice(n): return 2 * n",
+        JOB,
+        f"print(mr.from_arrow({{'x': [4]}}).reduce(r={monoid}))",
+    ]
+    source = f"import IPython\nfor c in {cells}: IPython.InteractiveShell.instance().run_cell(c)"
+    assert python("-c", source, env={"IPYTHONDIR": str(tmp_path)}).stdout == "[2, 4]\n{'r': 8}\n"
+
+
+def test_the_users_own_ray_is_used_and_not_starved(tmp_path):
+    source = """
+        import time, ray, mrframe as mr
+        from mrframe.runtime.embedded import EmbeddedRay
+
+        theirs = EmbeddedRay()  # as quiet as ours, but the session does not know of it
+        theirs.wait()
+        cpus = ray.cluster_resources()["CPU"]
+
+        def free_cpus(_):
+            deadline = time.monotonic() + 20
+            while ray.available_resources().get("CPU") and time.monotonic() < deadline:
+                time.sleep(0.05)
+            return ray.available_resources().get("CPU", 0)
+
+        print(mr.from_items([0]).map(free_cpus).collect())
+        print(ray.get(ray.remote(num_cpus=cpus)(lambda: "ran").remote(), timeout=30))
+        mr.shutdown()
+        print(ray.is_initialized())
+        theirs.stop()
+    """
+    assert python(script(tmp_path, source)).stdout == "[0]\nran\nTrue\n"
+
+
+def test_a_dead_address_is_one_quick_error():
+    mr.shutdown()
+    with pytest.raises(mr.WorkerError, match=r"cannot reach Ray at 127.0.0.1:1: .*refused"):
+        mr.init("127.0.0.1:1")

@@ -1,0 +1,63 @@
+"""What tests of several parts share."""
+
+import math
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pyarrow as pa
+
+import mrframe as mr
+
+ROOT = Path(__file__).parent.parent
+
+
+def frame_of(*parts):
+    """A Frame whose partitions are exactly these tables or dicts, each with its own types."""
+    tables = [pa.table(part) for part in parts]
+    numbers = mr.from_arrow({"part": range(len(tables))}, partitions=len(tables))
+    return numbers.map_batches(lambda batch: tables[batch["part"][0].as_py()])
+
+
+def rows(frame):
+    """A keyed result as tuples, in an order that does not depend on the run."""
+    table = frame if isinstance(frame, pa.Table) else frame.to_arrow()
+    return sorted(zip(*(column.to_pylist() for column in table.columns), strict=True), key=repr)
+
+
+def close(left, right, rel=1e-9, abs_=1e-9):
+    """Equal, all the way down, but for rounding. NaN equals NaN."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            close(left[k], right[k], rel, abs_) for k in left
+        )
+    if getattr(left, "ndim", 0) or isinstance(left, tuple | list):
+        return (
+            right is not None
+            and len(left) == len(right)
+            and all(close(a, b, rel, abs_) for a, b in zip(left, right, strict=True))
+        )
+    if isinstance(left, float) and right is not None:
+        both_nan = math.isnan(left) and math.isnan(right)
+        return both_nan or math.isclose(left, right, rel_tol=rel, abs_tol=abs_)
+    return left == right
+
+
+def python(*arguments, env=None, **options):
+    """Run this Python, with the checkout importable, and capture what it prints."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=150, env=environment(env), **options
+    )
+
+
+def environment(extra=None):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **(extra or {})}
+
+
+def script(folder, source, name="script.py"):
+    path = folder / name
+    path.write_text(textwrap.dedent(source))
+    return path
