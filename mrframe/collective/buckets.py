@@ -120,21 +120,17 @@ class Reducer:
             if weights is not None:
                 reduction = WeightedMean(reduction, weights)
             leaf, start, stop = spans[0]
-            source, target = sources[leaf], targets[leaf] if targets else None
-            if (
-                direct
-                and target is not None
-                and source.flags.c_contiguous
-                and target.flags.c_contiguous
-            ):
-                staged = False
+            source = sources[leaf]
+            target = targets[leaf] if direct and targets else None
+            if target is not None and source.flags.c_contiguous and target.flags.c_contiguous:
                 values = states = source.ravel()[start:stop]
                 if target is not source:
                     states = target.ravel()[start:stop]
                 if weights is not None:
-                    reduction.lift(values, values := states)
+                    reduction.lift(values, states)
+                    values = states
             else:
-                staged = True
+                target = None
                 values = states = self._room(spans, reduction)
                 (_lift if len(spans) == 1 else _lift_together)(reduction, spans, sources, states)
 
@@ -143,7 +139,7 @@ class Reducer:
             execute(plan, links, values, states, reduction.combine, finish if spreads else None)
             if targets and finish and not spreads:
                 finish(states)
-            if targets and staged:
+            if targets and target is None:
                 (_lower if len(spans) == 1 else _lower_together)(reduction, spans, states, targets)
 
     def reduce_scatter(

@@ -21,8 +21,8 @@ class Network(NamedTuple):
     combining: float = inf  # bytes a second
 
 
-SHM = Network(latency=2e-6, bandwidth=20e9, combining=30e9)
-TCP = Network(latency=30e-6, bandwidth=1.25e9, combining=30e9)  # 10 Gbit/s, within a data centre
+SHM = Network(latency=3e-6, bandwidth=20e9, combining=50e9)
+TCP = Network(latency=30e-6, bandwidth=1.25e9, combining=50e9)  # 10 Gbit/s, within a data centre
 
 # The model does not see that the ring talks only to neighbours and loads every link alike.
 RING_ALLOWANCE = 1.05

@@ -113,7 +113,7 @@ class Compiled(_OfMonoid):
 
     def lift(self, values: Array, states: Array) -> None:
         if values.dtype == BFLOAT16:
-            widen(values, values := np.empty(values.shape, self._input))
+            values = _as_singles(values)
         records = self._records(states)
         self._folder.clear(records)
         column = columns.from_numpy(values.astype(self._input, copy=False).ravel())
@@ -156,7 +156,7 @@ class Interpreted(_OfMonoid):
 
     def lift(self, values: Array, states: Array) -> None:
         if values.dtype == BFLOAT16:
-            widen(values, values := np.empty(values.shape, np.float32))
+            values = _as_singles(values)
         items = values.ravel().tolist()
         if values.dtype.hasobject:  # `combine` may change a state, and a value may be its state
             items = [copy.deepcopy(item) for item in items]
@@ -169,6 +169,11 @@ class Interpreted(_OfMonoid):
 
     def present(self, results: Array) -> Array:
         return _numeric(results)
+
+
+def _as_singles(halves: Array) -> Array:
+    widen(halves, singles := np.empty(halves.shape, np.float32))
+    return singles
 
 
 def _objects(items: list[Any]) -> Array:

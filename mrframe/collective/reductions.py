@@ -16,6 +16,7 @@ from mrframe.kernels import floats
 NAMES = ("sum", "prod", "min", "max", "mean")
 
 _KINDS = {"sum": "iufcm", "prod": "iufc", "min": "biufmM", "max": "biufmM", "mean": "biufc"}
+_UFUNCS = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _HALVES = {
     np.dtype(np.float16): (floats.widen_float16, floats.narrow_float16),
     BFLOAT16: (floats.widen_bfloat16, floats.narrow_bfloat16),
@@ -71,9 +72,7 @@ class Arithmetic(Reduction):
         if op in ("min", "max") and self.state in _EXTREMES:
             self.combine = partial(_extreme, _EXTREMES[self.state], 1.0 if op == "max" else -1.0)
         else:
-            self.combine = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}.get(
-                op, np.add
-            )
+            self.combine = partial(_apply, _UFUNCS.get(op, np.add))
         if op == "mean":
             self.finish = partial(_divide, count)
 
@@ -99,10 +98,8 @@ class Weights(NamedTuple):
 class WeightedMean(Reduction):
     """sum(weight * x) / sum(weight)."""
 
-    combine = np.add
-
     def __init__(self, mean: Reduction, weights: Weights) -> None:
-        self._mean = mean
+        self._mean, self.combine = mean, mean.combine
         self.state, self.result, self.direct = mean.state, mean.result, mean.direct
         # Scaling all weights by a power of two changes no bit, and keeps the sum from overflowing.
         total, exponent = math.frexp(weights.total)
@@ -141,6 +138,15 @@ def narrow(states: Array, out: Array) -> None:
     _HALVES[out.dtype][1](states.reshape(-1), halves.reshape(-1))
     if halves is not bits:
         bits[...] = halves
+
+
+def _apply(ufunc: np.ufunc, left: Array, right: Array, out: Array) -> None:
+    if len(out) == 1:
+        # In place, NumPy takes one element through another loop, whose NaNs and complex products
+        # differ in their bits from those of a partner that is not working in place.
+        out[...] = ufunc(left, right)
+    else:
+        ufunc(left, right, out=out)
 
 
 def _divide(divisor: float, states: Array) -> None:

@@ -48,10 +48,11 @@ class Backlog(Protocol):
 
 
 class Departure(NamedTuple):
-    calls: int  # those up to this one do not need the peer any more
+    calls: int  # how many the peer completed, and so is no longer needed for
     run: int | None  # if set, the peer will be back for the next `Group.run`
     reason: str
     culprits: list[int]
+    stalled: bool = False  # whether the culprits are alive, and may never be heard of again
 
 
 class Watch:
@@ -63,6 +64,7 @@ class Watch:
         self.run = 0
         self.doing = "a collective"
         self.failure: CollectiveError | None = None
+        self.stalled: list[int] = []
         self.backlog: Backlog | None = None
         self._lines = dict(lines)
         self._peers = {line.fileno(): peer for peer, line in lines.items()}
@@ -142,20 +144,16 @@ class Watch:
     # Failing
 
     def _raise_if_deserted(self) -> None:
-        for departure in filter(self._applies, self._departures.values()):
-            self._raise(departure.reason, departure.culprits)
-
-    def _applies(self, departure: Departure) -> bool:
-        return departure.calls <= self.calls and departure.run in (None, self.run)
+        for calls, run, reason, culprits, stalled in self._departures.values():
+            if calls <= self.calls and run in (None, self.run):
+                self._raise(reason, culprits, stalled=stalled)
 
     def _raise_timeout(self) -> NoReturn:
-        waiting = self._waiting_for
+        waiting, within = self._waiting_for, f"within {self.timeout:g} s"
         if silent := sorted(set(waiting.values()) - set(waiting)):
-            self._raise(f"{name_ranks(silent)} did not take part within {self.timeout:g} s", silent)
+            self._raise(f"{name_ranks(silent)} did not take part {within}", silent, stalled=True)
         peer = waiting[self.rank]
-        self._raise(
-            f"nothing from rank {peer} reached rank {self.rank} in {self.timeout:g} s", [peer]
-        )
+        self._raise(f"nothing from rank {peer} reached rank {self.rank} {within}", [peer])
 
     def lost(self, peer: int) -> NoReturn:
         """The data socket to `peer` has closed. Its line will tell whose fault that is."""
@@ -165,34 +163,31 @@ class Watch:
         self._raise_if_deserted()
         self._raise(f"the connection between ranks {self.rank} and {peer} broke", [peer])
 
-    def _raise(self, reason: str, culprits: list[int]) -> NoReturn:
-        self.leave(reason, culprits)
+    def _raise(self, reason: str, culprits: list[int], *, stalled: bool = False) -> NoReturn:
+        self.leave(reason, culprits, stalled=stalled)
         raise CollectiveError(f"{self.doing} failed: {reason}", culprits)
 
-    def leave(self, reason: str, culprits: Iterable[int]) -> None:
+    def leave(self, reason: str, culprits: list[int], *, stalled: bool = False) -> None:
         """Make no more calls, and tell the peers why. Only the first reason counts."""
         if self.failure is None:
             self.failure = CollectiveError(reason, culprits)
+            self.stalled = culprits if stalled else []
             self._listen(0)  # closing a socket with unread bytes would reset it
-            self._tell(self._lines, leaving=[self.calls, None, reason, self.failure.ranks])
+            self._tell(self._lines, leaving=Departure(self.calls, None, reason, culprits, stalled))
 
     def end_run(self, reason: str) -> None:
         """Make no more calls until every rank has ended this run too."""
         if self.failure is None:
             self._listen(0)  # a rank that never sleeps would let its lines fill up
-            self._tell(self._lines, leaving=[self.calls, self.run, reason, [self.rank]])
+            self._tell(self._lines, leaving=Departure(self.calls, self.run, reason, [self.rank]))
             self.run += 1
-
-    def stalled(self) -> list[int]:
-        """The ranks at fault for the failure that have not been heard of since."""
-        gone = {peer for peer, departure in self._departures.items() if self._applies(departure)}
-        return sorted(set(self.failure.ranks if self.failure else ()) - gone - {self.rank})
 
     # The lines
 
     def _listen(
         self, seconds: float, waiting_for: int | None = None, events: Mapping[int, int] = {}
     ) -> None:
+        """Sleep until a line speaks or one of the other `events` happens, and read the lines."""
         for descriptor, mask in events.items():
             self._poll.register(descriptor, mask)
         try:

@@ -2,7 +2,6 @@
 
 import io
 import sys
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -45,7 +44,11 @@ class Rank:
         self._comm: Communicator | None = None
         # Always the same thread, so that thread-local settings last from run to run.
         self._thread = ThreadPoolExecutor(1, "mrframe-rank")
-        sys.stdout, sys.stderr = self._relays = _Relay("stdout"), _Relay("stderr")
+        self._relays = _Relay("stdout"), _Relay("stderr")
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(relay, "utf-8", "backslashreplace", write_through=True)
+            for relay in self._relays
+        )
 
     def listen(self) -> Address:
         if self._comm is not None:
@@ -84,36 +87,29 @@ class Rank:
         self._state = comm.state
         watch = comm._mesh.watch
         watch.end_run(f"rank {comm.rank} {ending}")
-        return Outcome(result, failure, watch.failure, watch.stalled())
+        return Outcome(result, failure, watch.failure, watch.stalled)
 
 
-class _Relay(io.TextIOBase):
+class _Relay(io.RawIOBase):
     """Keeps what a rank prints until the driver can be sent it."""
 
-    encoding = "utf-8"
-
     def __init__(self, stream: str) -> None:
-        self._stream = stream
-        self._lock = threading.RLock()
-        self._parts: list[str] = []
+        self.name = stream
+        self._printed = bytearray()
 
-    def write(self, text: str) -> int:
-        if not isinstance(text, str):
-            raise TypeError(f"write() argument must be str, not {type(text).__name__}")
-        with self._lock:
-            self._parts.append(text)
-        return len(text)
+    def write(self, data: Any) -> int:
+        self._printed += data
+        return len(data)
 
     def writable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return 1 if self._stream == "stdout" else 2
+        return 1 if self.name == "stdout" else 2
 
     def take(self, *, whole_lines: bool) -> Iterator[Printed]:
-        with self._lock:
-            text = "".join(self._parts)
-            cut = max(text.rfind("\n"), text.rfind("\r")) + 1 if whole_lines else len(text)
-            self._parts = [text[cut:]]
+        text = bytes(self._printed)
+        cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 if whole_lines else len(text)
+        del self._printed[:cut]  # the rank's thread only ever appends
         if cut:
-            yield Printed(self._stream, text[:cut])
+            yield Printed(self.name, text[:cut].decode(errors="replace"))

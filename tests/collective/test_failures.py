@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import mrframe as mr
+from mrframe.collective import watch
 from tests.collective.ranks import TRANSPORTS, caught, on_ranks, outboxes, processes
 
 pytestmark = [
@@ -109,10 +110,12 @@ def test_a_rank_that_never_calls_is_named_and_the_wait_is_spent_asleep(transport
             assert busy < 0.2  # seconds of CPU, which a loaded machine does not add to
 
 
-def test_a_slow_rank_may_come_after_the_roll_call(transport):
+def test_a_slow_rank_may_come_after_the_roll_call(transport, monkeypatch):
+    monkeypatch.setattr(watch, "ROLL_CALL", 1)
+
     def run(comm):
-        comm._mesh.watch.timeout = 600 if comm.rank else 1
-        time.sleep(0.6 * comm.rank)
+        comm._mesh.watch.timeout = 600 if comm.rank else 2
+        time.sleep(1.1 * comm.rank)
         return comm.all_reduce(1)
 
     assert on_ranks(2, run, transport) == [2, 2]

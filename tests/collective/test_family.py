@@ -1,5 +1,7 @@
 """Every collective and every schedule against NumPy."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -143,3 +145,26 @@ def test_every_rank_gets_the_same_bits_every_time_over_either_transport(algorith
     transports = ["shm", "shm"] if algorithm == "auto" else TRANSPORTS
     (bits,) = {result for transport in transports for result in on_ranks(6, reduce, transport)}
     np.testing.assert_allclose(np.frombuffer(bits, np.float32), data.sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+def test_partners_that_each_combine_get_the_same_bits_whatever_their_arrays_are_like(dtype):
+    """NumPy picks its loop by length, overlap and alignment, and its loops differ in small ways."""
+    parts = np.random.default_rng(2).standard_normal((2, 4, 200))
+    data = (parts[0] + 1j * parts[1] if np.dtype(dtype).kind == "c" else parts[0]).astype(dtype)
+    data[:, ::7] = np.array([[np.nan], [-np.nan], [np.nan], [-np.nan]])
+
+    def products(comm):
+        results = []
+        for op, length, start in product(["sum", "prod"], [1, 2, 3, 9, 33], range(0, 21, 3)):
+            unaligned = np.zeros(length * data.itemsize + 1, np.uint8)[1:].view(dtype)
+            x = unaligned if comm.rank == 3 else np.empty(length, dtype)
+            x[:] = data[comm.rank, start : start + length]
+            out = None if comm.rank == 2 else x
+            results.append(
+                comm.all_reduce(x, op, out=out, algorithm="recursive_doubling").tobytes()
+            )
+        return results
+
+    first, *others = on_ranks(4, products)
+    assert all(results == first for results in others)
