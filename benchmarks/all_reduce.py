@@ -13,7 +13,7 @@ from statistics import median
 from typing import Annotated
 
 import typer
-from collectives.footprint import footprint
+from collectives.footprint import footprint, time_to_name_a_death
 from collectives.peers import peer
 from collectives.timing import measure
 
@@ -81,7 +81,7 @@ def report(size: int, times: Rounds) -> Iterator[str]:
     yield f"\n{size} ranks: ms, and bus bandwidth in GB/s\n"
     yield from table(["Size", *times], [[named(n), *(timed(c, n) for c in times)] for n in sizes])
     pairs = [("mrframe", "MPICH"), ("mrframe", "MPICH tuned"), ("mrframe", "Gloo")]
-    pairs += [("mrframe tcp", "Gloo")]
+    pairs += [("mrframe ring", "MPICH"), ("mrframe tcp", "Gloo")]
     yield f"\n{size} ranks: times as fast, and the range over the rounds\n"
     header = ["Size", *(f"{ours} / {theirs}" for ours, theirs in pairs)]
     yield from table(header, [[named(n), *(compared(pair, n) for pair in pairs)] for n in sizes])
@@ -122,9 +122,10 @@ def main(
         for transport in ("shm", "tcp"):
             with mr.Group(size, transport=transport) as group:
                 by_rank = group.run(footprint)
-            worst = {name: max(figures[name] for figures in by_rank) for name in by_rank[0]}
+                worst = {name: max(figures[name] for figures in by_rank) for name in by_rank[0]}
+                worst["a death named after, ms"] = time_to_name_a_death(group)
             rows.append([transport, *(f"{value:.1f}" for value in worst.values())])
-        print(f"\n{size} ranks: what a rank needs beyond its array of 256 MiB\n")
+        print(f"\n{size} ranks: a rank's memory beyond its array of 256 MiB, and its waiting\n")
         print(*table(["Transport", *worst], rows), sep="\n")
     print(
         "",

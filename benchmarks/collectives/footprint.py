@@ -1,6 +1,9 @@
-"""What a rank of mrframe needs beyond its array, as the kernel counts it (Linux)."""
+"""What a rank of mrframe needs beyond its array, as Linux counts it, and how soon it is missed."""
 
+import os
 import re
+import signal
+import threading
 import time
 from pathlib import Path
 
@@ -41,3 +44,21 @@ def footprint(comm: mr.Communicator) -> dict[str, float]:
     comm.barrier()
     figures["CPU in a wait of 2 s, ms"] = (time.process_time() - before_waiting) * 1e3
     return figures
+
+
+def time_to_name_a_death(group: mr.Group) -> float:
+    """Milliseconds from `kill -9` in the middle of a call until every rank has raised."""
+
+    def reduce_until_killed(comm: mr.Communicator, when: float) -> None:
+        x = np.zeros(2**24, np.float32)
+        if comm.rank == 1:
+            threading.Timer(when - time.time(), os.kill, [os.getpid(), signal.SIGKILL]).start()
+        while time.time() < when + 60:
+            comm.all_reduce(x, out=x)
+
+    try:
+        group.run(reduce_until_killed, when := time.time() + 0.5)
+    except mr.CollectiveError as error:
+        if error.ranks == (1,):
+            return (time.time() - when) * 1e3
+    raise AssertionError("the rank that was killed was not named")
