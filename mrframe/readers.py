@@ -2,6 +2,7 @@
 
 `paths` is a file, a folder, a glob or a list of those. `partitions` is the number of calls that
 share the input; by default it follows the input's size and the number of workers.
+`path_column` names a further column, which holds the path of each row's file.
 """
 
 from __future__ import annotations
@@ -27,16 +28,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def read_text(paths: Paths, *, partitions: int | None = None) -> Frame:
+def read_text(
+    paths: Paths, *, path_column: str | None = None, partitions: int | None = None
+) -> Frame:
     """UTF-8 text, as one column, "line". A line ends at LF, CRLF or CR."""
-    return Frame(Plan(TextSource(paths, checked_partitions(partitions))))
+    return Frame(Plan(TextSource(paths, checked_partitions(partitions), path_column)))
 
 
-def read_parquet(paths: Paths, *, partitions: int | None = None) -> Frame:
+def read_parquet(
+    paths: Paths, *, path_column: str | None = None, partitions: int | None = None
+) -> Frame:
     """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
     from mrframe.io.parquet import ParquetSource
 
-    return Frame(Plan(ParquetSource(paths, checked_partitions(partitions))))
+    return Frame(Plan(ParquetSource(paths, checked_partitions(partitions), path_column)))
 
 
 def read_csv(
@@ -46,12 +51,15 @@ def read_csv(
     header: bool | None = None,
     names: Sequence[str] | None = None,
     types: Mapping[str, Any] | None = None,
+    path_column: str | None = None,
     partitions: int | None = None,
 ) -> Frame:
     """CSV files. What is left as None is detected; `types` maps column names to Arrow types."""
     from mrframe.io.csv import CsvSource
 
-    source = CsvSource(paths, checked_partitions(partitions), delimiter, header, names, types)
+    source = CsvSource(
+        paths, checked_partitions(partitions), path_column, delimiter, header, names, types
+    )
     return Frame(Plan(source))
 
 

@@ -19,11 +19,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from mrframe.dataflow import Columns, Needs, SourceRevision, Split, Tally, require
+from mrframe.dataflow import Needs, SourceRevision, Tally, require
 from mrframe.errors import InputError, UsageError
 from mrframe.io import csv_types
 from mrframe.io.blocks import LINE_END, as_text, blocks, read_block
-from mrframe.io.files import File, FileSource, Paths
+from mrframe.io.files import File, FileSource, FileSplit, Paths
 
 BLOCK_BYTES = 1 << 22
 SAMPLE_BYTES = 1 << 16
@@ -56,6 +56,7 @@ class CsvSource(FileSource):
         self,
         paths: Paths,
         partitions: int | None,
+        path_column: str | None,
         delimiter: str | None,
         header: bool | None,
         names: Sequence[str] | None,
@@ -65,7 +66,7 @@ class CsvSource(FileSource):
             raise UsageError(f"a delimiter is one ASCII character, not {delimiter!r}")
         self._delimiter, self._header, self._names = delimiter, header, names
         self._declared = {name: csv_types.parse(type_) for name, type_ in (types or {}).items()}
-        super().__init__(paths, partitions)
+        super().__init__(paths, partitions, path_column)
 
     def _inspect(self, files: Sequence[File]) -> None:
         self._layouts: dict[File, Layout] = {}
@@ -108,10 +109,10 @@ class CsvSource(FileSource):
             return Layout(delimiter, tuple(names), start + len(text[:first_end].encode())), rows
         return Layout(delimiter, tuple(names), 0), [first, *rows]
 
-    def columns(self) -> Columns:
+    def _columns(self) -> dict[str, pa.DataType]:
         return dict(self._types)
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         schema = pa.schema(
             [item for item in self._types.items() if needs is None or item[0] in needs]
         )
@@ -141,8 +142,7 @@ class CsvSource(FileSource):
 
 
 @dataclass(frozen=True)
-class CsvSplit(Split):
-    file: File
+class CsvSplit(FileSplit):
     start: int
     stop: int
     layout: Layout
@@ -224,9 +224,6 @@ class CsvSplit(Split):
         wider = csv_types.narrowest(column, after=field.type)
         reason = f"{self.file.path} has {misfit!r} in column {field.name!r}"
         raise SourceRevision(WiderType(field.name, wider, reason))
-
-    def __str__(self) -> str:
-        return self.file.path
 
 
 def _sample(file: File) -> tuple[int, str] | None:

@@ -3,13 +3,18 @@
 import glob
 import os
 import stat
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from mrframe.dataflow import Source, even_cuts, overlaps
+import numpy as np
+import pyarrow as pa
+
+from mrframe.dataflow import Columns, Needs, Source, Split, Tally, Use, even_cuts, overlaps
 from mrframe.errors import InputError, UsageError
+from mrframe.kernels import columns
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -43,10 +48,37 @@ class File:
         return ends + 1
 
 
+@dataclass(frozen=True)
+class FileSplit(Split):
+    file: File
+
+    def __str__(self) -> str:
+        return self.file.path
+
+
+@dataclass(frozen=True)
+class _WithPath(FileSplit):
+    split: FileSplit
+    column: str
+    use: Use
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        text = np.frombuffer(self.file.path.encode(errors="replace"), np.uint8)
+        path = columns.from_spans(pa.string(), text, np.array([0, len(text)]))
+        for batch in self.split.read(tally):
+            zeros = columns.from_numpy(np.zeros(batch.num_rows, np.int32))
+            paths = pa.DictionaryArray.from_arrays(zeros, path)
+            paths = paths if self.use is Use.KEY else paths.dictionary_decode()
+            yield batch.append_column(self.column, paths)
+
+
 class FileSource(Source):
     """Files are listed when the source is made, to fail early, and again for every run."""
 
-    def __init__(self, paths: Paths, partitions: int | None) -> None:
+    def __init__(self, paths: Paths, partitions: int | None, path_column: str | None) -> None:
+        if not isinstance(path_column, str | None):
+            raise UsageError(f"path_column takes a column's name, not {path_column!r}")
+        self._path_column = path_column
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
         try:
             self._patterns = [os.fspath(path) for path in given]
@@ -66,6 +98,25 @@ class FileSource(Source):
 
     def _inspect(self, files: Sequence[File]) -> None:
         """Learn what there is to know of the files before any is read."""
+
+    @abstractmethod
+    def _columns(self) -> dict[str, pa.DataType]: ...
+
+    @abstractmethod
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]: ...
+
+    def columns(self) -> Columns:
+        found = self._columns()
+        if self._path_column in found:
+            raise UsageError(f"the files already have a column {self._path_column!r}")
+        return found if self._path_column is None else {**found, self._path_column: pa.string()}
+
+    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+        divided, name = self._divide(parts, needs), self._path_column
+        if name is None or (needs is not None and name not in needs):
+            return divided
+        use = Use.VALUES if needs is None else needs[name]
+        return [[_WithPath(split.file, split, name, use) for split in part] for part in divided]
 
     def size(self) -> int:
         return sum(file.size for file in self.files)

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Split, Tally, Use, even_cuts, overlaps
+from mrframe.dataflow import BATCH_ROWS, Needs, Tally, Use, even_cuts, overlaps
 from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File, FileSource
+from mrframe.io.files import File, FileSource, FileSplit
 from mrframe.kernels import columns, tables
 
 # A cut inside a row group makes the next worker decode rows only to drop them. So a cut moves to
@@ -47,13 +47,13 @@ class ParquetSource(FileSource):
                 ) from None
         self._schema = schema
 
-    def columns(self) -> Columns:
+    def _columns(self) -> dict[str, pa.DataType]:
         return tables.columns_of(self._schema)
 
     def size(self) -> int:
         return sum(max(file.size, self._footers[file].size) for file in self.files)
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         schema = pa.schema(
             [field for field in self._schema if needs is None or field.name in needs]
         )
@@ -78,8 +78,7 @@ class ParquetSource(FileSource):
 
 
 @dataclass(frozen=True)
-class ParquetSplit(Split):
-    file: File
+class ParquetSplit(FileSplit):
     ranges: tuple[tuple[int, int, int], ...]  # a row group, and the rows to take from it
     schema: pa.Schema
     keys: tuple[str, ...]  # the columns that may come as dictionaries
@@ -124,9 +123,6 @@ class ParquetSplit(Split):
             and chunk.has_dictionary_page
             and chunk.total_uncompressed_size <= MAX_INDEXED_BYTES_PER_VALUE * chunk.num_values
         )
-
-    def __str__(self) -> str:
-        return self.file.path
 
 
 def _read_footer(file: File) -> _Footer:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from mrframe.dataflow import Columns, Needs, Split, Tally, Use
+from mrframe.dataflow import Needs, Tally, Use
 from mrframe.io.blocks import LINE_END, WHITE_SPACE, as_text, blocks
-from mrframe.io.files import File, FileSource
+from mrframe.io.files import FileSource, FileSplit
 from mrframe.kernels import tables
 
 BLOCK_BYTES = 1 << 18  # a block and its words stay in the second-level cache
@@ -16,10 +16,10 @@ _SCHEMA = pa.schema([("line", pa.string())])
 
 
 class TextSource(FileSource):
-    def columns(self) -> Columns:
+    def _columns(self) -> dict[str, pa.DataType]:
         return tables.columns_of(_SCHEMA)
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         whole_lines = needs != {"line": Use.WORDS}
         ranges = self._byte_ranges(parts)
         return [[TextSplit(*span, whole_lines) for span in part] for part in ranges]
@@ -29,8 +29,7 @@ class TextSource(FileSource):
 
 
 @dataclass(frozen=True)
-class TextSplit(Split):
-    file: File
+class TextSplit(FileSplit):
     start: int
     stop: int
     whole_lines: bool  # if not, a row is a block of any number of words
@@ -48,6 +47,3 @@ class TextSplit(Split):
                 unended = offset + len(block) == self.file.size and int(block[-1]) not in b"\r\n"
                 tally.rows += count_line_ends(block) + unended
             yield pa.RecordBatch.from_arrays([rows], names=["line"])
-
-    def __str__(self) -> str:
-        return self.file.path

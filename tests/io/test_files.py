@@ -1,6 +1,7 @@
 import pytest
 
 import mrframe as mr
+from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -41,3 +42,15 @@ def test_each_run_reads_the_files_as_they_are_then(folder, monkeypatch):
     (folder / "deep/c.txt").write_text("one\ntwo\nthree")
     (folder / "deep/d.txt").write_text("four")
     assert frame.reduce(n=mr.Count()) == {"n": 4}
+
+
+def test_a_column_can_hold_each_rows_path(tmp_path):
+    (tmp_path / "a.csv").write_text("v\n1\n2\n")
+    (tmp_path / "b.csv").write_text("v\n3\n")
+    a, b = str(tmp_path / "a.csv"), str(tmp_path / "b.csv")
+    frame = mr.read_csv(tmp_path, path_column="file")
+    assert frame.to_arrow().to_pydict() == {"v": [1, 2, 3], "file": [a, a, b]}
+    assert rows(frame.reduce_by_key("file", n=mr.Count())) == [(a, 2), (b, 1)]
+    assert rows(mr.read_text(b, path_column="file")) == [("3", b), ("v", b)]
+    with pytest.raises(mr.UsageError, match="already have a column 'v'"):
+        mr.read_csv(tmp_path, path_column="v")
