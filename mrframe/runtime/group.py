@@ -247,13 +247,10 @@ def join_group(
         raise UsageError(f"rank must be from 0 to {size - 1}, not {rank!r}")
     check_options(timeout, transport)
     ensure_ray()
-    listener = listen()
+    rank, listener = int(rank), listen()
     try:
-        met = rendezvous.meet(name, int(rank), size, transport, listener.address, timeout)
-        (addresses, secret), _desk = (
-            met  # held until every rank has connected, and so has its answer
-        )
-        mesh = Mesh(listener, int(rank), addresses, secret, timeout=timeout, transport=transport)
+        addresses, secret = rendezvous.meet(name, rank, size, transport, listener.address, timeout)
+        mesh = Mesh(listener, rank, addresses, secret, timeout=timeout, transport=transport)
     finally:
         listener.close()
     return Communicator(mesh)

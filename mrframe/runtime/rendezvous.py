@@ -1,7 +1,8 @@
-"""Where ranks that mrframe did not start find each other: an actor named after their group."""
+"""Where ranks that mrframe did not start find each other: one named actor in a Ray namespace."""
 
 import asyncio
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
@@ -11,69 +12,73 @@ from mrframe.collective.handshake import Address, new_secret
 
 START_SECONDS = 60  # for Ray to start the desk, beyond the time that the ranks are given
 _RETRY_SECONDS = 0.05
-_LINGER_SECONDS = 0.2  # keeps the desk alive while it gives the other ranks the same bad news
+_LONGEST_WAIT = 86_400
 
 Introduction = tuple[list[Address], bytes]  # everyone's address, by rank, and the secret
 
+# The desk lives as long as its maker's handle. Were that dropped after each meeting, the desk could
+# go away between answering one rank of the next meeting and answering another.
+_desks: set[Any] = set()
+
+
+@dataclass
+class _Meeting:
+    terms: str
+    present: dict[int, Address] = field(default_factory=dict)
+    answer: asyncio.Future[Introduction | CollectiveError] = field(default_factory=asyncio.Future)
+
 
 class Desk:
-    """Collects one group's ranks, answers them all at once, and is then ready for the next."""
+    """Collects a group's ranks and answers them all at once, which frees the group's name."""
 
     def __init__(self) -> None:
-        self._present: dict[int, Address] = {}
-        self._terms = ""
-        self._answer: asyncio.Future[Introduction | CollectiveError] | None = None
+        self._meetings: dict[str, _Meeting] = {}
 
     async def arrive(
-        self, rank: int, size: int, transport: str, address: Address, seconds: float
+        self, name: str, rank: int, size: int, transport: str, address: Address, seconds: float
     ) -> Introduction | CollectiveError:
         terms = f"size {size} and transport {transport!r}"
-        if self._answer is None:
-            self._answer = asyncio.get_running_loop().create_future()
-            self._present, self._terms = {}, terms
-        answer, present = self._answer, self._present
-        if terms != self._terms:
-            sides = f"{name_ranks(present)} gave {self._terms}; rank {rank} gave {terms}"
-            self._tell_all(CollectiveError(f"ranks disagree: {sides}", [rank]))
+        meeting = self._meetings.setdefault(name, _Meeting(terms))
+        present = meeting.present
+
+        def tell_all(answer: Introduction | CollectiveError) -> None:
+            self._meetings.pop(name).answer.set_result(answer)
+
+        if terms != meeting.terms:
+            sides = f"{name_ranks(present)} gave {meeting.terms}; rank {rank} gave {terms}"
+            tell_all(CollectiveError(f"ranks disagree: {sides}", [rank]))
         elif rank in present:
-            self._tell_all(CollectiveError(f"two processes both claim to be rank {rank}", [rank]))
+            tell_all(CollectiveError(f"two processes both claim to be rank {rank}", [rank]))
         else:
             present[rank] = address
             if len(present) == size:
-                self._tell_all(([present[member] for member in range(size)], new_secret()))
-        await asyncio.wait([answer], timeout=seconds)
-        if not answer.done():
+                tell_all(([present[member] for member in range(size)], new_secret()))
+        await asyncio.wait([meeting.answer], timeout=seconds)
+        if not meeting.answer.done():
             absent = sorted(set(range(size)) - set(present))
-            self._tell_all(CollectiveError(f"{name_ranks(absent)} did not join in time", absent))
-        return answer.result()
-
-    def _tell_all(self, answer: Introduction | CollectiveError) -> None:
-        assert self._answer is not None
-        self._answer.set_result(answer)
-        self._answer = None
+            tell_all(CollectiveError(f"{name_ranks(absent)} did not join in time", absent))
+        return meeting.answer.result()
 
 
 def meet(
     name: str, rank: int, size: int, transport: str, address: Address, timeout: float
-) -> tuple[Introduction, Any]:
-    """The introduction, and the desk, which lives only as long as its maker holds on to it."""
-    deadline = time.monotonic() + min(timeout, 86_400)
-    desks = ray.remote(Desk).options(
-        name=f"mrframe.group.{name}", get_if_exists=True, num_cpus=0, max_concurrency=1 << 16
+) -> Introduction:
+    deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
+    desk_class = ray.remote(Desk).options(
+        name="mrframe-rendezvous", get_if_exists=True, num_cpus=0, max_concurrency=1 << 16
     )
     while True:
         left = max(deadline - time.monotonic(), 0)
         try:
-            desk: Any = desks.remote()
-            arrival = desk.arrive.remote(rank, size, transport, address, left)
-            answer = ray.get(arrival, timeout=left + START_SECONDS)
-        except ray.exceptions.RayError as error:
-            # The desk of an earlier group of this name, or of a rank that has died, is going away.
-            if time.monotonic() < deadline:
-                time.sleep(_RETRY_SECONDS)
-                continue
-            raise CollectiveError(f"cannot join group {name!r}: its ranks did not meet") from error
+            desk: Any = desk_class.remote()
+            _desks.add(desk)
+            arrival = desk.arrive.remote(name, rank, size, transport, address, left)
+            answer: Introduction | CollectiveError = ray.get(arrival, timeout=left + START_SECONDS)
+        except ray.exceptions.RayError as error:  # the desk dies with the process that made it
+            if time.monotonic() >= deadline:
+                raise CollectiveError(f"cannot join group {name!r}: {error}") from error
+            time.sleep(_RETRY_SECONDS)
+            continue
         if isinstance(answer, CollectiveError):
-            time.sleep(_LINGER_SECONDS)
             raise CollectiveError(f"cannot join group {name!r}: {answer}", answer.ranks)
-        return answer, desk
+        return answer

@@ -221,5 +221,8 @@ def test_joining_from_ones_own_actors():
     assert totals(("alone", 0, 3, 0.2)) == [
         "cannot join group 'alone': ranks 1, 2 did not join in time"
     ]
+
+    ray.kill(ray.get_actor("mrframe-rendezvous"))  # as when the rank that made it dies
+    assert totals(("g", 0, 2), ("g", 1, 2)) == [3, 3]
     for trainer in trainers:
         ray.kill(trainer)
