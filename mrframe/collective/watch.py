@@ -29,9 +29,9 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 PATIENCE = 300e-6
 # Awake, it yields its core to any peer that needs it. But an unrelated busy process keeps a yielded
 # core for a whole time slice, and gives way at once to a sleeper that is woken. So after a yield as
-# slow as that, the rank spends a spell going straight to sleep.
+# slow as that, the rank spends a spell going straight to sleep: a longer one if it soon recurs.
 TIME_SLICE = 1e-3
-WARY_SPELL = 0.2
+SHORTEST_SPELL, LONGEST_SPELL = 2e-3, 0.25
 # How long before the timeout the roll is called: enough for a busy machine to answer.
 ROLL_CALL = 0.5
 # A peer's data socket and its line close together; this is how long the second may lag.
@@ -71,7 +71,7 @@ class Watch:
         self._unread: dict[int, bytes] = defaultdict(bytes)
         self._departures: dict[int, Departure] = {}
         self._waiting_for: dict[int, int] = {}
-        self._wary_until = 0.0
+        self._spell, self._wary_until = SHORTEST_SPELL, 0.0
         self._poll = select.poll()
         for line in lines.values():
             line.setblocking(False)
@@ -104,7 +104,9 @@ class Watch:
             os.sched_yield()
             before, now = now, monotonic()
             if now - before > TIME_SLICE:
-                self._wary_until = now + WARY_SPELL
+                recurs = before - self._wary_until < TIME_SLICE
+                self._spell = min(4 * self._spell, LONGEST_SPELL) if recurs else SHORTEST_SPELL
+                self._wary_until = now + self._spell
         asleep(True)
         try:
             self._sleep(peer, ready, readable, started + self.timeout)
