@@ -14,8 +14,10 @@ from mrframe.errors import UsageError
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
 from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
-from mrframe.mapreduce.plan import Plan, Repartition, Shuffle
+from mrframe.mapreduce.groups import Groups
+from mrframe.mapreduce.plan import Plan, Repartition, Scan, Shuffle
 from mrframe.mapreduce.record_steps import ToRecords
+from mrframe.mapreduce.scan import Running
 from mrframe.mapreduce.stages import explain
 from mrframe.runtime import job
 from mrframe.runtime.shards import Shard, shards_of
@@ -79,16 +81,13 @@ class Frame:
 
         It returns either, or a pandas DataFrame, with any number of rows.
         """
-        if format not in ("arrow", "numpy"):
-            raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
-        if not callable(function):
-            raise UsageError(f"map_batches takes a function, not {function!r}")
-        return self._next(self._plan.then(MapBatches(function, format == "numpy")))
+        step = MapBatches(function, _wants_numpy(function, format, "map_batches"))
+        return self._next(self._plan.then(step))
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
         """One row for each distinct key, in no set order, with a column for each aggregate."""
         exchange = ByKey(
-            keys=_names([keys] if isinstance(keys, str) else keys, "reduce_by_key"),
+            keys=_names(keys, "reduce_by_key"),
             aggregates=aggregates,
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
@@ -101,6 +100,36 @@ class Frame:
             raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
         ((results,),) = job.collect(Plan(Shuffle(self._plan, Total(aggregates=aggregates))))
         return dict(results)
+
+    def scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
+        """Add running columns: each aggregate of this row and all before it with the same key."""
+        return self._scan(keys, aggregates, exclusive=False)
+
+    def exclusive_scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
+        """As `scan`, but without this row: a key's first row gets the identity's result."""
+        return self._scan(keys, aggregates, exclusive=True)
+
+    def map_groups(
+        self,
+        keys: str | Sequence[str],
+        function: Callable[[Any], Any],
+        *,
+        order_by: str | Sequence[str] | None = None,
+        format: Literal["arrow", "numpy"] = "arrow",
+    ) -> Frame:
+        """As `map_batches`, but `function` gets all the rows of one key at a time.
+
+        They are in input order, or sorted by `order_by` with ties in input order and nulls last.
+        """
+        exchange = Groups(
+            keys=_names(keys, "map_groups"),
+            function=function,
+            numpy=_wants_numpy(function, format, "map_groups"),
+            order_by=_names(order_by, "order_by") if order_by else (),
+            partitions=self._options.partitions,
+            partitioner=self._options.partitioner,
+        )
+        return self._next(Plan(Shuffle(self._plan, exchange)))
 
     def repartition(self, partitions: int) -> Frame:
         """The same rows in the same order, dealt out evenly to this many calls."""
@@ -160,16 +189,34 @@ class Frame:
         fields = (f"{name}: {'?' if t is None else t}" for name, t in self._columns.items())
         return f"Frame({', '.join(fields)})"
 
+    def _scan(self, keys: Any, aggregates: dict[str, Monoid], *, exclusive: bool) -> Frame:
+        running = Running(
+            keys=_names(keys, "scan") if keys else (),
+            aggregates=aggregates,
+            partitions=self._options.partitions if keys else None,
+            exclusive=exclusive,
+        )
+        return self._next(Plan(Scan(self._plan, running)))
+
     def _next(self, plan: Plan) -> Frame:
         return Frame(plan, self._options)
 
 
 def _names(names: Any, method: str) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
     if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
         raise UsageError(f"{method} takes one or more column names, not {names!r}")
     if len(set(names)) < len(names):
         raise UsageError(f"{method} was given the same column twice: {', '.join(names)}")
     return tuple(names)
+
+
+def _wants_numpy(function: Any, format: str, method: str) -> bool:
+    if not callable(function):
+        raise UsageError(f"{method} takes a function, not {function!r}")
+    if format not in ("arrow", "numpy"):
+        raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
+    return format == "numpy"
 
 
 def _count(count: int) -> int:

@@ -112,12 +112,12 @@ def test_explain_shows_the_stages_and_what_is_compiled(frame):
         "stage 1: map",
         "  a table of 4 rows",
         "    columns: k, x",
-        "  combine for reduce_by_key k, partitioned by hash",
+        "  shuffle for reduce_by_key k, partitioned by hash",
         "    v = Var(x): compiled",
         "    first = Min(k): Python",
         "    mine = Mine(x): Python",
         "stage 2: reduce",
-        "  merge the shards of each partition, and finalize",
+        "  reduce the shards of each partition",
         "  select v",
     ]
 

@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.monoid import Binding, Monoid
+from mrframe.algebra.monoid import Binding, Function, Monoid
 from mrframe.errors import UsageError
 
 INT64_DIGITS = 18  # a decimal of at most this precision is stored in what an int64 can hold
@@ -25,11 +26,12 @@ class Aggregate(Monoid):
         combine: Callable[[Any, Any], Any],
         *,
         commutative: bool = True,
+        compiled: bool = True,
         **functions: Any,
     ) -> None:
         name = type(self).__name__
         super().__init__(
-            identity, combine, commutative=commutative, compiled=True, name=name, **functions
+            identity, combine, commutative=commutative, compiled=compiled, name=name, **functions
         )
         self.columns = self.on(*(column for column in columns if column is not None)).columns
 
@@ -38,22 +40,31 @@ class Aggregate(Monoid):
         vars(variant).update(changes)
         return variant
 
-    def _only(self, types: Sequence[pa.DataType]) -> pa.DataType:
-        """The type of the single input; a column of nothing but nulls counts as integers."""
-        if len(types) != 1:
-            raise UsageError(f"{self} needs one column, as in mr.{self.name}('x')")
-        return pa.int64() if pa.types.is_null(types[0]) else types[0]
+    def _inputs(self, types: Sequence[pa.DataType], count: int) -> list[pa.DataType]:
+        """The types of its `count` inputs; a column of nothing but nulls counts as integers."""
+        if len(types) != count:
+            wanted, example = ("one column", "'x'") if count == 1 else ("two columns", "'x', 'y'")
+            raise UsageError(f"{self} needs {wanted}, as in mr.{self.name}({example})")
+        return [pa.int64() if pa.types.is_null(type_) else type_ for type_ in types]
 
-    def _numeric(self, type_: pa.DataType) -> pa.DataType:
+    def _only(self, types: Sequence[pa.DataType]) -> pa.DataType:
+        return self._inputs(types, 1)[0]
+
+    def _numeric(self, type_: pa.DataType, position: int = 0) -> pa.DataType:
         """The type to read a column as, for an aggregate that works in floats."""
-        if pa.types.is_decimal(type_) or pa.types.is_null(type_):
+        if pa.types.is_decimal(type_):
             return pa.float64()
         if not is_number(type_):
-            raise self._refusal(type_, "numbers")
+            raise self._refusal(type_, "numbers", position)
         return pa.uint8() if pa.types.is_boolean(type_) else type_
 
-    def _refusal(self, type_: pa.DataType, wanted: str) -> UsageError:
-        where = f"column {self.columns[0]!r}" if len(self.columns) == 1 else "its input"
+    def _flat(self, type_: pa.DataType) -> pa.DataType:
+        if pa.types.is_nested(type_):
+            raise self._refusal(type_, "single values")
+        return type_
+
+    def _refusal(self, type_: pa.DataType, wanted: str, position: int = 0) -> UsageError:
+        where = f"column {self.columns[position]!r}" if self.columns else "its input"
         return UsageError(f"{self} needs {wanted}, but {where} holds {type_}")
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
@@ -65,8 +76,13 @@ def is_number(type_: pa.DataType) -> bool:
     return any(is_kind(type_) for is_kind in kinds)
 
 
+def is_list(type_: pa.DataType) -> bool:
+    kinds = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
+    return any(is_kind(type_) for is_kind in kinds)
+
+
 def machine_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
-    """How compiled code sees a value of this type, or None if it cannot."""
+    """How compiled code sees a value of this type, or None if it is not one number."""
     if pa.types.is_float16(type_) or pa.types.is_float32(type_):
         return np.dtype(np.float32)
     if is_number(type_):
@@ -78,6 +94,41 @@ def machine_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
     return None
 
 
+def element_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
+    """Compiled code sees a list of numbers, or bytes, as an array of this type."""
+    if pa.types.is_binary(type_) or pa.types.is_large_binary(type_):
+        return np.dtype(np.uint8)
+    return (
+        machine_dtype(type_.value_type) if is_list(type_) and is_number(type_.value_type) else None
+    )
+
+
+def blank(type_: pa.DataType) -> Any:
+    """A value to hold a place in a state, or None if the type has no fixed width."""
+    dtype = machine_dtype(type_)
+    return None if dtype is None else dtype.type(0)
+
+
 def plain(value: Any) -> Any:
     """A NumPy scalar as Python's own, which neither wraps nor rounds to a narrow type."""
     return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+def paired(lift: Function, identity: Any) -> Function:
+    """A lift of two Python values that also takes them as a pair, when no columns are bound."""
+    return partial(_lift_pair, lift, identity)
+
+
+def _lift_pair(lift: Function, identity: Any, *row: Any) -> Any:
+    first, second = row if len(row) == 2 else row[0]
+    return copy.deepcopy(identity) if first is None or second is None else lift(first, second)
+
+
+def checked(name: str, value: Any, accepts: Callable[[Any], bool], wanted: str) -> Any:
+    if not (isinstance(value := plain(value), int | float) and accepts(value)):
+        raise UsageError(f"{name} must be {wanted}, not {value!r}")
+    return value
+
+
+def checked_ddof(ddof: float) -> float:
+    return float(checked("ddof", ddof, lambda d: d >= 0, "a number that is not negative"))

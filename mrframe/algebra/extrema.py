@@ -1,4 +1,4 @@
-"""The least and the greatest value. A state is (whether there is a value, the value)."""
+"""Aggregates that pick one row. A state is (whether there is one, its value, any witness)."""
 
 import math
 from collections.abc import Sequence
@@ -6,69 +6,157 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.algebra.builtin import Aggregate, machine_dtype
+from mrframe.algebra.builtin import Aggregate, blank, paired
 from mrframe.algebra.monoid import Binding, Function
 
-Maybe = tuple[bool, Any]
+Maybe = tuple[Any, ...]
 
 
-class _Extremum(Aggregate):
-    def __init__(self, column: str | None, combine: Function) -> None:
-        super().__init__([column], (False, None), combine, lift=just, finalize=value_or_none)
+class _Pick(Aggregate):
+    """The result has the column's own type, and is null when there are no values."""
+
+    def __init__(self, column: str | None, combine: Function, *, commutative: bool) -> None:
+        super().__init__(
+            [column], (False, None), combine, lift=_just, finalize=_picked, commutative=commutative
+        )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        type_ = self._only(types)
-        if pa.types.is_nested(type_):
-            raise self._refusal(type_, "values that have an order")
-        if (dtype := machine_dtype(type_)) is None:
-            return Binding(self._variant(compiled=False), (type_,), type_)
-        return Binding(self._variant(identity=(False, dtype.type(0))), (type_,), type_)
+        type_ = self._flat(self._only(types)) if self.commutative else self._only(types)
+        place = blank(type_)
+        return Binding(
+            self._variant(identity=(False, place), compiled=place is not None), (type_,), type_
+        )
 
 
-class Min(_Extremum):
-    """The least value, in the column's own type; null when there is none.
-
-    NaN propagates, and -0.0 is less than 0.0.
+class Min(_Pick):
+    """The least value; null when there is none. NaN propagates, and -0.0 is less than 0.0.
 
     >>> Min().reduce(["pear", "fig", None])
     'fig'
     """
 
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, _least)
+        super().__init__(column, least, commutative=True)
 
 
-class Max(_Extremum):
-    """The greatest value, in the column's own type; null when there is none.
-
-    NaN propagates, and 0.0 is greater than -0.0.
+class Max(_Pick):
+    """The greatest value; null when there is none. NaN propagates, and 0.0 is greater than -0.0.
 
     >>> Max().reduce([1.0, float("nan"), 3.0])
     nan
     """
 
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, _greatest)
+        super().__init__(column, greatest, commutative=True)
 
 
-def just(value: Any) -> Maybe:
+class First(_Pick):
+    """The first value that is not null, in input order.
+
+    >>> First().reduce([None, "a", "b"])
+    'a'
+    """
+
+    def __init__(self, column: str | None = None) -> None:
+        super().__init__(column, _earlier, commutative=False)
+
+
+class Last(_Pick):
+    """The last value that is not null, in input order.
+
+    >>> Last().reduce(["a", "b", None])
+    'b'
+    """
+
+    def __init__(self, column: str | None = None) -> None:
+        super().__init__(column, _later, commutative=False)
+
+
+class Witnessed(Aggregate):
+    """Over one array, the witness is the position."""
+
+    def __init__(self, column: str | None, witness: str | None, combine: Function) -> None:
+        nothing = (False, None, None)
+        lift = paired(_witnessed, nothing)
+        super().__init__(
+            [column, witness], nothing, combine, lift=lift, finalize=_picked, commutative=False
+        )
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        value, witness = self._inputs(types, 2)
+        identity = (False, blank(self._flat(value)), blank(witness))
+        compiled = all(place is not None for place in identity)
+        monoid = self._variant(identity=identity, lift=_witnessed, compiled=compiled)
+        return Binding(monoid, (value, witness), witness)
+
+
+class ArgMin(Witnessed):
+    """The `witness` of the first row with the least value, or else of the first with a NaN.
+
+    >>> ArgMin().reduce([(2, "a"), (1, "b"), (1, "c")])
+    'b'
+    """
+
+    def __init__(self, column: str | None = None, witness: str | None = None) -> None:
+        super().__init__(column, witness, _first_least)
+
+
+class ArgMax(Witnessed):
+    """The `witness` of the first row with the greatest value, or else of the first with a NaN.
+
+    >>> ArgMax().reduce([(2, "a"), (3, "b"), (3, "c")])
+    'b'
+    """
+
+    def __init__(self, column: str | None = None, witness: str | None = None) -> None:
+        super().__init__(column, witness, _first_greatest)
+
+
+def outranks(x: Any, y: Any, largest: bool) -> bool:
+    """Whether x is strictly the larger, or the smaller. A NaN outranks every number."""
+    return bool(y == y and (x != x or (x > y if largest else x < y)))
+
+
+def smaller(x: Any, y: Any) -> Any:
+    """The two zeros are told apart, so that the order of the input cannot show."""
+    return y if y < x or y != y or (y == x == 0 and math.copysign(1.0, y) < 0) else x
+
+
+def larger(x: Any, y: Any) -> Any:
+    return y if y > x or y != y or (y == x == 0 and math.copysign(1.0, y) > 0) else x
+
+
+def least(a: Maybe, b: Maybe) -> Maybe:
+    return (True, smaller(a[1], b[1])) if a[0] and b[0] else _earlier(a, b)
+
+
+def greatest(a: Maybe, b: Maybe) -> Maybe:
+    return (True, larger(a[1], b[1])) if a[0] and b[0] else _earlier(a, b)
+
+
+def _just(value: Any) -> Maybe:
     return True, value
 
 
-def value_or_none(state: Maybe) -> Any:
-    return state[1] if state[0] else None
+def _witnessed(value: Any, witness: Any) -> Maybe:
+    return True, value, witness
 
 
-def precedes(x: Any, y: Any) -> bool:
-    """x < y, with the two zeros told apart so that the order of the input cannot show."""
-    if x == 0 and y == 0:
-        return math.copysign(1.0, x) < math.copysign(1.0, y)
-    return bool(x < y)
+def _picked(state: Maybe) -> Any:
+    return state[-1] if state[0] else None
 
 
-def _least(a: Maybe, b: Maybe) -> Maybe:
-    return b if b[0] and (not a[0] or b[1] != b[1] or precedes(b[1], a[1])) else a
+def _earlier(a: Maybe, b: Maybe) -> Maybe:
+    return a if a[0] else b
 
 
-def _greatest(a: Maybe, b: Maybe) -> Maybe:
-    return b if b[0] and (not a[0] or b[1] != b[1] or precedes(a[1], b[1])) else a
+def _later(a: Maybe, b: Maybe) -> Maybe:
+    return b if b[0] else a
+
+
+def _first_least(a: Maybe, b: Maybe) -> Maybe:
+    return b if b[0] and (not a[0] or outranks(b[1], a[1], False)) else a
+
+
+def _first_greatest(a: Maybe, b: Maybe) -> Maybe:
+    return b if b[0] and (not a[0] or outranks(b[1], a[1], True)) else a

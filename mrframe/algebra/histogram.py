@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-from mrframe.algebra.builtin import Aggregate, machine_dtype
-from mrframe.algebra.extrema import Max, Maybe, Min
+from mrframe.algebra.builtin import Aggregate, blank, machine_dtype
+from mrframe.algebra.extrema import Maybe, greatest, least
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.errors import UsageError
 
@@ -19,8 +19,6 @@ BELOW, ABOVE, NAN = -3, -2, -1
 
 Counts = NDArray[np.int64]
 Extent = tuple[Maybe, Maybe]
-
-_least, _greatest = Min().combine, Max().combine
 
 
 class HistogramResult(NamedTuple):
@@ -103,7 +101,7 @@ class _FiniteExtent(Aggregate):
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         type_ = self._numeric(self._only(types))
-        nothing = (False, np.dtype(machine_dtype(type_)).type(0))
+        nothing = (False, blank(type_))
         return Binding(self._variant(identity=(nothing, nothing)), (type_,))
 
 
@@ -113,7 +111,7 @@ def _extent(value: Any) -> Extent:
 
 
 def _widest(a: Extent, b: Extent) -> Extent:
-    return _least(a[0], b[0]), _greatest(a[1], b[1])
+    return least(a[0], b[0]), greatest(a[1], b[1])
 
 
 def _checked_bins(bins: int | ArrayLike) -> int | NDArray[Any]:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.monoid import Function, Monoid
 from mrframe.errors import LawError, UsageError
 
 TRIPLES = 500  # all triples of up to seven states; a seeded sample beyond
+LISTS, LONGEST_LIST = 200, 12  # that a sequential function is tried on, shortest first
 ROUNDING_ULPS = 4096  # floats agree within this many units in the last place of the largest operand
 
 _shown = reprlib.Repr()
@@ -22,12 +23,18 @@ _shown.maxother = _shown.maxstring = 80
 _shown.maxtuple = _shown.maxlist = 12
 
 
-def check_laws(monoid: Monoid, samples: Iterable[Any]) -> None:
+def check_laws(
+    monoid: Monoid, samples: Iterable[Any], *, sequential: Function | None = None
+) -> None:
     """Raise `LawError`, with a counterexample, if `monoid` breaks a law on these input values.
 
     Checked: the identity on both sides, associativity, commutativity if it is declared, that
     `update` agrees with `combine` and `lift`, and that `combine` leaves its second argument alone.
     Floats may differ by rounding. With several columns bound, each sample is a tuple.
+
+    `sequential` is a function h of a list of values, to be shown to be what the monoid computes:
+    h(xs + ys) == combine(h(xs), h(ys)), and h gives the monoid's own states. If the monoid has a
+    `finalize`, h gives results instead, and must equal the monoid's however the list is cut.
 
     >>> check_laws(Monoid(0, lambda a, b: a - b, name="minus"), [1, 2])
     Traceback (most recent call last):
@@ -40,7 +47,10 @@ def check_laws(monoid: Monoid, samples: Iterable[Any]) -> None:
         raise UsageError("check_laws needs at least one sample")
     if (survey := monoid._survey()) is not None:
         monoid = monoid._informed(survey.reduce(samples))
-    _Checker(monoid).run([sample if len(monoid.columns) > 1 else (sample,) for sample in samples])
+    checker = _Checker(monoid)
+    checker.run([sample if len(monoid.columns) > 1 else (sample,) for sample in samples])
+    if sequential is not None:
+        checker.compare(sequential, samples)
 
 
 class _Checker:
@@ -67,6 +77,19 @@ class _Checker:
                     updated = monoid.update(copy.deepcopy(a), *copy.deepcopy(row))
                     law = "update(a, x) == combine(a, lift(x))"
                     self.expect(law, updated, join(a, b), a=a, x=row[0] if len(row) == 1 else row)
+
+    def compare(self, h: Function, samples: list[Any]) -> None:
+        monoid = self.monoid
+        for size in sorted(self.random.choices(range(2, LONGEST_LIST), k=LISTS)):
+            values, cut = self.random.choices(samples, k=size), self.random.randrange(1, size)
+            xs, ys = values[:cut], values[cut:]
+            whole, *halves = (h(copy.deepcopy(part)) for part in (values, xs, ys))
+            if monoid.finalize is None:
+                law = "h(xs + ys) == combine(h(xs), h(ys))"
+                self.expect(law, whole, self.join(*halves), xs=xs, ys=ys)
+            ours = monoid._result(self.join(*(monoid._fold(copy.deepcopy(p)) for p in (xs, ys))))
+            if not _agree(whole, ours, max(_magnitudes([whole, ours, values]), default=0.0)):
+                raise self.broken("h(xs + ys) == the monoid's result", whole, ours, xs=xs, ys=ys)
 
     def triples(self, states: list[Any]) -> Iterable[Iterable[Any]]:
         if len(states) ** 3 <= TRIPLES:

@@ -1,8 +1,8 @@
-"""Mean, variance and standard deviation.
+"""Variance, skewness and kurtosis.
 
-Variance keeps (count, mean, sum of squared deviations from the mean) and merges two such states
-by Chan, Golub and LeVeque's formula. It never subtracts two large sums, so it stays accurate when
-the mean dwarfs the spread.
+A state is the count, the mean, and the sums of powers of the deviations from that mean. Two merge
+by the formulas of Chan, Golub and LeVeque, and of Pébay. No two large sums are ever subtracted, so
+the results stay accurate when the mean dwarfs the spread.
 """
 
 import math
@@ -12,45 +12,33 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.algebra.builtin import Aggregate, plain
+from mrframe.algebra.builtin import Aggregate, checked_ddof
 from mrframe.algebra.monoid import Binding, Function
-from mrframe.errors import UsageError
+from mrframe.algebra.vectors import Coordinatewise, finished, real
 
-Total = tuple[int, Any]
 Spread = tuple[int, float, float]
+Shape = tuple[int, float, float, float, float]
 
 
-class Mean(Aggregate):
-    """The arithmetic mean; null when there are no values.
-
-    >>> Mean().reduce([1, 2, None])
-    1.5
-    """
-
-    def __init__(self, column: str | None = None) -> None:
-        super().__init__([column], (0, 0), _add_totals, lift=_plain_total, finalize=_mean)
-
-    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        monoid = self._variant(identity=(0, 0.0), lift=_total)
-        return Binding(monoid, (self._numeric(self._only(types)),), pa.float64())
-
-
-class _Dispersion(Aggregate):
+class _Dispersion(Coordinatewise):
     def __init__(self, column: str | None, ddof: float, finalize: Function) -> None:
-        if not isinstance(ddof := plain(ddof), int | float) or not ddof >= 0:
-            raise UsageError(f"ddof must be a number that is not negative, not {ddof!r}")
+        self._typed_finalize = typed = partial(finalize, checked_ddof(ddof))
         super().__init__(
             [column],
             (0, 0.0, 0.0),
-            _merge_spreads,
-            lift=_spread,
-            update=_observe,
-            finalize=partial(finalize, float(ddof)),
+            merge_spreads,
+            lift=lambda value: spread_of(real(value)),
+            update=lambda state, value: _observe(state, real(value)),
+            finalize=partial(_python_result, typed),
         )
+
+    def _bind_number(self, type_: pa.DataType) -> Binding:
+        monoid = self._variant(lift=spread_of, update=_observe, finalize=self._typed_finalize)
+        return Binding(monoid, (self._numeric(type_),), pa.float64())
 
 
 class Var(_Dispersion):
-    """The variance, with the divisor count - ddof; null unless that is positive.
+    """The variance of numbers or of vectors, with the divisor count - ddof; null unless positive.
 
     >>> Var().reduce([1e9 + 4, 1e9 + 7, 1e9 + 13, 1e9 + 16])
     30.0
@@ -71,36 +59,53 @@ class Std(_Dispersion):
         super().__init__(column, ddof, _deviation)
 
 
-def _total(value: Any) -> Total:
-    return 1, value
+class _Standardised(Aggregate):
+    def __init__(self, column: str | None, finalize: Function) -> None:
+        lift = lambda value: _shape_of(real(value))  # noqa: E731
+        super().__init__(
+            [column], (0, 0.0, 0.0, 0.0, 0.0), _merge_shapes, lift=lift, finalize=finalize
+        )
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        type_ = self._numeric(self._only(types))
+        return Binding(self._variant(lift=_shape_of), (type_,), pa.float64())
 
 
-def _plain_total(value: Any) -> Total:
-    return _total(plain(value))
+class Skewness(_Standardised):
+    """As `scipy.stats.skew`; null if the values are all equal, or too few to correct the bias.
+
+    >>> Skewness().reduce([1, 2, 3])
+    0.0
+    """
+
+    def __init__(self, column: str | None = None, *, bias: bool = True) -> None:
+        super().__init__(column, partial(_skewness, bool(bias)))
 
 
-def _add_totals(a: Total, b: Total) -> Total:
-    return a[0] + b[0], a[1] + b[1]
+class Kurtosis(_Standardised):
+    """The excess kurtosis, as `scipy.stats.kurtosis`; null where `Skewness` would be.
+
+    >>> Kurtosis().reduce([0, 1])
+    -2.0
+    """
+
+    def __init__(self, column: str | None = None, *, bias: bool = True) -> None:
+        super().__init__(column, partial(_kurtosis, bool(bias)))
 
 
-def _mean(state: Total) -> Any:
-    return state[1] / state[0] if state[0] else None
-
-
-def _spread(value: Any) -> Spread:
-    x = float(value)
+def spread_of(value: Any) -> Spread:
+    x = value * 1.0
     return 1, x, x - x  # an infinity's deviation is NaN
 
 
 def _observe(state: Spread, value: Any) -> Spread:
     """Welford's step."""
-    count, x = state[0] + 1, float(value)
-    delta = x - state[1]
+    count, delta = state[0] + 1, value - state[1]
     mean = state[1] + delta / count
-    return count, mean, state[2] + delta * (x - mean)
+    return count, mean, state[2] + delta * (value - mean)
 
 
-def _merge_spreads(a: Spread, b: Spread) -> Spread:
+def merge_spreads(a: Spread, b: Spread) -> Spread:
     if a[0] == 0 or b[0] == 0:
         return b if a[0] == 0 else a
     count, delta = a[0] + b[0], b[1] - a[1]
@@ -112,5 +117,41 @@ def _variance(ddof: float, state: Spread) -> float | None:
     return state[2] / (state[0] - ddof) if state[0] > ddof else None
 
 
-def _deviation(ddof: float, state: Spread) -> float | None:
-    return math.sqrt(state[2] / (state[0] - ddof)) if state[0] > ddof else None
+def _deviation(ddof: float, state: Spread) -> Any:
+    return (state[2] / (state[0] - ddof)) ** 0.5 if state[0] > ddof else None
+
+
+def _python_result(finalize: Function, state: Spread) -> Any:
+    return finished(finalize(state))
+
+
+def _shape_of(value: Any) -> Shape:
+    count, mean, zero = spread_of(value)
+    return count, mean, zero, zero, zero
+
+
+def _merge_shapes(a: Shape, b: Shape) -> Shape:
+    if a[0] == 0 or b[0] == 0:
+        return b if a[0] == 0 else a
+    count, mean, m2 = merge_spreads(a[:3], b[:3])
+    delta, wa, wb = b[1] - a[1], a[0] / count, b[0] / count
+    between = delta * delta * wa * b[0]
+    m3 = a[3] + b[3] + delta * (between * (wa - wb) + 3 * (wa * b[2] - wb * a[2]))
+    within = 6 * (wa * wa * b[2] + wb * wb * a[2]) + between * (wa * wa - wa * wb + wb * wb)
+    return count, mean, m2, m3, a[4] + b[4] + delta * (delta * within + 4 * (wa * b[3] - wb * a[3]))
+
+
+def _skewness(bias: bool, state: Shape) -> float | None:
+    n, m2 = float(state[0]), state[2]
+    if m2 == 0 or (n < 3 and not bias):
+        return None
+    skewness = state[3] / m2 * math.sqrt(n / m2)
+    return skewness if bias else skewness * math.sqrt(n * (n - 1)) / (n - 2)
+
+
+def _kurtosis(bias: bool, state: Shape) -> float | None:
+    n, m2 = float(state[0]), state[2]
+    if m2 == 0 or (n < 4 and not bias):
+        return None
+    excess = state[4] / m2 * n / m2 - 3
+    return excess if bias else ((n + 1) * excess + 6) * (n - 1) / ((n - 2) * (n - 3))

@@ -80,16 +80,20 @@ class Monoid:
         if (survey := self._survey()) is not None:
             values = list(values)
             return self._informed(survey.reduce(values)).reduce(values)
-        state, step = self._empty(), self._step()
-        for value in values:
-            row = value if len(self.columns) > 1 else (value,)
-            if not (self._skips_none and any(item is None for item in row)):
-                state = step(state, *row)
-        return self._result(state)
+        return self._result(self._fold(values))
 
     def __repr__(self) -> str:
         name = self.name or f"Monoid[{function_name(self.combine)}]"
         return f"{name}({', '.join(self.columns)})"
+
+    def _fold(self, values: Iterable[Any]) -> Any:
+        state, step = self._empty(), self._step()
+        skips = self._skips_none or bool(self.columns)
+        for value in values:
+            row = value if len(self.columns) > 1 else (value,)
+            if not (skips and any(item is None for item in row)):
+                state = step(state, *row)
+        return state
 
     def _empty(self) -> Any:
         return copy.deepcopy(self.identity)
@@ -101,12 +105,12 @@ class Monoid:
             return self.update(self._empty(), *values)
         return values[0] if len(values) == 1 else values
 
-    def _step(self) -> Function:
+    def _step(self, width: int | None = None) -> Function:
         """The quickest function from a state and a row's values to the next state."""
         if self.update is not None:
             return self.update
         combine, lift = self.combine, self.lift
-        if len(self.columns) > 1:
+        if lift is None and (width or len(self.columns)) > 1:
             return lambda state, *values: combine(state, self._state(*values))
         if lift is None:
             return combine
@@ -123,6 +127,10 @@ class Monoid:
         """A reduction of the whole input whose result `_informed` needs first, if there is one."""
         return None
 
+    def _require_no_survey(self) -> None:
+        if self._survey() is not None:
+            raise UsageError(f"{self} needs a range or edges here, as there can be no first pass")
+
     def _informed(self, finding: Any) -> Monoid:
         return self
 
@@ -132,12 +140,24 @@ class Binding:
     """A monoid made ready for columns of known types.
 
     A compiled monoid sees dates, times and short decimals as the integers that store them, and
-    `result` says what the integers that it returns stand for.
+    `result` says what the integers that it returns stand for. It sees lists and bytes as arrays.
     """
 
     monoid: Monoid
     inputs: tuple[pa.DataType, ...]  # the columns that `lift` takes are cast to these
     result: pa.DataType | None = None  # None: whatever `finalize` turns out to return
+    coordinates: int | None = None  # for vectors: the above is about each of this many numbers
+    kernel: str | None = None  # the name of one that holds this monoid's states better, by key
+
+    @property
+    def compiled(self) -> bool:
+        return self.monoid.compiled or self.kernel is not None
+
+    @property
+    def column_type(self) -> pa.DataType | None:
+        import pyarrow as pa
+
+        return self.result if self.coordinates is None else pa.list_(self.result)
 
 
 def function_name(function: Any) -> str:

@@ -1,23 +1,22 @@
-"""Counts and sums: the monoid (0, +). A sum of integers is exact or raises; it never wraps."""
+"""Counts, sums and means: the monoid (0, +). A sum of integers is exact or raises."""
 
 import decimal
+import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.builtin import INT64_DIGITS, Aggregate, plain
+from mrframe.algebra import exact as superaccumulator
+from mrframe.algebra import integers
+from mrframe.algebra.builtin import INT64_DIGITS, Aggregate
 from mrframe.algebra.monoid import Binding, Function
-from mrframe.errors import NumericError
+from mrframe.algebra.vectors import Coordinatewise, addend, finished, real
 
-# A wide integer is a pair (high, low) that stands for high * 2**62 + low. Two lows add without
-# overflow, so no order of additions can fail where the total fits.
-LOW_BITS = 62
-LOW_LIMIT = 1 << LOW_BITS
-
-Wide = tuple[int, int]
+Total = tuple[int, Any]  # a count and a sum
+Compensated = tuple[float, float]  # a sum, and the rounding errors made in it
 
 
 class Count(Aggregate):
@@ -38,79 +37,153 @@ class Count(Aggregate):
         return Binding(self, (), pa.int64())
 
 
-class Sum(Aggregate):
-    """The sum; 0 when there is nothing to add.
+class Sum(Coordinatewise):
+    """The sum of numbers or of vectors; 0 when there is nothing to add.
 
-    Floats add as float64. Integers and decimals add exactly, and a total that its column cannot
-    hold is a `NumericError`.
+    Integers and decimals add exactly, and a total that its column cannot hold is a `NumericError`.
+    Floats add as float64. With `exact=True` they are rounded only once, as by `math.fsum`, so that
+    no order or split can change a bit.
 
     >>> Sum().reduce([2**62, 2**62, None])
     9223372036854775808
+    >>> Sum(exact=True).reduce([1e16, 1.0, -1e16, 1.0])
+    2.0
     """
 
-    def __init__(self, column: str | None = None) -> None:
-        super().__init__([column], 0, operator.add, lift=plain)
+    def __init__(self, column: str | None = None, *, exact: bool = False) -> None:
+        super().__init__([column], 0, operator.add, lift=addend, finalize=finished)
+        self._exact = exact
+        if exact:
+            self.name, self.finalize = "ExactSum", superaccumulator.python_sum_of
+            vars(self).update(superaccumulator.for_python_values())
 
-    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        type_ = self._only(types)
+    def _bind_number(self, type_: pa.DataType) -> Binding:
+        def bound(result: pa.DataType, **parts: Any) -> Binding:
+            simple = {"identity": 0, "combine": operator.add}
+            parts = simple | dict.fromkeys(["lift", "update", "finalize"]) | parts
+            return Binding(self._variant(**parts), (type_,), result)
 
-        def wide(finalize: Function, result: pa.DataType) -> Binding:
-            monoid = self._variant(
-                identity=(0, 0), combine=_add_wide, lift=_widen, finalize=finalize
-            )
-            return Binding(monoid, (type_,), result)
+        def wide(result: pa.DataType, finalize: Function) -> Binding:
+            parts = {"combine": integers.add_wide, "lift": integers.widen, "finalize": finalize}
+            return bound(result, identity=(0, 0), **parts)
 
         if pa.types.is_floating(type_):
-            return Binding(self._variant(identity=0.0, lift=None), (type_,), pa.float64())
+            if not self._exact:
+                return bound(pa.float64(), identity=0.0)
+            parts = superaccumulator.for_floats()
+            binding = bound(pa.float64(), **parts, finalize=superaccumulator.sum_of)
+            return replace(binding, kernel="exact_sum")
         if pa.types.is_boolean(type_) or (pa.types.is_integer(type_) and type_.bit_width < 64):
-            return Binding(self._variant(combine=_add_narrow, lift=None), (type_,), pa.int64())
+            return bound(pa.int64(), combine=integers.add_narrow)
         if pa.types.is_uint64(type_):
-            return wide(_as_uint64, type_)
+            return wide(type_, integers.as_uint64)
         if pa.types.is_int64(type_) or pa.types.is_duration(type_):
-            return wide(_as_int64, type_)
+            return wide(type_, integers.as_int64)
         if not pa.types.is_decimal(type_):
             raise self._refusal(type_, "numbers")
         if type_.precision <= INT64_DIGITS:
-            return wide(_as_int128, pa.decimal128(38, type_.scale))
-        result = pa.decimal256(76, type_.scale) if type_.precision > 38 else None
-        unrounded = self._variant(combine=decimal.Context(decimal.MAX_PREC).add, compiled=False)
-        return Binding(unrounded, (type_,), result or pa.decimal128(38, type_.scale))
+            return wide(pa.decimal128(38, type_.scale), integers.as_int128)
+        widest = pa.decimal256(76, type_.scale) if type_.precision > 38 else None
+        unrounded = decimal.Context(decimal.MAX_PREC).add
+        return bound(widest or pa.decimal128(38, type_.scale), combine=unrounded, compiled=False)
+
+
+class Mean(Coordinatewise):
+    """The arithmetic mean of numbers or of vectors; null when there are none.
+
+    With `exact=True` it is `Sum(exact=True)` divided by the count.
+
+    >>> Mean().reduce([1, 2, None]), Mean().reduce([[0, 2], [4, 6]])
+    (1.5, array([2., 4.]))
+    """
+
+    def __init__(self, column: str | None = None, *, exact: bool = False) -> None:
+        super().__init__([column], (0, 0), add_totals, lift=_python_total, finalize=_python_mean)
+        self._exact = exact
+        if exact:
+            self.name, self.finalize = "ExactMean", superaccumulator.mean_of
+            vars(self).update(superaccumulator.for_python_values())
+
+    def _bind_number(self, type_: pa.DataType) -> Binding:
+        type_ = self._numeric(type_)
+        if not self._exact:
+            monoid = self._variant(identity=(0, 0.0), lift=total_of, finalize=_mean)
+        elif pa.types.is_floating(type_):
+            monoid = self._variant(**superaccumulator.for_floats())
+            return Binding(monoid, (type_,), pa.float64(), kernel="exact_mean")
+        else:
+            parts = {"combine": _add_wide_totals, "lift": _wide_total, "finalize": _wide_mean}
+            monoid = self._variant(identity=(0, (0, 0)), update=None, **parts)
+        return Binding(monoid, (type_,), pa.float64())
+
+
+class KahanSum(Aggregate):
+    """A float sum that carries its rounding errors along, as if in twice the precision.
+
+    >>> KahanSum().reduce([1e16, 1.0, -1e16, 1.0])
+    2.0
+    """
+
+    def __init__(self, column: str | None = None) -> None:
+        lift = lambda value: _uncompensated(real(value))  # noqa: E731
+        super().__init__([column], (0.0, 0.0), _add_compensated, lift=lift, finalize=_corrected)
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        type_ = self._numeric(self._only(types))
+        return Binding(self._variant(lift=_uncompensated), (type_,), pa.float64())
+
+
+def two_sum(a: float, b: float) -> Compensated:
+    """Knuth's: the rounded sum, and exactly what the rounding lost."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
+def total_of(value: Any) -> Total:
+    return 1, value
+
+
+def add_totals(a: Total, b: Total) -> Total:
+    return a[0] + b[0], a[1] + b[1]
 
 
 def _one(value: Any = None) -> int:
     return 1
 
 
-def _add_narrow(a: int, b: int) -> int:
-    """Add sums of 32-bit values, which take a billion rows of the largest to get this far."""
-    total = a + b
-    if abs(total) >= LOW_LIMIT:
-        raise NumericError("the sum overflows; cast the column to int64 or float64")
-    return total
+def _mean(state: Total) -> Any:
+    return state[1] / state[0] if state[0] else None
 
 
-def _widen(value: int) -> Wide:
-    return value >> LOW_BITS, np.int64(value & (LOW_LIMIT - 1))  # type: ignore[return-value]
+def _python_total(value: Any) -> Total:
+    return total_of(addend(value))
 
 
-def _add_wide(a: Wide, b: Wide) -> Wide:
-    low = a[1] + b[1]
-    return a[0] + b[0] + (low >> LOW_BITS), low & (LOW_LIMIT - 1)
+def _python_mean(state: Total) -> Any:
+    return finished(_mean(state))
 
 
-def _as_int128(total: Wide) -> tuple[np.int64, np.int64]:
-    """The two's-complement words, low first, as Arrow stores a decimal."""
-    high = np.int64(total[0])
-    return high << LOW_BITS | total[1], high >> (64 - LOW_BITS)
+def _wide_total(value: int) -> Total:
+    return 1, integers.widen(value)
 
 
-def _as_int64(total: Wide) -> np.int64:
-    if not -2 <= total[0] < 2:
-        raise NumericError("the sum overflows int64; cast the column to float64 or a decimal")
-    return _as_int128(total)[0]
+def _add_wide_totals(a: Total, b: Total) -> Total:
+    return a[0] + b[0], integers.add_wide(a[1], b[1])
 
 
-def _as_uint64(total: Wide) -> np.uint64:
-    if total[0] >= 4:
-        raise NumericError("the sum overflows uint64; cast the column to float64 or a decimal")
-    return np.uint64(_as_int128(total)[0])
+def _wide_mean(state: Total) -> Any:
+    return _mean((state[0], integers.as_float(state[1])))
+
+
+def _uncompensated(value: float) -> Compensated:
+    return value, 0.0
+
+
+def _add_compensated(a: Compensated, b: Compensated) -> Compensated:
+    total, error = two_sum(a[0], b[0])
+    return total, a[1] + b[1] + error
+
+
+def _corrected(state: Compensated) -> float:
+    return state[0] + state[1] if math.isfinite(state[0]) else state[0]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import mrframe
-from mrframe.cli import catalogue, pipelines, trace
+from mrframe.cli import catalogue, pipelines, trace, trace_rounds
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,6 +18,7 @@ app.command()(pipelines.wordcount)
 app.command()(pipelines.histogram)
 app.command()(pipelines.stats)
 app.command(help=catalogue.HELP)(pipelines.aggregate)
+trace.app.add_typer(trace_rounds.app)
 app.add_typer(trace.app, name="trace")
 
 

@@ -27,7 +27,12 @@ def folder() -> Path:
     """`MRFRAME_CACHE_DIR`, the user's cache folder or, if neither is writable, a temporary one."""
     settings = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
     digest = hashlib.sha256(repr(settings).encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    package = Path(__file__).parents[1]
+    for source in [
+        package / "algebra/exact.py",
+        package / "algebra/sums.py",
+        *sorted(package.glob("kernels/*.py")),
+    ]:
         digest.update(source.read_bytes())
     try:
         default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mrframe"

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from mrframe.algebra.builtin import is_number, machine_dtype
+from mrframe.errors import UsageError
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
@@ -29,9 +30,17 @@ def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
     if needed <= len(array):
         return array
     larger = allocate(max(needed, 2 * len(array)), array.dtype)
-    as_ = array.dtype if array.dtype.hasobject else np.uint8  # NumPy copies records one by one
-    larger[:used].view(as_)[:] = array[:used].view(as_)
+    opaque(larger)[:used] = opaque(array)[:used]
     return larger
+
+
+def opaque(array: NDArray[Any]) -> NDArray[Any]:
+    """Records as blobs, which NumPy copies whole rather than field by field."""
+    if array.dtype.hasobject:
+        return array
+    return array.view(
+        f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else f"V{array.itemsize}"
+    )
 
 
 def validity(arrays: Sequence[pa.Array]) -> NDArray[np.bool_]:
@@ -75,6 +84,30 @@ def spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     dtype = np.dtype(np.int64 if is_large(array.type) else np.int32)
     bounds = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
     return np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64, copy=False)
+
+
+def list_items(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
+    """The items of a list array, and the n + 1 offsets of its lists in them. A null has none."""
+    if pa.types.is_fixed_size_list(array.type):
+        sizes = np.full(len(array), array.type.list_size)
+    else:
+        sizes = np.diff(values(array.offsets[: len(array) + 1])) if len(array) else np.zeros(0, int)
+    if array.null_count:
+        sizes = sizes * validity([array])
+    return array.flatten(), np.concatenate([[0], sizes.cumsum()])
+
+
+def fixed_size(array: pa.Array, name: str) -> pa.Array:
+    """Lists of one length, in the type that says so; or plain nulls if there are none."""
+    if pa.types.is_fixed_size_list(array.type):
+        return array
+    sizes = np.diff(list_items(array.drop_null())[1])
+    if not len(sizes):
+        return pa.nulls(len(array))
+    if sizes.min() != sizes.max():
+        lengths = f"{sizes.min()} and {sizes.max()}"
+        raise UsageError(f"the vectors in column {name!r} have unequal lengths: {lengths}")
+    return array.cast(pa.list_(array.type.value_type, int(sizes[0])))
 
 
 def is_text(type_: pa.DataType) -> bool:
@@ -189,7 +222,7 @@ def _arrow_friendly(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _arrow_friendly(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        value = sorted(value, key=lambda item: (item is None, item))
+        value = sorted(value, key=lambda item: (item is None, item != item, item))
     if isinstance(value, list | tuple):
         return [_arrow_friendly(item) for item in value]
     return value.tolist() if isinstance(value, np.ndarray) and value.ndim > 1 else value

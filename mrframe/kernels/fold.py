@@ -6,33 +6,52 @@ and of objects for a Python one. Columns are Arrow arrays, and a row with a null
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, repeat
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.algebra.builtin import machine_dtype
+from mrframe.algebra.builtin import element_dtype, machine_dtype
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels import columns, results
+from mrframe.kernels.authoring import BLOCK, Column
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.jit import array_type
 from mrframe.kernels.layout import Layout, States
 from mrframe.kernels.loops import Loops
 
 Ids = NDArray[np.int32]
+Offsets = NDArray[np.int64]
 Columns = Sequence[pa.Array]
+
+
+def bind(monoid: Monoid, types: Sequence[pa.DataType]) -> Binding:
+    monoid._require_no_survey()
+    return monoid._bind([columns.decoded(type_) for type_ in types])
 
 
 def folder_for(monoid: Monoid, types: Sequence[pa.DataType]) -> "Folder":
     """The loops of `monoid` over columns of these types."""
-    if monoid._survey() is not None:
-        raise UsageError(f"{monoid} needs a range or edges here, as there can be no first pass")
-    binding = monoid._bind([columns.decoded(type_) for type_ in types])
-    return CompiledFolder(binding) if binding.monoid.compiled else PythonFolder(binding)
+    return folder_of(bind(monoid, types))
+
+
+def folder_of(binding: Binding) -> "Folder":
+    folder = CompiledFolder(binding) if binding.monoid.compiled else PythonFolder(binding)
+    if binding.coordinates is None:
+        return folder
+    from mrframe.kernels.vectors import VectorFolder
+
+    return VectorFolder(folder, binding.coordinates)
+
+
+def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], list[pa.Array]]:
+    """Which rows count, and the columns that `lift` takes."""
+    # A dictionary's nulls may be among its values, where only decoding shows them.
+    plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
+    return columns.validity(plain), list(map(columns.cast, plain, binding.inputs))
 
 
 class Folder(ABC):
@@ -43,40 +62,65 @@ class Folder(ABC):
 
     def empty(self, count: int) -> States:
         """`count` copies of the identity."""
-        states = np.empty(count, self.dtype)
+        states = allocate(count, self.dtype)
         self.clear(states)
         return states
 
     def lift(self, arrays: Columns, rows: int | None = None) -> States:
         """A state for each row."""
-        states = allocate(len(arrays[0]) if rows is None else rows, self.dtype)
-        self.clear(states)
+        states = self.empty(len(arrays[0]) if rows is None else rows)
         self.fold_each(states, arrays)
         return states
+
+    def copies(self, states: States, index: Any) -> States:
+        """states[index], in a new array whose states share nothing with the old."""
+        if not self.dtype.hasobject:
+            return np.array(columns.opaque(states)[index], order="C").view(self.dtype)
+        chosen = states[index]
+        return np.fromiter(map(copy.deepcopy, chosen.flat), object, chosen.size).reshape(
+            chosen.shape
+        )
+
+    def fold_each(self, states: States, arrays: Columns) -> None:
+        """states[i] = update(states[i], row i)"""
+        self.fold_by(states, np.arange(len(states), dtype=np.int32), arrays)
+
+    def fold_segments(self, states: States, offsets: Offsets, arrays: Columns) -> None:
+        """states[g] takes in the rows from offsets[g] to offsets[g + 1]; the first offset is 0."""
+        self.fold_by(states, _ids_of(offsets), arrays)
+
+    def scan_segments(
+        self, states: States, offsets: Offsets, arrays: Columns, exclusive: bool
+    ) -> States:
+        return self.scan_by(states, _ids_of(offsets), arrays, exclusive)
+
+    def scan_by(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> States:
+        """As `fold_by`, and return the state of each row's group after that row, or before it."""
+        out, lifted = allocate(len(ids), self.dtype), self.lift(arrays, len(ids))
+        for row, group in enumerate(ids.tolist()):
+            running, own = slice(group, group + 1), slice(row, row + 1)
+            if exclusive:
+                out[own] = self.copies(states, running)
+            self.merge(states[running], lifted[own])
+            if not exclusive:
+                out[own] = self.copies(states, running)
+        return out
+
+    def merge(self, states: States, others: States) -> None:
+        """states[i] = combine(states[i], others[i])"""
+        self.merge_by(states, np.arange(len(states), dtype=np.int32), others)
 
     @abstractmethod
     def clear(self, states: States) -> None:
         """states[i] = identity"""
 
     @abstractmethod
-    def fold(self, states: States, rows: int, arrays: Columns) -> None:
-        """states[0] = update(states[0], row i)"""
-
-    @abstractmethod
     def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
         """states[ids[i]] = update(states[ids[i]], row i)"""
 
     @abstractmethod
-    def fold_each(self, states: States, arrays: Columns) -> None:
-        """states[i] = update(states[i], row i)"""
-
-    @abstractmethod
     def merge_by(self, states: States, ids: Ids, others: States) -> None:
         """states[ids[i]] = combine(states[ids[i]], others[i])"""
-
-    @abstractmethod
-    def merge(self, states: States, others: States) -> None:
-        """states[i] = combine(states[i], others[i])"""
 
     @abstractmethod
     def finalize(self, states: States) -> pa.Array:
@@ -85,15 +129,6 @@ class Folder(ABC):
     @abstractmethod
     def results(self, states: States) -> list[Any]:
         """The results, as Python values. The states are used up."""
-
-    def _inputs(self, arrays: Columns) -> tuple[NDArray[np.bool_], list[pa.Array]]:
-        """Which rows count, and the columns that `lift` takes."""
-        # A dictionary's nulls may be among its values, where only decoding shows them.
-        plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
-        taken = [
-            columns.cast(a, type_) for a, type_ in zip(plain, self.binding.inputs, strict=False)
-        ]
-        return columns.validity(plain), taken
 
 
 class CompiledFolder(Folder):
@@ -104,24 +139,51 @@ class CompiledFolder(Folder):
         except CompileError as error:
             raise CompileError(f"cannot compile {self.monoid}: {error}") from None
         self.dtype = self.layout.dtype
-        self._loops = Loops(self.monoid, self.layout, list(map(self._column_type, binding.inputs)))
+        self._loops = Loops(self.monoid, self.layout, list(map(self._column, binding.inputs)))
 
-    def _column_type(self, type_: pa.DataType) -> Any:
-        if (dtype := machine_dtype(type_)) is None:
-            raise CompileError(f"cannot compile {self.monoid}: it takes numbers, not {type_}")
-        return array_type(dtype)
+    def _column(self, type_: pa.DataType) -> Column:
+        if (dtype := machine_dtype(type_)) is not None:
+            return Column(dtype)
+        if (dtype := element_dtype(type_)) is not None:
+            return Column(dtype, ragged=True)
+        raise CompileError(f"cannot compile {self.monoid}: it takes numbers, not {type_}")
 
     def clear(self, states: States) -> None:
         self.layout.fill(states)
 
-    def fold(self, states: States, rows: int, arrays: Columns) -> None:
-        self._run("fold", rows, states, *self._rows(arrays))
-
     def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
         self._run("fold_by", len(ids), states, ids, *self._rows(arrays))
 
+    def fold_vectors_by(self, states: States, ids: Ids, width: int, numbers: pa.Array) -> None:
+        """As `fold_by`, with `width` states to a group and as many numbers, none null, to a row."""
+        self._run("fold_vectors_by", len(ids), states, ids, width, *self._rows([numbers]))
+
     def fold_each(self, states: States, arrays: Columns) -> None:
-        self._run("lift", len(states), states, *self._rows(arrays))
+        self._run("fold_each", len(states), states, *self._rows(arrays))
+
+    def fold_segments(self, states: States, offsets: Offsets, arrays: Columns) -> None:
+        self._run("fold_segments", len(states), states, offsets, *self._rows(arrays))
+
+    def fold_blocks(self, count: int, arrays: Columns) -> States:
+        """A state for each of the first `count` `BLOCK`s of rows. For scalars, and no nulls."""
+        states, work = self.empty(count), allocate(BLOCK * self.dtype.itemsize, np.uint8)
+        self._run("tree", count, states, work, *self._rows(arrays))
+        return states
+
+    def scan_by(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> States:
+        out = allocate(len(ids), self.dtype)
+        self._run(
+            "scan_by", len(ids), states, ids, out.view(np.uint8), exclusive, *self._rows(arrays)
+        )
+        return out
+
+    def scan_segments(
+        self, states: States, offsets: Offsets, arrays: Columns, exclusive: bool
+    ) -> States:
+        out = np.empty(offsets[-1], self.dtype)
+        scanning = (offsets, out.view(np.uint8), exclusive)
+        self._run("scan_segments", len(states), states, *scanning, *self._rows(arrays))
+        return out
 
     def merge_by(self, states: States, ids: Ids, others: States) -> None:
         self._run("merge_by", len(ids), states, ids, others.view(np.uint8))
@@ -137,13 +199,27 @@ class CompiledFolder(Folder):
 
     def results(self, states: States) -> list[Any]:
         if self.binding.result is not None:
-            return list(self.finalize(states).to_pylist())
+            return columns.to_python(self.finalize(states))
         self._loops.module("finalize")  # what does not compile by key is refused here too
-        return [self.monoid._result(self.layout.unpack(record)) for record in states]
+        try:
+            return [self.monoid._result(self.layout.unpack(record)) for record in states]
+        except NumericError as error:
+            raise NumericError(f"{self.monoid}: {error}") from None
 
     def _rows(self, arrays: Columns) -> list[NDArray[Any]]:
-        valid, taken = self._inputs(arrays)
-        return [valid, *map(columns.values, taken)]
+        valid, taken = inputs_of(self.binding, arrays)
+        buffers = [valid]
+        for array in taken:
+            if machine_dtype(array.type) is not None:
+                buffers.append(columns.values(array))
+            elif columns.is_variable(array.type):
+                buffers += columns.spans(array)
+            else:
+                items, offsets = columns.list_items(array)
+                if items.null_count:
+                    raise UsageError(f"{self.monoid} is compiled, so its lists cannot hold nulls")
+                buffers += [columns.values(items), offsets]
+        return buffers
 
     def _run(self, loop: str, count: int, states: States, *arguments: Any) -> Any:
         try:
@@ -165,45 +241,36 @@ class PythonFolder(Folder):
             for i in range(len(states)):
                 states[i] = self.monoid._empty()
 
-    def fold(self, states: States, rows: int, arrays: Columns) -> None:
-        self._fold(states, repeat(0, rows), arrays)
-
     def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
-        self._fold(states, ids.tolist(), arrays)
-
-    def fold_each(self, states: States, arrays: Columns) -> None:
-        self._fold(states, range(len(states)), arrays)
-
-    def merge_by(self, states: States, ids: Ids, others: States) -> None:
-        combine = self.monoid.combine
-        for group, other in zip(ids.tolist(), others, strict=True):
-            states[group] = combine(states[group], other)
-
-    def merge(self, states: States, others: States) -> None:
-        self.merge_by(states, np.arange(len(states), dtype=np.int32), others)
-
-    def finalize(self, states: States) -> pa.Array:
-        values = self.results(states)
-        try:
-            return columns.from_python(values, self.binding.result)
-        except (pa.ArrowException, OverflowError, TypeError) as error:
-            kind = (
-                NumericError if self.binding.result or type(error) is OverflowError else UsageError
-            )
-            raise kind(f"no column can hold the results of {self.monoid}: {error}") from None
-
-    def results(self, states: States) -> list[Any]:
-        return [self.monoid._result(state) for state in states]
-
-    def _fold(self, states: States, ids: Iterable[int], arrays: Columns) -> None:
-        valid, taken = self._inputs(arrays)
-        rows: Iterator[Any] = zip(ids, *map(columns.to_python, taken), strict=True)
+        valid, taken = inputs_of(self.binding, arrays)
+        rows: Iterator[Any] = zip(ids.tolist(), *map(columns.to_python, taken), strict=True)
         if len(valid):
             rows = compress(rows, valid.tolist())
-        step = self.monoid._step()
+        step = self.monoid._step(len(taken))
         if len(taken) == 1:
             for group, value in rows:
                 states[group] = step(states[group], value)
         else:
             for group, *values in rows:
                 states[group] = step(states[group], *values)
+
+    def merge_by(self, states: States, ids: Ids, others: States) -> None:
+        combine = self.monoid.combine
+        for group, other in zip(ids.tolist(), others, strict=True):
+            states[group] = combine(states[group], other)
+
+    def finalize(self, states: States) -> pa.Array:
+        values = self.results(states)
+        try:
+            return columns.from_python(values, self.binding.result)
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            too_large = self.binding.result is not None or isinstance(error, OverflowError)
+            kind = NumericError if too_large else UsageError
+            raise kind(f"no column can hold the results of {self.monoid}: {error}") from None
+
+    def results(self, states: States) -> list[Any]:
+        return [self.monoid._result(state) for state in states]
+
+
+def _ids_of(offsets: Offsets) -> Ids:
+    return np.repeat(np.arange(len(offsets) - 1, dtype=np.int32), np.diff(offsets))

@@ -30,6 +30,8 @@ Int32s = Annotated[NDArray[np.int32], array_type(np.int32)]
 Int64s = Annotated[NDArray[np.int64], array_type(np.int64)]
 UInt32s = Annotated[NDArray[np.uint32], array_type(np.uint32)]
 UInt64s = Annotated[NDArray[np.uint64], array_type(np.uint64)]
+Float64s = Annotated[NDArray[np.float64], array_type(np.float64)]
+OutFloat64s = Annotated[NDArray[np.float64], array_type(np.float64, writable=True)]
 OutBytes = Annotated[NDArray[np.uint8], array_type(np.uint8, writable=True)]
 OutFlags = Annotated[NDArray[np.bool_], array_type(np.bool_, writable=True)]
 OutInt32s = Annotated[NDArray[np.int32], array_type(np.int32, writable=True)]
@@ -39,6 +41,7 @@ OutUInt64s = Annotated[NDArray[np.uint64], array_type(np.uint64, writable=True)]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
+INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 
 
 def kernel(function: F) -> F:
@@ -58,4 +61,4 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    return cast(F, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(F, numba.njit(**INLINED)(function))

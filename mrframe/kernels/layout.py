@@ -34,6 +34,7 @@ class Layout:
         self._blank = np.zeros(1, self.dtype)
         for path, leaf in leaves.items():
             self._blank[_field(path)] = leaf
+        self.has_arrays = bool(self._arrays)
         self.classes: dict[str, type] = {}  # the named tuples that generated code constructs
         self._assemble(lambda path: "", self._tuple_source)
         geometry, self._places = [self.dtype.itemsize], {}

@@ -1,22 +1,22 @@
 """Sort keys and their states into buckets, keeping their order within each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.kernels.bytes import Keys, U, copy_bytes, hash_words, key_words
-from mrframe.kernels.columns import allocate
+from mrframe.kernels.columns import allocate, from_numpy
 from mrframe.kernels.jit import Bytes, Int32s, Int64s, OutBytes, OutInt32s, OutInt64s, kernel
-from mrframe.kernels.layout import States
 
 
 class Partials(NamedTuple):
     """Keys, and for each aggregate their states."""
 
     keys: Keys
-    states: list[States]
+    states: list[Any]  # as each `Store` packs them
 
     def between(self, start: int, stop: int) -> "Partials":
         return Partials(self.keys.between(start, stop), [part[start:stop] for part in self.states])
@@ -25,8 +25,12 @@ class Partials(NamedTuple):
         """Some rows that pickle without the rest. Being read-only, they are sent without a copy."""
         (data, offsets), states = self.between(start, stop)
         keys = Keys(data[offsets[0] : offsets[-1]], offsets - offsets[0])
-        for array in [keys.data, keys.offsets, *states]:
-            array.flags.writeable = False
+        states = [
+            part if isinstance(part, np.ndarray) else pa.concat_arrays([part]) for part in states
+        ]
+        for array in (keys.data, keys.offsets, *states):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
         return Partials(keys, states)
 
 
@@ -47,16 +51,25 @@ def sort_by_bucket(
     total, row_cursors = int(starts[-1]), starts.copy()
     keys = Keys(allocate(int(byte_cursors[-1]), np.uint8), allocate(total + 1, np.int64))
     keys.offsets[total] = len(keys.data)
-    states = [allocate(total, part.dtype) for part in pieces[0][0].states]
-    for piece, chosen in pieces:
-        places = allocate(len(chosen), np.int64)
-        _move_keys(*piece.keys, chosen, row_cursors, byte_cursors, places, *keys)
-        for part, target in zip(piece.states, states, strict=True):
-            if part.dtype == object:
-                target[places] = part
-            else:
-                _move_rows(part.view(np.uint8), part.itemsize, places, target.view(np.uint8))
-    return Partials(keys, states), starts
+    places = [allocate(len(chosen), np.int64) for _, chosen in pieces]
+    for (piece, chosen), place in zip(pieces, places, strict=True):
+        _move_keys(*piece.keys, chosen, row_cursors, byte_cursors, place, *keys)
+    by_aggregate = zip(*(piece.states for piece, _ in pieces), strict=True)
+    return Partials(keys, [_moved(parts, places, total) for parts in by_aggregate]), starts
+
+
+def _moved(parts: Sequence[Any], places: Sequence[NDArray[np.int64]], total: int) -> Any:
+    if not isinstance(parts[0], np.ndarray):
+        order = np.empty(total, np.int64)
+        order[np.concatenate(places)] = np.arange(total)
+        return (parts[0] if len(parts) == 1 else pa.concat_arrays(parts)).take(from_numpy(order))
+    target = allocate(total, parts[0].dtype)
+    for part, place in zip(parts, places, strict=True):
+        if part.dtype.hasobject:
+            target[place] = part
+        else:
+            _move_rows(part.view(np.uint8), part.itemsize, place, target.view(np.uint8))
+    return target
 
 
 @kernel

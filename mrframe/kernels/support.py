@@ -12,6 +12,7 @@ from mrframe.kernels.intrinsics import intrinsic, load, pointer_to, prefetch, st
 __all__ = [
     "appended",
     "assign",
+    "borrowed",
     "carray",
     "conformed",
     "detached",
@@ -81,6 +82,18 @@ def appended(buffer: Any, used: int, array: Any) -> Any:
     for i, value in enumerate(array.flat):
         buffer[used + i] = value
     return buffer
+
+
+@intrinsic
+def borrowed(_: Any, array: Any) -> Any:
+    """A view that counts no references, which in a loop would cost more than the loop's work."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        view = context.make_array(array)(context, builder, values[0])
+        view.meminfo, view.parent = view.meminfo.type(None), view.parent.type(None)
+        return view._getvalue()
+
+    return numba.core.typing.signature(array, array), generate
 
 
 @intrinsic

@@ -75,10 +75,10 @@ def batches(table: pa.Table, rows: int) -> Iterator[pa.RecordBatch]:
 
 def rebatched(pieces: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     """Long batches cut to `rows`, and runs of very short ones joined."""
-    for short, run in groupby(pieces, lambda batch: batch.num_rows < SHORT_BATCH_ROWS):
+    for (short, _), run in groupby(pieces, lambda b: (b.num_rows < SHORT_BATCH_ROWS, b.schema)):
         while group := list(islice(run, max(1, rows // SHORT_BATCH_ROWS) if short else 1)):
             batch = group[0] if len(group) == 1 else pa.concat_batches(group)
-            for start in range(0, batch.num_rows, rows):
+            for start in range(0, batch.num_rows or 1, rows):
                 yield batch[start : start + rows]
 
 

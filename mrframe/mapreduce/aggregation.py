@@ -1,23 +1,25 @@
-"""A Frame's `reduce_by_key` and `reduce`, as exchanges.
-
-Mappers bind the monoids to the types that they meet, since a user's function or a drifting file
-can hide those from the plan. Should two meet different types, all run again with the wider.
-"""
+"""A Frame's `reduce_by_key` and `reduce`, as exchanges."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.builtin import Aggregate, machine_dtype
+from mrframe.algebra.builtin import Aggregate, element_dtype, is_list, machine_dtype
 from mrframe.algebra.monoid import Monoid, function_name
-from mrframe.dataflow import Batch, Columns, Needs, Revision, Use, merged, require
+from mrframe.algebra.vectors import Coordinatewise
+from mrframe.dataflow import Batch, Columns, Needs, Use, merged, require
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Exchange, Scattered
+from mrframe.mapreduce.settling import Settled, settled
+
+if TYPE_CHECKING:
+    from mrframe.mapreduce.folds import Folds
 
 Partitioning = Callable[[pa.Table, int], Any]
 
@@ -52,14 +54,19 @@ class Aggregation(Exchange):
 
     def columns(self, given: Columns) -> Columns:
         require(self.needs(), given)
-        result = {key: _key_type(key, (given or {}).get(key)) for key in self.keys}
+        result = {key: key_type(key, (given or {}).get(key)) for key in self.keys}
         for name, monoid in self.aggregates.items():
             binding = _binding(monoid, given)
-            result[name] = binding and binding.result
+            result[name] = binding and binding.column_type
         return result
 
     def revised(self, findings: Sequence[pa.Schema]) -> Self:
-        return replace(self, schema=tables.common_schema(findings))
+        schema = tables.common_schema(findings)
+        for name in self._vector_columns():
+            type_ = schema.field(name).type
+            if is_list(type_) and not pa.types.is_fixed_size_list(type_):
+                raise UsageError(f"the vectors in column {name!r} have unequal lengths")
+        return replace(self, schema=schema)
 
     def survey(self) -> Exchange | None:
         surveys = {name: monoid._survey() for name, monoid in self.aggregates.items()}
@@ -75,40 +82,33 @@ class Aggregation(Exchange):
     def details(self, given: Columns) -> Iterator[str]:
         for name, monoid in self.aggregates.items():
             binding = _binding(monoid, given)
-            how = "compiled" if (binding.monoid if binding else monoid).compiled else "Python"
+            how = "compiled" if (binding or monoid).compiled else "Python"
             if binding is None and monoid.compiled and isinstance(monoid, Aggregate):
                 how += ", if its column turns out to have a fixed width"
             yield f"{name} = {monoid}: {how}"
 
-    def _settled(self, batches: Iterator[Batch]) -> tuple[pa.Schema | None, bool, Iterator[Batch]]:
-        """The needed columns' types, whether there are rows, and the batches in those types."""
-        names, empty = list(self.needs()), None
+    def _settled(self, batches: Iterator[Batch]) -> Settled:
+        found = settled(map(self._sized, batches), list(self.needs()), self.schema)
+        if found.had_rows:
+            self.columns(tables.columns_of(found.schema))
+        return found
 
-        def types_of(batch: pa.RecordBatch) -> pa.Schema:
-            require(names, batch.schema.names)
-            return pa.schema([(n, columns.decoded(batch.schema.field(n).type)) for n in names])
+    def _sized(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Vectors get their length into their type, which mappers must then agree on."""
+        for name in self._vector_columns():
+            if name in batch.schema.names and is_list(batch.schema.field(name).type):
+                vectors = columns.fixed_size(batch.column(name), name)
+                batch = batch.set_column(batch.schema.get_field_index(name), name, vectors)
+        return batch
 
-        def conformed(schema: pa.Schema, batches: Iterator[Batch]) -> Iterator[Batch]:
-            fine = None
-            for batch in batches:
-                if not batch.num_rows:
-                    continue
-                if batch.schema != fine:
-                    if (found := types_of(batch)) == schema:
-                        fine = batch.schema
-                    elif (wider := tables.common_schema([schema, found])) == schema:
-                        batch = tables.cast(batch, schema)
-                    else:
-                        raise Revision(wider)
-                yield batch
+    def _vector_columns(self) -> set[str]:
+        monoids = self.aggregates.values()
+        return {name for m in monoids if isinstance(m, Coordinatewise) for name in m.columns}
 
-        for batch in batches:
-            if batch.num_rows:
-                schema = self.schema or types_of(batch)
-                self.columns(tables.columns_of(schema))
-                return schema, True, conformed(schema, chain([batch], batches))
-            empty = batch
-        return None if empty is None else types_of(empty), False, iter(())
+    def _folds(self, schema: pa.Schema) -> "Folds":
+        from mrframe.mapreduce.folds import Folds  # the driver need not load Numba
+
+        return Folds(self.keys, self.aggregates, schema)
 
     def _schema_of(self, shards: Sequence[Shard]) -> pa.Schema:
         """Every reducer sees the same mappers' shards, so all choose alike."""
@@ -121,15 +121,14 @@ class Aggregation(Exchange):
 class ByKey(Aggregation):
     partitioner: Partitioning | None = None
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
+    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int | None) -> Scattered:
         from mrframe.mapreduce.combiner import Combiner
-        from mrframe.mapreduce.folds import Folds
         from mrframe.mapreduce.partitioner import Partitioner
 
         schema, had_rows, batches = self._settled(batches)
         runs: list[list[Any]] = [[] for _ in range(partitions)]
         if had_rows:
-            folds = Folds(self.keys, self.aggregates, schema)
+            folds = self._folds(schema)
             partitioner = Partitioner(folds, partitions, self.partitioner)
             for pieces, distinct in Combiner(folds, budget)(batches):
                 for partition, run in zip(runs, partitioner(pieces, distinct), strict=True):
@@ -139,10 +138,9 @@ class ByKey(Aggregation):
         return Scattered(shards, records, schema if had_rows else None)
 
     def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
-        from mrframe.mapreduce.folds import Folds
         from mrframe.mapreduce.reducer import Reducer
 
-        reducer = Reducer(Folds(self.keys, self.aggregates, self._schema_of(shards)))
+        reducer = Reducer(self._folds(self._schema_of(shards)))
         return reducer([run for shard in shards for run in shard.contents])
 
     def __str__(self) -> str:
@@ -157,30 +155,26 @@ class Total(Aggregation):
     partitions: int | None = 1
 
     def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
-        from mrframe.mapreduce.folds import Folds
+        from mrframe.mapreduce.folds import GroupStates
 
         schema, had_rows, batches = self._settled(batches)
         if not had_rows:
             return Scattered([Shard(schema, False, None)], 0)
-        folds = Folds((), self.aggregates, schema)
-        totals = [folder.empty(1) for folder in folds.folders]
+        totals = GroupStates(self._folds(schema))
         for batch in batches:
-            for (folder, arrays), total in zip(folds.inputs(batch), totals, strict=True):
-                folder.fold(total, batch.num_rows, arrays)
-        return Scattered([Shard(schema, True, totals)], 1, schema)
+            totals.fold_all(batch)
+        return Scattered([Shard(schema, True, totals.packed())], 1, schema)
 
     def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
-        from mrframe.mapreduce.folds import Folds
+        from mrframe.mapreduce.folds import GroupStates
 
-        folders = Folds((), self.aggregates, self._schema_of(shards)).folders
-        results = {}
-        for i, (name, folder) in enumerate(zip(self.aggregates, folders, strict=True)):
-            total = folder.empty(1)
-            for shard in shards:
-                if shard.had_rows:
-                    folder.merge(total, shard.contents[i])
-            (results[name],) = folder.results(total)
-        yield [results]
+        totals = GroupStates(self._folds(self._schema_of(shards)))
+        totals.extend(1)
+        for shard in shards:
+            if shard.had_rows:
+                totals.merge(1, np.zeros(1, np.int32), shard.contents)
+        results = [store.results()[0] for store in totals.stores]
+        yield [dict(zip(self.aggregates, results, strict=True))]
 
     def __str__(self) -> str:
         return "reduce"
@@ -197,7 +191,7 @@ def _takes_no_value(monoid: Monoid) -> bool:
     return True
 
 
-def _key_type(name: str, type_: pa.DataType | None) -> pa.DataType | None:
+def key_type(name: str, type_: pa.DataType | None) -> pa.DataType | None:
     if type_ is not None:
         type_ = columns.decoded(type_)
         if pa.types.is_nested(type_) or isinstance(type_, pa.BaseExtensionType):
@@ -212,6 +206,6 @@ def _binding(monoid: Monoid, given: Columns) -> Any:
         return None
     binding = monoid._bind(list(map(columns.decoded, types)))
     for type_ in binding.inputs if binding.monoid.compiled else ():
-        if machine_dtype(type_) is None:
+        if machine_dtype(type_) is None and element_dtype(type_) is None:
             raise CompileError(f"cannot compile {monoid}: it takes numbers, not {type_}")
     return binding

@@ -4,6 +4,7 @@ When to flush and when to stop looking keys up depend on the data and the budget
 time, so a retry makes the same choices and floats repeat.
 """
 
+import math
 from collections.abc import Iterator
 
 import pyarrow as pa
@@ -18,15 +19,20 @@ from mrframe.mapreduce.folds import Folds, GroupStates
 TRIAL_ROWS = 1 << 18
 NEARLY_ALL = 0.95
 MAX_BYPASS_STATE_BYTES = 128  # a wider state for every row would dwarf the rows themselves
-PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
 
 
 class Combiner:
-    def __init__(self, folds: Folds, budget: int) -> None:
-        self._folds, self._budget = folds, budget
-        dtypes = [folder.dtype for folder in folds.folders]
-        self._state_bytes = sum(PYTHON_STATE_BYTES if d.hasobject else d.itemsize for d in dtypes)
-        self._may_bypass = self._state_bytes < MAX_BYPASS_STATE_BYTES
+    def __init__(self, folds: Folds, budget: int | None) -> None:
+        """With no `budget` there is one run, whatever the data."""
+        self._folds, self._budget = folds, budget or math.inf
+        self._folders = [maker.folder for maker in folds.makers if maker.folder is not None]
+        self._state_bytes = sum(folder.dtype.itemsize for folder in self._folders)
+        self._may_bypass = (
+            budget is not None
+            and len(self._folders) == len(folds.makers)
+            and not any(folder.dtype.hasobject for folder in self._folders)
+            and self._state_bytes < MAX_BYPASS_STATE_BYTES
+        )
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[Partials], bool]]:
         """Runs of partial states in input order, and whether each run's keys are all distinct."""
@@ -44,16 +50,16 @@ class Combiner:
             states.fold(table.count, ids, batch)
             rows += len(ids)
             futile = self._may_bypass and rows >= TRIAL_ROWS and table.count > NEARLY_ALL * rows
-            if futile or table.nbytes + table.count * self._state_bytes > self._budget:
+            if futile or table.nbytes + states.nbytes > self._budget:
                 break
-        return (Partials(table.keys(), states.arrays), futile) if rows else None
+        return (Partials(table.keys(), states.packed()), futile) if rows else None
 
     def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
         """A state for each row, up to the budget. Then combining gets another try."""
         size = 0
         for batch in batches:
             encoded = keys.encode(self._folds.key_arrays(batch))
-            inputs = self._folds.inputs(batch)
+            inputs = zip(self._folders, self._folds.inputs(batch), strict=True)
             yield Partials(
                 encoded, [folder.lift(arrays, encoded.rows) for folder, arrays in inputs]
             )

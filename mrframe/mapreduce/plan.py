@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from mrframe.dataflow import Batch, Columns, Needs, Source
+
+if TYPE_CHECKING:
+    from mrframe.mapreduce.scan import Running
 
 
 class Step(ABC):
@@ -93,8 +96,16 @@ class Repartition:
 
 
 @dataclass(frozen=True)
+class Scan:
+    """The same rows in the same order, with running aggregates beside them."""
+
+    parent: Plan
+    running: Running
+
+
+@dataclass(frozen=True)
 class Plan:
-    origin: Source | Shuffle | Repartition
+    origin: Source | Shuffle | Repartition | Scan
     steps: tuple[Step, ...] = ()
 
     def then(self, step: Step) -> Plan:
@@ -117,7 +128,7 @@ class Plan:
 
     def _columns_by_step(self) -> list[Columns]:
         match self.origin:
-            case Shuffle(parent, exchange):
+            case Shuffle(parent, exchange) | Scan(parent, exchange):
                 history = [exchange.columns(parent.columns())]
             case Repartition(parent):
                 history = [parent.columns()]

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from mrframe.kernels.bytes import Keys
 from mrframe.kernels.partition import Partials
 from mrframe.kernels.table import KeyTable
 from mrframe.mapreduce.folds import Folds, GroupStates
@@ -22,32 +23,30 @@ class Reducer:
         """At least one batch, so that an empty result has its columns."""
         runs = [run for run in runs if run.rows]
         if not runs:
-            yield self._finalize(self._merge([]))
+            yield self._reduce([], distinct=False)
             return
         for first, last in pairwise(_passes(runs)):
             pieces = [run.partials.between(run.starts[first], run.starts[last]) for run in runs]
-            if len(runs) == 1 and runs[0].distinct:
-                yield self._finalize(Partials(pieces[0].keys, [s.copy() for s in pieces[0].states]))
-            else:
-                yield self._finalize(self._merge(pieces))
+            yield self._reduce(pieces, distinct=len(runs) == 1 and runs[0].distinct)
 
-    def _merge(self, pieces: Sequence[Partials]) -> Partials:
+    def _reduce(self, pieces: Sequence[Partials], *, distinct: bool) -> pa.RecordBatch:
         # Room for every row to be new is cheaper than growing, unless one key has most of them.
         expected = min(sum(piece.keys.rows for piece in pieces), 4 * PASS_ROWS)
-        size = min(sum(piece.keys.nbytes for piece in pieces), 256 * PASS_ROWS)
-        table, states = KeyTable(expected, size), GroupStates(self._folds, expected)
-        for piece in pieces:
-            ids = table.ids(piece.keys)
-            states.merge(table.count, ids, piece.states)
-        return Partials(table.keys(), states.arrays)
+        states = GroupStates(self._folds, expected)
+        if distinct:
+            keys = pieces[0].keys
+            states.merge(keys.rows, np.arange(keys.rows, dtype=np.int32), pieces[0].states)
+        else:
+            table = KeyTable(expected, min(sum(p.keys.nbytes for p in pieces), 256 * PASS_ROWS))
+            for piece in pieces:
+                ids = table.ids(piece.keys)
+                states.merge(table.count, ids, piece.states)
+            keys = table.keys()
+        return self._batch(keys, states)
 
-    def _finalize(self, merged: Partials) -> pa.RecordBatch:
-        folds = self._folds
-        results = [
-            f.finalize(states) for f, states in zip(folds.folders, merged.states, strict=True)
-        ]
-        arrays = [*folds.decode(merged.keys), *results]
-        return pa.RecordBatch.from_arrays(arrays, names=[*folds.key_names, *folds.names])
+    def _batch(self, keys: Keys, states: GroupStates) -> pa.RecordBatch:
+        arrays = [*self._folds.decode(keys), *(store.finalize() for store in states.stores)]
+        return pa.RecordBatch.from_arrays(arrays, names=self._folds.key_names + self._folds.names)
 
 
 def _passes(runs: Sequence[Run]) -> list[int]:

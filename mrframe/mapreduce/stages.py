@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mrframe.dataflow import Needs
-from mrframe.mapreduce.plan import Exchange, Mapper, Plan, Repartition, Shuffle
+from mrframe.mapreduce.plan import Exchange, Mapper, Plan, Repartition, Scan, Shuffle
 
 
 @dataclass(frozen=True)
@@ -23,16 +23,20 @@ class Stage:
                 return "reduce"
             case Repartition():
                 return "repartition"
+            case Scan():
+                return "scan"
         return "map"
 
 
 def stages(plan: Plan) -> list[Stage]:
     found = [Stage(plan)]
-    while isinstance(origin := found[0].plan.origin, Shuffle | Repartition):
+    while isinstance(origin := found[0].plan.origin, Shuffle | Repartition | Scan):
         if isinstance(origin, Shuffle):
             found.insert(0, Stage(origin.parent, origin.exchange))
         else:
-            found.insert(0, Stage(origin.parent, wanted=found[0].narrowed()[1]))
+            needs = found[0].narrowed()[1]
+            wanted = origin.running.needs_for(needs) if isinstance(origin, Scan) else needs
+            found.insert(0, Stage(origin.parent, wanted=wanted))
     return found
 
 
@@ -47,9 +51,12 @@ def _describe(stage: Stage) -> Iterator[str]:
     origin, (mapper, needs) = stage.plan.origin, stage.narrowed()
     match origin:
         case Shuffle():
-            yield "merge the shards of each partition, and finalize"
+            yield "reduce the shards of each partition"
         case Repartition(_, partitions):
             yield f"deal the rows out to {partitions} partitions, in order"
+        case Scan(parent, running):
+            yield f"{running}: reduce each block, scan the totals, rescan from the carry"
+            yield from (f"  {line}" for line in running.details(parent.columns()))
         case _:
             yield str(origin)
             if needs is not None:
@@ -57,7 +64,7 @@ def _describe(stage: Stage) -> Iterator[str]:
     yield from map(str, mapper.steps)
     if (exchange := stage.exchange) is not None:
         into = f", into {exchange.partitions}" if exchange.partitions not in (None, 1) else ""
-        yield f"combine for {exchange}{into}"
+        yield f"shuffle for {exchange}{into}"
         yield from (f"  {line}" for line in exchange.details(stage.plan.columns()))
         if exchange.survey() is not None:
             yield "  after a first pass to find the range"

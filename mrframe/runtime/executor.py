@@ -23,6 +23,14 @@ class Result:
     retries: int = 0
 
 
+def disagreements(results: Sequence[Result]) -> list[Any] | None:
+    """What the calls found of an exchange's input, if that is not all one and the same."""
+    findings = [r.outcome.assumed for r in results if r.outcome.assumed is not None]
+    if (revision := results[-1].outcome.revision) is not None:
+        return [*findings, revision.finding]
+    return None if all(finding == findings[0] for finding in findings) else findings
+
+
 class Executor(ABC):
     workers: int
 

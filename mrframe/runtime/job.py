@@ -7,18 +7,20 @@ the settings before anything is scheduled. So timing and retries cannot change a
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 
 import pyarrow as pa
 
-from mrframe.dataflow import MAX_REDUCERS, Batch, Needs, SourceRevision, even_cuts, overlaps
+from mrframe.dataflow import MAX_REDUCERS, Batch, Needs, SourceRevision
 from mrframe.errors import UsageError
-from mrframe.mapreduce.plan import Plan, Repartition, Shuffle
+from mrframe.mapreduce.plan import Plan, Repartition, Scan, Shuffle
 from mrframe.mapreduce.stages import Stage, stages
 from mrframe.runtime import report, session
-from mrframe.runtime.calls import Reduce, Slices, Splits, Work
-from mrframe.runtime.executor import Call, Handle, Result
+from mrframe.runtime.blocks import Block, slice_calls
+from mrframe.runtime.calls import Reduce, Splits, Work
+from mrframe.runtime.executor import Call, Result, disagreements
+from mrframe.runtime.scan import scan_calls
 
 # Shares of a worker's memory limit. Larger calls combine better, but what they read may expand.
 CALL_INPUT_SHARE = 1 / 8
@@ -27,29 +29,9 @@ COMBINER_SHARE = 1 / 4
 Inputs = Callable[[Needs], Sequence[Call]]  # a stage's calls, given the columns that it needs
 
 
-@dataclass(frozen=True)
-class Block:
-    """One partition of a result, still where its call left it."""
-
-    handle: Handle
-    rows: int
-    schemas: Sequence[pa.Schema]
-
-
 def collect(plan: Plan) -> list[Batch]:
     job = Job(plan)
     return job.fetch(job.run())
-
-
-def slice_calls(blocks: Sequence[Block], partitions: int) -> list[Call]:
-    """Calls that each read an equal run of the blocks' rows."""
-    sizes = [block.rows for block in blocks]
-    calls = []
-    for spans in overlaps(sizes, even_cuts(sum(sizes), partitions)):
-        spans = spans or [(sizes.index(max(sizes)), 0, 0)]  # no rows, but their columns
-        feed = Slices([(start, stop) for _, start, stop in spans])
-        calls.append(Call(feed, [blocks[index].handle for index, _, _ in spans]))
-    return calls
 
 
 class Job:
@@ -98,8 +80,18 @@ class Job:
         if not (rest := rest if work.then is None else rest[1:]):
             return blocks
         origin = rest[0].plan.origin
-        assert isinstance(origin, Repartition)
-        return self._run_stages(rest, lambda _: slice_calls(blocks, origin.partitions))
+        if isinstance(origin, Repartition):
+            calls = slice_calls(blocks, origin.partitions)
+        else:
+            assert isinstance(origin, Scan)
+            calls = scan_calls(origin.running, blocks, self._width, self._run_calls)
+        return self._run_stages(rest, lambda _: calls)
+
+    def _run_calls(self, name: str, work: Work, calls: Sequence[Call]) -> list[Result]:
+        started = time.perf_counter()
+        results = self._attempt(name, work, calls, patient=False)
+        self._reports.append(report.of_stage(name, work, results, 0, time.perf_counter() - started))
+        return results
 
     def _run_stage(
         self, stage: Stage, following: Stage | None, inputs: Inputs
@@ -143,12 +135,7 @@ class Job:
             except UsageError as error:
                 raise UsageError(f"{error}: {reason}") from None
             return stage
-        findings = [
-            result.outcome.assumed for result in results if result.outcome.assumed is not None
-        ]
-        if revision is not None:
-            findings.append(revision.finding)
-        elif all(finding == findings[0] for finding in findings):
+        if (findings := disagreements(results)) is None:
             return None
         assert stage.exchange is not None
         return replace(stage, exchange=stage.exchange.revised(findings))

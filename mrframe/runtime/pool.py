@@ -39,7 +39,7 @@ class Pool(Executor):
         self._reservation = Reservation(self.workers) if shared else None
         self._freed = threading.Condition()
         self._closed = False
-        self._actors = [self._actor_class.remote() for _ in range(self.workers)]
+        self._actors: list[Actor] = [self._actor_class.remote() for _ in range(self.workers)]
         self._idle = deque(self._actors)
 
     def run(

@@ -11,9 +11,10 @@ from mrframe.dataflow import BATCH_ROWS
 from mrframe.errors import UsageError
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Plan
+from mrframe.runtime.blocks import schema_of, slice_calls
 from mrframe.runtime.calls import Outcome
 from mrframe.runtime.executor import Call, InProcess
-from mrframe.runtime.job import Job, slice_calls
+from mrframe.runtime.job import Job
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,7 @@ class Shard:
 def shards_of(plan: Plan, count: int) -> list[Shard]:
     job = Job(plan)
     blocks = job.run()
-    with_rows = [block for block in blocks if block.rows] or blocks
-    schema = tables.common_schema([schema for block in with_rows for schema in block.schemas])
+    schema = schema_of(blocks)
     total, stored = sum(block.rows for block in blocks), not isinstance(job.executor, InProcess)
     return [
         Shard(total * (i + 1) // count - total * i // count, schema, call, stored)

@@ -1,0 +1,138 @@
+"""Quantiles: exact ones, which keep every value, and a sketch, which keeps counts by bucket.
+
+The sketch is of DDSketch's kind. A value's bucket is its float64 with the low bits dropped, so
+buckets are a fixed fraction wide, and a state is a function of the values alone: not of their order.
+"""
+
+import math
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra.builtin import Aggregate, checked
+from mrframe.algebra.containers import append
+from mrframe.algebra.monoid import Binding
+from mrframe.algebra.vectors import real
+
+_MANTISSA_BITS = 52
+
+
+class Quantile(Aggregate):
+    """The `q` quantile, interpolated as by `numpy.quantile`; null when there are no values.
+
+    >>> Quantile(q=0.25).reduce([4, 1, 3, 2])
+    1.75
+    """
+
+    def __init__(self, column: str | None = None, q: float = 0.5) -> None:
+        self._q = _checked_fraction(q)
+        finalize = partial(_quantile, self._q)
+        super().__init__(
+            [column], [], operator.iadd, update=append, finalize=finalize, compiled=False
+        )
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        return Binding(self, (self._numeric(self._only(types)),), pa.float64(), kernel="quantile")
+
+
+class Median(Quantile):
+    """The middle value, or the mean of the middle two.
+
+    >>> Median().reduce([3, 1, 2, 10])
+    2.5
+    """
+
+    def __init__(self, column: str | None = None) -> None:
+        super().__init__(column, 0.5)
+
+
+class ApproxQuantile(Aggregate):
+    """The value of rank floor(q * (count - 1)), to within `relative_error` of it.
+
+    That bound always holds, but for subnormal numbers, and the result has the same bits for any
+    order or split. At 1%, a state has at most 64 entries for each doubling that the values span.
+
+    >>> round(ApproxQuantile(q=0.99).reduce(range(1001)))
+    988
+    """
+
+    def __init__(
+        self, column: str | None = None, q: float = 0.5, *, relative_error: float = 0.01
+    ) -> None:
+        error = checked("relative_error", relative_error, lambda e: 1e-9 <= e < 1, "from 1e-9 to 1")
+        self._q = _checked_fraction(q)
+        self._dropped_bits = _MANTISSA_BITS - max(math.ceil(-math.log2(error)) - 1, 0)
+        super().__init__(
+            [column],
+            Counter[int](),
+            _add_counts,
+            update=partial(_tally, self._dropped_bits),
+            finalize=partial(_estimate, self._q, self._dropped_bits),
+            compiled=False,
+        )
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        return Binding(self, (self._numeric(self._only(types)),), pa.float64(), kernel="sketch")
+
+
+def interpolated(low: Any, high: Any, fraction: Any) -> Any:
+    """For numbers or arrays of them. An infinity next door stays one, where NumPy gives NaN."""
+    with np.errstate(all="ignore"):
+        width = np.subtract(high, low)
+        between = np.where(fraction < 0.5, low + width * fraction, high - width * (1 - fraction))
+        between = np.where(np.isfinite(width), between, low * (1 - fraction) + high * fraction)
+    return np.where((fraction == 0) | (low == high), low, between)
+
+
+def buckets_of(values: NDArray[np.float64], dropped_bits: int) -> NDArray[np.int64]:
+    """They rise with the values, zero has its own, and NaN has the last."""
+    bits = np.where(np.isnan(values), np.nan, values).view(np.int64)
+    magnitudes = bits & np.int64(2**63 - 1)
+    buckets: NDArray[np.int64] = (magnitudes >> dropped_bits) + (magnitudes > 0)
+    buckets += np.isnan(values)
+    return np.where(bits < 0, -buckets, buckets)
+
+
+def middles_of(buckets: NDArray[np.int64], dropped_bits: int) -> NDArray[np.float64]:
+    infinity = (0x7FF << _MANTISSA_BITS >> dropped_bits) + 1
+    bits = (np.minimum(abs(buckets), infinity) - 1) << dropped_bits | 1 << dropped_bits - 1
+    cases = [buckets == 0, abs(buckets) == infinity, buckets > infinity]
+    return np.copysign(np.select(cases, [0.0, np.inf, np.nan], bits.view(np.float64)), buckets)
+
+
+def _checked_fraction(q: float) -> float:
+    return float(checked("q", q, lambda q: 0 <= q <= 1, "a number from 0 to 1"))
+
+
+def _quantile(q: float, values: list[Any]) -> float | None:
+    if not values:
+        return None
+    ordered = np.sort(list(map(real, values)))
+    rank, fraction = divmod(q * (len(values) - 1), 1)
+    low, high = ordered[int(rank)], ordered[min(int(rank) + 1, len(values) - 1)]
+    return math.nan if np.isnan(ordered[-1]) else float(interpolated(low, high, fraction))
+
+
+def _tally(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
+    counts[int(buckets_of(np.array([real(value)]), dropped_bits)[0])] += 1
+    return counts
+
+
+def _add_counts(a: Counter[int], b: Counter[int]) -> Counter[int]:
+    a.update(b)
+    return a
+
+
+def _estimate(q: float, dropped_bits: int, counts: Counter[int]) -> float | None:
+    if not counts:
+        return None
+    buckets, sizes = np.array(sorted(counts.items())).T
+    middles = middles_of(buckets, dropped_bits)
+    chosen = np.searchsorted(sizes.cumsum(), int(q * (counts.total() - 1)), side="right")
+    return math.nan if np.isnan(middles[-1]) else float(middles[chosen])

@@ -1,0 +1,86 @@
+"""The k best values. A state is (how many there are so far, the values, their witnesses)."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.builtin import Aggregate, checked, is_number, machine_dtype
+from mrframe.algebra.extrema import outranks
+from mrframe.algebra.monoid import Binding
+
+Ranking = tuple[int, Any, Any]
+
+
+class TopK(Aggregate):
+    """A list of the `k` largest values, or smallest, best first; or of their rows' `witness`.
+
+    Equal values all count, and the earlier row comes first. NaN comes before every number.
+
+    >>> TopK(k=3).reduce([5, 9, 1, 5])
+    [9, 5, 5]
+    >>> TopK("score", k=2, witness="name").reduce([(5, "a"), (9, "b"), (5, "c")])
+    ['b', 'a']
+    """
+
+    def __init__(
+        self,
+        column: str | None = None,
+        k: int = 10,
+        *,
+        witness: str | None = None,
+        largest: bool = True,
+    ) -> None:
+        self._k = checked("k", k, lambda k: isinstance(k, int) and k > 0, "a positive integer")
+        super().__init__(
+            [column, witness],
+            (0, [None] * self._k, [None] * self._k),
+            partial(_merge, bool(largest)),
+            update=partial(_offer_itself, bool(largest)),
+            finalize=_ranked,
+            commutative=False,
+        )
+        self._with_witness = partial(_offer, bool(largest))
+        if witness is not None:
+            self.update = self._with_witness
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        inputs = tuple(self._inputs(types, 2 if len(types) == 2 else 1))
+        value, witness = self._flat(inputs[0]), inputs[-1]
+        parts: dict[str, Any] = {"update": self._with_witness} if len(inputs) == 2 else {}
+        if machine_dtype(value) is None or not is_number(witness):
+            parts["compiled"] = False
+        else:
+            parts["identity"] = (
+                0,
+                *(np.zeros(self._k, machine_dtype(t)) for t in (value, witness)),
+            )
+        return Binding(self._variant(**parts), inputs, pa.list_(witness))
+
+
+def _offer(largest: bool, ranking: Ranking, value: Any, witness: Any) -> Ranking:
+    count, values, witnesses = ranking
+    place = count
+    while place and outranks(value, values[place - 1], largest):
+        if place < len(values):
+            values[place], witnesses[place] = values[place - 1], witnesses[place - 1]
+        place -= 1
+    if place < len(values):
+        values[place], witnesses[place] = value, witness
+    return min(count + 1, len(values)), values, witnesses
+
+
+def _offer_itself(largest: bool, ranking: Ranking, value: Any) -> Ranking:
+    return _offer(largest, ranking, value, value)
+
+
+def _merge(largest: bool, a: Ranking, b: Ranking) -> Ranking:
+    for i in range(b[0]):
+        a = _offer(largest, a, b[1][i], b[2][i])
+    return a
+
+
+def _ranked(ranking: Ranking) -> Any:
+    return ranking[2][: ranking[0]]

@@ -1,0 +1,192 @@
+"""The methods behind `mr.arrays`. Operands come flattened: `lanes` runs of `length` elements."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.algebra import schedules
+from mrframe.algebra.sums import KahanSum, Mean, Sum
+from mrframe.errors import UsageError
+from mrframe.kernels import columns, keys, trees
+from mrframe.kernels.fold import Ids, Offsets
+from mrframe.kernels.layout import States
+from mrframe.kernels.operands import Operands, column_of, ndarray_of
+from mrframe.kernels.table import KeyTable
+
+CHUNK = 1 << 18  # elements that have a state of their own at one time
+MAX_DENSE_KEYS = 1 << 28
+
+Array = NDArray[Any]
+_FLOAT64 = np.dtype(np.float64)
+
+
+def _finish(operands: Operands, states: States, whole: bool) -> Any:
+    if not whole:
+        return operands.results(states)
+    return operands.results(states)[0] if operands.name else operands.folder.results(states)[0]
+
+
+def _tree(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+    folder, arrays = operands.folder, operands.columns
+    if folder.binding.kernel is not None:  # their results do not depend on any shape
+        store = operands.store(lanes)
+        if lanes == 1:
+            store.fold_all(length, arrays)
+        else:
+            store.fold(np.arange(lanes, dtype=np.int32).repeat(length), arrays)
+        results = operands.typed(ndarray_of(column := store.finalize()))
+        return (results[0] if operands.name else column[0].as_py()) if whole else results
+    if not (trees.has_scalar_states(folder) or folder.dtype.hasobject):
+        return _left(operands, lanes, length, whole)  # an array for each element would be huge
+    step = max(CHUNK // max(length, 1), 1)
+    parts = [
+        trees.reduce_lanes(
+            folder,
+            [a[first * length : (first + step) * length] for a in arrays],
+            min(step, lanes - first),
+            length,
+        )
+        for first in range(0, lanes, step)
+    ]
+    return _finish(operands, np.concatenate([folder.empty(0), *parts], dtype=folder.dtype), whole)
+
+
+def _left(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+    if operands.name in ("sum", "prod"):
+        results = _left_in_own_type(operands.arrays[0].reshape(lanes, length), operands.name)
+        return results[0] if whole else results
+    states = operands.folder.empty(lanes)
+    operands.folder.fold_segments(states, np.arange(lanes + 1) * length, operands.columns)
+    return _finish(operands, states, whole)
+
+
+def _left_in_own_type(x: Array, name: str) -> Array:
+    """NumPy's `accumulate` is strictly sequential, unlike its `reduce`."""
+    if x.dtype.kind == "b":
+        raise UsageError(f"a left fold keeps the input's type, and bool has no {name}")
+    ufunc = np.add if name == "sum" else np.multiply
+    if not x.shape[1]:
+        return np.full(len(x), ufunc.identity, x.dtype)
+    total, step = x[:, :1], max(CHUNK // max(len(x), 1), 1)
+    with np.errstate(all="ignore"):
+        for start in range(1, x.shape[1], step):
+            run = np.concatenate([total, x[:, start : start + step]], axis=1)
+            total = ufunc.accumulate(run, axis=1, dtype=x.dtype)[:, -1:]
+    return total[:, 0].copy()
+
+
+def _kahan(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+    if not _is_float_sum(operands, "kahan"):
+        return _tree(operands, lanes, length, whole)
+    sums = _tree(operands.using(KahanSum(), _FLOAT64), lanes, length, whole)
+    return sums if operands.name == "sum" else sums / (length or np.nan)
+
+
+def _exact(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+    if _is_float_sum(operands, "exact") or operands.name == "mean":
+        operands = operands.using((Sum if operands.name == "sum" else Mean)(exact=True), _FLOAT64)
+    else:
+        operands = operands.using(Sum(), operands.dtype)  # exact, or it raises
+    return _tree(operands, lanes, length, whole)
+
+
+def _is_float_sum(operands: Operands, method: str) -> bool:
+    if operands.name not in ("sum", "mean"):
+        raise UsageError(f"method={method!r} is for op='sum' or 'mean', not {operands.monoid}")
+    return operands.arrays[0].dtype.kind == "f"
+
+
+REDUCTIONS: dict[str, Callable[[Operands, int, int, bool], Any]] = {
+    "tree": _tree,
+    "left": _left,
+    "kahan": _kahan,
+    "exact": _exact,
+}
+
+
+def reduce_segments(operands: Operands, offsets: Offsets) -> Array:
+    if operands.folder.binding.kernel is not None:
+        ids = np.arange(len(offsets) - 1, dtype=np.int32).repeat(np.diff(offsets))
+        return _reduce_ids(operands, ids, len(offsets) - 1)
+    states = operands.folder.empty(len(offsets) - 1)
+    operands.folder.fold_segments(states, offsets, operands.columns)
+    return operands.results(states)
+
+
+def scan_segments(operands: Operands, offsets: Offsets, exclusive: bool) -> Array:
+    folder = operands.folder
+    states = folder.empty(len(offsets) - 1)
+    return operands.results(folder.scan_segments(states, offsets, operands.columns, exclusive))
+
+
+def scan_by_schedule(
+    operands: Operands, lanes: int, length: int, method: str, exclusive: bool
+) -> Array:
+    folder, schedule = operands.folder, schedules.SCANS[method](length)
+    # One slot more, before the schedule's own, keeps the identity for an exclusive scan.
+    slots = folder.empty((schedule.slots + 1) * lanes).reshape(schedule.slots + 1, lanes)
+    slots[1 : length + 1] = folder.lift(operands.columns, lanes * length).reshape(lanes, length).T
+    for _ in trees.run_rounds(folder, slots[1:], schedule.rounds):
+        pass
+    first = (not schedule.inclusive) + (not exclusive)
+    return operands.results(np.ascontiguousarray(slots[first : first + length].T).reshape(-1))
+
+
+def reduce_by_key(operands: Operands, key: Array, strategy: str) -> tuple[Array, Array]:
+    if key.dtype.kind not in "biufmMSUT":
+        raise UsageError(f"keys must be numbers, times, text or bytes, not {key.dtype}")
+    key = key.astype(key.dtype.newbyteorder("="), copy=False) if key.dtype.kind != "T" else key
+    if not len(key):
+        return key, reduce_segments(operands, np.zeros(1, np.int64))
+    if strategy == "auto":
+        strategy = "dense" if _span(key) <= min(4 * len(key), MAX_DENSE_KEYS) else "hash"
+    distinct, results = STRATEGIES[strategy](operands, key)
+    return distinct + 0 if key.dtype.kind == "f" else distinct, results  # -0.0 is 0.0
+
+
+def _span(key: Array) -> float:
+    return int(key.max()) - int(key.min()) + 1 if key.dtype.kind in "iub" else np.inf
+
+
+def _dense(operands: Operands, key: Array) -> tuple[Array, Array]:
+    if (span := _span(key)) > MAX_DENSE_KEYS:
+        raise UsageError(f"strategy='dense' needs integer keys that span at most {MAX_DENSE_KEYS}")
+    low = np.asarray(key.min())
+    places = key.astype(np.int32) - low.astype(np.int32)  # wraps to the right difference
+    used = np.zeros(int(span), np.bool_)
+    used[places] = True
+    taken = np.flatnonzero(used)
+    ids = places if len(taken) == span else (used.cumsum(dtype=np.int32) - 1)[places]
+    return taken.astype(key.dtype) + low, _reduce_ids(operands, ids, len(taken))
+
+
+def _hash(operands: Operands, key: Array) -> tuple[Array, Array]:
+    table = KeyTable()
+    pieces = [key[start : start + CHUNK] for start in range(0, len(key), CHUNK)]
+    ids = np.concatenate([table.ids(keys.encode([column_of(piece)])) for piece in pieces])
+    rows = np.empty(table.count, np.int64)
+    rows[ids] = np.arange(len(ids))  # any row of each key
+    order = np.argsort(key[rows])
+    return key[rows[order]], _reduce_ids(operands, ids, table.count)[order]
+
+
+def _sort(operands: Operands, key: Array) -> tuple[Array, Array]:
+    order = np.argsort(key, kind="stable")
+    key, rows = key[order], columns.from_numpy(order)
+    differs = (key[1:] != key[:-1]) & (key[:-1] == key[:-1])  # NaNs come last, and are one key
+    offsets = np.concatenate([[0], np.flatnonzero(differs) + 1, [len(key)]])
+    operands.columns = [array.take(rows) for array in operands.columns]
+    return key[offsets[:-1]], reduce_segments(operands, offsets)
+
+
+def _reduce_ids(operands: Operands, ids: Ids, groups: int) -> Array:
+    store = operands.store(groups)
+    store.fold(ids, operands.columns)
+    if operands.folder.binding.kernel is not None:
+        return operands.typed(ndarray_of(store.finalize()))
+    return operands.results(store.packed())
+
+
+STRATEGIES = {"dense": _dense, "hash": _hash, "sort": _sort}

@@ -1,0 +1,141 @@
+"""NumPy arrays and an operation, made ready for a `Folder`; and its results as NumPy arrays."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra.builtin import is_number
+from mrframe.algebra.extrema import Witnessed
+from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.named import named_monoid
+from mrframe.errors import UsageError
+from mrframe.kernels import columns
+from mrframe.kernels.fold import Folder, bind, folder_of
+from mrframe.kernels.layout import States
+from mrframe.kernels.stores import Store, StoreMaker
+
+
+class Operands:
+    def __init__(self, x: Any, op: str | Monoid, *, flat: bool = False) -> None:
+        several = isinstance(x, tuple) and isinstance(op, Monoid) and x and np.ndim(x[0]) > 0
+        self.arrays = [_array(item) for item in (x if several else [x])]
+        self.shape: tuple[int, ...] = self.arrays[0].shape
+        if any(array.shape != self.shape for array in self.arrays):
+            raise UsageError(f"the arrays' shapes differ: {[a.shape for a in self.arrays]}")
+        if flat and len(self.shape) != 1:
+            raise UsageError(f"expected a one-dimensional array, not shape {self.shape}")
+        self.name, self.dtype = (
+            (None, None) if isinstance(op, Monoid) else (str(op), np.dtype(float))
+        )
+        if isinstance(op, Monoid):
+            self.monoid = op
+        else:
+            self.monoid, self.dtype = named_monoid(str(op), self.arrays[0].dtype)
+        self.lane = self.arrays[0].size  # the length after which a position starts again from 0
+
+    def transposed(self, order: Sequence[int], lane: int) -> Self:
+        return self._with(arrays=[array.transpose(order) for array in self.arrays], lane=lane)
+
+    def using(self, monoid: Monoid, dtype: np.dtype[Any]) -> Self:
+        return self._with(monoid=monoid, dtype=dtype)
+
+    def _with(self, **changes: Any) -> Self:
+        other = copy.copy(self)
+        vars(other).update(changes)
+        return other
+
+    @cached_property
+    def columns(self) -> list[pa.Array]:
+        flat = [array.ravel() for array in self.arrays]
+        if isinstance(self.monoid, Witnessed) and len(flat) == 1:
+            flat.append(np.arange(flat[0].size) % max(self.lane, 1))
+        return list(map(column_of, flat))
+
+    @cached_property
+    def _informed(self) -> Monoid:
+        if (survey := self.monoid._survey()) is None:
+            return self.monoid
+        store = StoreMaker(bind(survey, [array.type for array in self.columns]))()
+        store.extend(1)
+        store.fold_all(self.arrays[0].size, self.columns)
+        return self.monoid._informed(store.results()[0])
+
+    @cached_property
+    def folder(self) -> Folder:
+        return folder_of(bind(self._informed, [array.type for array in self.columns]))
+
+    def store(self, groups: int) -> Store:
+        store = StoreMaker(self.folder.binding, keyed=groups != 1)(groups)
+        store.extend(groups)
+        return store
+
+    def results(self, states: States) -> NDArray[Any]:
+        """An array of numbers, with further axes for tuples and arrays of them; or of objects."""
+        folder = self.folder
+        if (
+            not folder.dtype.hasobject
+            and folder.monoid.finalize is None
+            and np.isscalar(folder.monoid.identity)
+        ):
+            return self.typed(states.view(folder.dtype[0]))
+        if folder.dtype.hasobject and folder.binding.result is None:
+            return _from_objects(folder.results(states))
+        return self.typed(ndarray_of(folder.finalize(states)))
+
+    def typed(self, results: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            return results if self.dtype is None else results.astype(self.dtype, copy=False)
+
+
+def column_of(array: NDArray[Any]) -> pa.Array:
+    if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
+        return columns.from_numpy(array)
+    try:
+        return pa.array(array) if array.dtype.kind in "mM" else columns.from_python(array.tolist())
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise UsageError(f"cannot reduce an array of {array.dtype}: {error}") from None
+
+
+def ndarray_of(column: pa.Array) -> NDArray[Any]:
+    """A null is NaN among floats, and otherwise None, in an array of objects."""
+    if is_number(column.type):
+        values = columns.values(column)
+        if not column.null_count:
+            return values
+        return np.where(
+            columns.validity([column]), values, np.nan if values.dtype.kind == "f" else None
+        )
+    if pa.types.is_list(column.type) and len(column) and not column.null_count:
+        items, offsets = columns.list_items(column)
+        if not np.ptp(np.diff(offsets)):
+            inner = ndarray_of(items)
+            return inner.reshape(len(column), len(inner) // len(column), *inner.shape[1:])
+    if pa.types.is_temporal(column.type):
+        return column.to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+    return np.fromiter(column.to_pylist(), object, len(column))
+
+
+def _from_objects(results: list[Any]) -> NDArray[Any]:
+    objects = np.fromiter(results, object, len(results))
+    try:
+        numbers = np.array(results) if not any(isinstance(r, list) for r in results) else objects
+    except ValueError:  # of unequal shapes
+        return objects
+    return numbers if numbers.dtype.kind in "biufc" else objects
+
+
+def _array(x: Any) -> NDArray[Any]:
+    if isinstance(x, np.ma.MaskedArray):
+        raise UsageError(
+            "a masked array's mask would be ignored; pass x.compressed() or x.filled()"
+        )
+    try:
+        array = np.asarray(x)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"cannot make a NumPy array of the input: {error}") from None
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

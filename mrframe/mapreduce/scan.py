@@ -1,0 +1,119 @@
+"""Running aggregates across workers: reduce each block, scan the totals, rescan from the carry.
+
+The totals are shuffled by key, as in `reduce_by_key`. A reducer meets them in the blocks' order,
+and sends each block the states that its keys had reached before it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
+
+import pyarrow as pa
+
+from mrframe.dataflow import Batch, Columns, Needs, Use, merged
+from mrframe.errors import UsageError
+from mrframe.kernels import tables
+from mrframe.mapreduce.aggregation import ByKey, Shard
+from mrframe.mapreduce.plan import Exchange, Scattered
+
+if TYPE_CHECKING:
+    from mrframe.kernels.stores import ArrayStore
+    from mrframe.mapreduce.folds import Folds, GroupStates
+
+RUNNING_BYTES = 1 << 22
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(ByKey):
+    """Its `gather` gives one record for each block: that block's carries."""
+
+    exclusive: bool
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.aggregates:
+            raise UsageError("a scan needs an aggregate, as in scan(total=mr.Sum('x'))")
+        for monoid in self.aggregates.values():
+            monoid._require_no_survey()
+
+    def columns(self, given: Columns) -> Columns:
+        results = super().columns(given) or {}
+        if taken := [name for name in self.aggregates if name in (given or ())]:
+            raise UsageError(f"a scan adds columns, but there is already one named {taken[0]!r}")
+        if given is None:
+            return None
+        return {**given, **{name: results[name] for name in self.aggregates}}
+
+    def needs_for(self, wanted: Needs) -> Needs:
+        passed = wanted and {n: Use.VALUES for n in wanted if n not in self.aggregates}
+        return merged(passed, dict.fromkeys(self.needs(), Use.VALUES))
+
+    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int | None) -> Scattered:
+        # A block's keys must each have one total, and they are in memory as it is.
+        return super().scatter(batches, partitions, None)
+
+    def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
+        from mrframe.kernels.partition import Partials
+        from mrframe.kernels.table import KeyTable
+        from mrframe.mapreduce.folds import GroupStates
+
+        folds = self._folds(self._schema_of(shards))
+        table, states = KeyTable(), GroupStates(folds)
+        for shard in shards:
+            carries = []
+            for run in shard.contents:
+                ids = table.ids(run.partials.keys)
+                states.extend(table.count)
+                before = [store.folder.copies(store.packed(), ids) for store in _arrays(states)]
+                carries.append(Partials(run.partials.keys, before))
+                states.merge(table.count, ids, run.partials.states)
+            yield [carries]
+
+    def rescan(self, block: Sequence[pa.RecordBatch], carries: Sequence[Any]) -> Iterator[Batch]:
+        from mrframe.kernels.groups import Grouper
+        from mrframe.mapreduce.folds import GroupStates
+
+        known = tables.columns_of(self.schema)
+        schema = pa.schema([(name, known.get(name, pa.null())) for name in self.needs()])
+        folds = self._folds(schema)
+        grouper, states = Grouper(), GroupStates(folds)
+        for carry in carries:
+            ids = grouper.table.ids(carry.keys)
+            states.merge(grouper.table.count, ids, carry.states)
+        # Every row has a state of its own for a moment, and states can be wide.
+        width = sum(store.folder.dtype.itemsize for store in _arrays(states))
+        for batch in tables.rebatched(block, max(RUNNING_BYTES // width, 1)):
+            inputs = tables.cast(self._sized(batch), schema)
+            ids = grouper.ids(folds.key_arrays(inputs))
+            states.extend(grouper.table.count)
+            for name, store, arrays in zip(
+                folds.names, _arrays(states), folds.inputs(inputs), strict=True
+            ):
+                running = store.folder.scan_by(store.packed(), ids, arrays, self.exclusive)
+                batch = batch.append_column(name, store.folder.finalize(running))
+            yield batch
+
+    def _folds(self, schema: pa.Schema) -> "Folds":
+        from mrframe.mapreduce.folds import Folds
+
+        return Folds(self.keys, self.aggregates, schema, kernels=False)
+
+    def __str__(self) -> str:
+        by = f" by {', '.join(self.keys)}" if self.keys else ""
+        return f"{'exclusive_' * self.exclusive}scan{by}"
+
+
+def _arrays(states: "GroupStates") -> list["ArrayStore"]:
+    """With no kernels, every store is one."""
+    return cast(list["ArrayStore"], states.stores)
+
+
+class Deal(Exchange):
+    """Sends its input's record i to partition i."""
+
+    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
+        shards = [record for batch in batches for record in batch]
+        return Scattered(shards, sum(carry.keys.rows for shard in shards for carry in shard))
+
+    def gather(self, shards: Sequence[Any]) -> Iterator[Batch]:
+        return iter(shards)

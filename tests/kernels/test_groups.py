@@ -1,0 +1,91 @@
+"""Group ids and key encodings, against a Python dict."""
+
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mrframe.kernels import columns, keys
+from mrframe.kernels.groups import Grouper
+from mrframe.kernels.partition import hash_buckets
+
+SIZES = [0, 1, 7, 8, 9, 12, 13, 16, 17, 33, 65, 253, 254, 255, 256]
+TEXTS = [stem * size + end for size in SIZES for stem in "a\0" for end in ("", "b")]
+VALUES = {
+    pa.int8(): [-128, -1, 0, 1, 127],
+    pa.int32(): [-3, 0, 1, 2, 5],
+    pa.int64(): [2**53, 2**53 + 1, 2**53 + 3, -(2**63)],
+    pa.uint64(): [2**64 - 1, 2**64 - 2, 2**64 - 4],
+    pa.float32(): [0.0, -0.0, 1.5, np.nan, -np.nan, np.inf],
+    pa.float64(): [0.0, -0.0, 5e-324, np.nan, -np.nan],
+    pa.bool_(): [False, True],
+    pa.string(): TEXTS,
+    pa.large_string(): ["", "é", "None"],
+    pa.binary(): [b"", b"\0", b"\xff", b"\xff\xc0 null \xc0\xff"],
+    pa.binary(3): [b"abc", b"\0\0\0"],
+    pa.date32(): [dt.date(1969, 12, 31), dt.date(1970, 1, 2)],
+    pa.timestamp("us", "UTC"): [dt.datetime(2024, 1, 1, 0, 0, 0, n, dt.UTC) for n in range(3)],
+    pa.time32("s"): [dt.time(0), dt.time(0, 0, 1)],
+    pa.duration("ms"): [dt.timedelta(0), dt.timedelta(-1)],
+    pa.decimal128(5, 2): [Decimal("-0.01"), Decimal("0.00"), Decimal("0.02")],
+    pa.decimal128(38, 0): [Decimal(1), Decimal(1 + 2**64)],
+    pa.null(): [None],
+}
+
+
+@st.composite
+def column(draw, type_, size):
+    values = draw(
+        st.lists(st.sampled_from([None, *VALUES[type_]]), min_size=size + 3, max_size=size + 3)
+    )
+    array = pa.array(values, type_)
+    if not pa.types.is_null(type_) and (
+        nulls := draw(st.sampled_from([None, None, "mask", "encode"]))
+    ):
+        array = array.dictionary_encode(nulls)
+    return array[3:]
+
+
+def comparable(arrays):
+    lists = [array.to_pylist() for array in arrays]
+    return [tuple("NaN" if v != v else v for v in row) for row in zip(*lists, strict=True)]
+
+
+@settings(max_examples=400)
+@given(st.data(), st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=3))
+def test_ids_follow_equality_across_batches_and_keys_decode(data, types):
+    grouper, expected = Grouper(), {}
+    for size in data.draw(st.lists(st.sampled_from([0, 1, 5, 40]), min_size=1, max_size=3)):
+        arrays = [data.draw(column(type_, size)) for type_ in types]
+        ids = [expected.setdefault(key, len(expected)) for key in comparable(arrays)]
+        assert grouper.ids(arrays).tolist() == ids
+    decoded = keys.decode(grouper.table.keys(), types)
+    for array, type_ in zip(decoded, types, strict=True):
+        array.validate(full=True)
+        assert array.type == type_
+    assert comparable(decoded) == list(expected)
+
+
+def test_a_table_grows_through_many_keys_short_and_long():
+    rng, grouper, expected = np.random.default_rng(0), Grouper(), {}
+    for _ in range(3):
+        words = [f"{n}" * (1 + n % 5) for n in rng.integers(0, 200_000, 100_000).tolist()]
+        ids = [expected.setdefault(word, len(expected)) for word in words]
+        assert grouper.ids([pa.array(words)]).tolist() == ids
+
+
+def test_a_drifting_range_of_integers_keeps_its_ids():
+    rng, grouper, expected = np.random.default_rng(1), Grouper(), {}
+    for low, span in [(0, 50), (40, 70), (-500, 900), (10**12, 9), (0, 10**9), (0, 50)]:
+        values = rng.integers(low, low + span, 300)
+        ids = [expected.setdefault(value, len(expected)) for value in values.tolist()]
+        assert grouper.ids([columns.from_numpy(values)]).tolist() == ids
+
+
+def test_patterned_keys_spread_evenly():
+    for stride in (1, 8, 1024, 2**32):
+        chosen = hash_buckets(keys.encode([pa.array(range(0, 1000 * stride, stride))]), 8)
+        assert np.bincount(chosen).max() < 170
