@@ -90,9 +90,8 @@ def require_agreement(ours: Path, reference: Path, keys, what):
     for field in tables[1].schema:
         a, b = f'a."{field.name}"', f'b."{field.name}"'
         if pa.types.is_floating(field.type):
-            differences.append(
-                f"not coalesce(abs({a} - {b}) <= {RELATIVE_TOLERANCE} * (abs({b}) + 1e-6), {a} is null and {b} is null)"
-            )
+            near = f"abs({a} - {b}) <= {RELATIVE_TOLERANCE} * (abs({b}) + 1e-6)"
+            differences.append(f"not coalesce({near}, {a} is null and {b} is null)")
         elif pa.types.is_nested(field.type):
             differences.append(f"list_sort({a}) is distinct from list_sort({b})")
         else:

@@ -52,9 +52,8 @@ def memory_growth(data):
             for worker in workers:
                 Path(f"/proc/{worker.pid}/clear_refs").write_text("5")
             job(copies).to_arrow()
-            print(
-                f"{name}, the input {copies} times over: {max(map(peak_bytes, workers)) / 1e6:.0f} MB a worker"
-            )
+            peak = max(map(peak_bytes, workers)) / 1e6
+            print(f"{name}, the input {copies} times over: {peak:.0f} MB a worker")
 
 
 if __name__ == "__main__":

@@ -91,12 +91,13 @@ def nonfinite(total: Accumulator) -> float:
 
 def rounded(total: Accumulator) -> float:
     """The nearest float64, ties to even. The accumulator is used up."""
-    if (special := nonfinite(total)) != 0:
+    special = nonfinite(total)
+    if special != 0:
         return math.nan if special != special else special
     sign, top = take_sign(total), LIMBS - 1
     while top and not total[top]:
         top -= 1
-    # Keep the leading 62 bits, and fold the rest into the last of them, which then only breaks ties.
+    # Keep the leading 62 bits, and fold the rest into the last, which then only breaks ties.
     dropped = max(top * LIMB_BITS + math.frexp(float(total[top]))[1] - 62, 0)
     leading = 0
     for i in range(top + 1):

@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 from mrframe.algebra.builtin import Aggregate, blank, machine_dtype
 from mrframe.algebra.extrema import Maybe, greatest, least
 from mrframe.algebra.monoid import Binding, Monoid
+from mrframe.algebra.vectors import real
 from mrframe.errors import UsageError
 
 BELOW, ABOVE, NAN = -3, -2, -1
 
 Counts = NDArray[np.int64]
+Ruler = tuple[float, float, float, float]  # the first edge, bins a unit, bins, and a margin
 Extent = tuple[Maybe, Maybe]
 
 
@@ -55,11 +57,14 @@ class Histogram(Aggregate):
         self._extremes: tuple[Any, ...] | None = None  # what the first pass found
         if range is not None and not isinstance(self._bins, int):
             raise UsageError("a Histogram takes a range or edges, not both")
+        self._define_for_python()
+
+    def _define_for_python(self) -> None:
         vars(self).update(self._definition(np.dtype(np.float64)))
+        self.update = partial(_tally_python, self.update)
 
     def _definition(self, dtype: np.dtype[Any]) -> dict[str, Any]:
         """NumPy's edges depend on the data's type: float32 data gets float32 edges."""
-        bins_per_unit = 0.0
         if isinstance(self._bins, int):
             sample = np.array(self._extremes or (), dtype)
             try:
@@ -68,12 +73,11 @@ class Histogram(Aggregate):
             except (ValueError, TypeError, FloatingPointError) as error:
                 span = self._range or self._extremes
                 raise UsageError(f"{self} cannot bin the range {span}: {error}") from None
-            bins_per_unit = self._bins / (float(edges[-1]) - float(edges[0]))
         else:
             edges = self._bins
         return {
             "identity": np.zeros(len(edges) - 1 - BELOW, np.int64),
-            "update": partial(_tally, edges, bins_per_unit if bins_per_unit < math.inf else 0.0),
+            "update": partial(_tally, edges, _ruler(edges)),
             "finalize": partial(_present, edges),
         }
 
@@ -88,7 +92,7 @@ class Histogram(Aggregate):
     def _informed(self, finding: Any) -> Monoid:
         informed = self.on(*self.columns)
         informed._extremes = tuple(value for seen, value in finding if seen)
-        vars(informed).update(informed._definition(np.dtype(np.float64)))
+        informed._define_for_python()
         return informed
 
 
@@ -126,22 +130,37 @@ def _checked_bins(bins: int | ArrayLike) -> int | NDArray[Any]:
     return given
 
 
-def _tally(edges: NDArray[Any], bins_per_unit: float, counts: Counts, value: Any) -> Counts:
+def _ruler(edges: NDArray[Any]) -> Ruler:
+    """Arithmetic turns a value into a position, in bins. That rises with the value, and at each
+    edge it is within `margin` of the edge's number. Any farther from a whole number, it is right.
+    """
+    bins, places = float(len(edges) - 1), edges.astype(np.float64)
+    with np.errstate(all="ignore"):
+        scale = bins / (places[-1] - places[0])
+        margin = np.abs((places - places[0]) * scale - np.arange(len(edges))).max() + 1e-9
+    return (float(places[0]), float(scale), bins, float(margin)) if margin < 0.5 else (0.0,) * 4
+
+
+def _tally(edges: NDArray[Any], ruler: Ruler, counts: Counts, value: Any) -> Counts:
+    low, scale, bins, margin = ruler
+    position, slot = (value * 1.0 - low) * scale, 0
+    if abs(position - 0.5 * bins) < 0.5 * bins:
+        slot = int(position) & 0x7FFFFFFF  # tells the compiler that it is not negative
+        if abs(position - slot - 0.5) < 0.5 - margin:
+            counts[slot] += 1
+            return counts
     last = len(edges) - 2
-    if edges[0] <= value <= edges[last + 1]:
-        if bins_per_unit:
-            # Arithmetic gives a guess, but rounding may put it next door: the edges decide.
-            slot = min(int((float(value) - float(edges[0])) * bins_per_unit), last)
-            while value < edges[slot]:
-                slot -= 1
-            while slot < last and value >= edges[slot + 1]:
-                slot += 1
-        else:
-            slot = min(int(np.searchsorted(edges, value, side="right")) - 1, last)
-    else:
+    if not edges[0] <= value <= edges[last + 1]:
         slot = NAN if value != value else BELOW if value < edges[0] else ABOVE
+    elif not edges[slot] <= value < edges[slot + 1]:
+        slot = min(int(np.searchsorted(edges, value, side="right")) - 1, last)
     counts[slot] += 1
     return counts
+
+
+def _tally_python(tally: Any, counts: Counts, value: Any) -> Counts:
+    """A Decimal cannot be multiplied by a float, and a float32 would stay one."""
+    return tally(counts, value if isinstance(value, int) else real(value))  # type: ignore[no-any-return]
 
 
 def _present(edges: NDArray[Any], counts: Counts) -> HistogramResult:

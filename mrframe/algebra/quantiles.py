@@ -1,7 +1,7 @@
 """Quantiles: exact ones, which keep every value, and a sketch, which keeps counts by bucket.
 
 The sketch is of DDSketch's kind. A value's bucket is its float64 with the low bits dropped, so
-buckets are a fixed fraction wide, and a state is a function of the values alone: not of their order.
+buckets are a fixed fraction wide, and a state depends on the values alone, not on their order.
 """
 
 import math

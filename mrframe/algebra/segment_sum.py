@@ -1,4 +1,4 @@
-"""The maximum segment sum. A state is (the best sum, the best prefix, the best suffix, the total)."""
+"""The maximum segment sum. A state is the best sum, prefix and suffix, and the total."""
 
 from collections.abc import Sequence
 from typing import Any

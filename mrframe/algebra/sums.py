@@ -148,7 +148,7 @@ def add_totals(a: Total, b: Total) -> Total:
     return a[0] + b[0], a[1] + b[1]
 
 
-def _one(value: Any = None) -> int:
+def _one(*values: Any) -> int:
     return 1
 
 

@@ -12,6 +12,7 @@ from mrframe.errors import UsageError
 _KINDS = {
     "count": "Count [X]",
     "sum": "Sum X",
+    "kahan_sum": "KahanSum X",
     "product": "Product X",
     "min": "Min X",
     "max": "Max X",

@@ -1,4 +1,4 @@
-"""`mrframe trace tree` and `trace scan`: run a schedule on the given values, and show each round."""
+"""`mrframe trace tree` and `trace scan`: run a schedule on some values, and show each round."""
 
 import enum
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,7 @@
 """The source code of each of a monoid's loops, with the type of every call in it checked.
 
-Every loop runs over range(n). `states` and `others` are arrays of states, as bytes; `a`, `b` and `r`
-are single states; `x0`, `x1`, ... are the columns, and an empty `valid` means that every row is.
+Every loop runs over range(n). `states` and `others` are arrays of states, as bytes; `a`, `b` and
+`r` are single states; `x0`, `x1`, ... are the columns; an empty `valid` means that every row is.
 """
 
 from collections.abc import Callable, Sequence

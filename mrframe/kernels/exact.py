@@ -83,7 +83,8 @@ def _accumulate(total: OutInt64s, values: Float64s) -> None:
         _add_term(total, uppers, unit)
         _add_term(total, lowers, unit - _SLICE)
         for i in range(len(block) if remains else 0):
-            if (remainder := _slices(block[i], high, low)[2]) != 0:
+            remainder = _slices(block[i], high, low)[2]
+            if remainder != 0:
                 _add_float(total, remainder)
 
 
