@@ -35,11 +35,14 @@ from .algebra.sums import Sum as Sum
 from .algebra.topk import TopK as TopK
 from .collective.communicator import Communicator as Communicator
 from .collective.errors import CollectiveError as CollectiveError
+from .dataflow import BadRecord as BadRecord
 from .errors import CompileError as CompileError
 from .errors import Error as Error
 from .errors import InputError as InputError
+from .errors import InputWarning as InputWarning
 from .errors import LawError as LawError
 from .errors import NumericError as NumericError
+from .errors import OutputError as OutputError
 from .errors import TaskError as TaskError
 from .errors import UsageError as UsageError
 from .errors import WorkerError as WorkerError
@@ -49,7 +52,10 @@ from .readers import from_arrow as from_arrow
 from .readers import from_items as from_items
 from .readers import from_numpy as from_numpy
 from .readers import from_pandas as from_pandas
+from .readers import read_arrow as read_arrow
 from .readers import read_csv as read_csv
+from .readers import read_json as read_json
+from .readers import read_numpy as read_numpy
 from .readers import read_parquet as read_parquet
 from .readers import read_text as read_text
 from .records import Records as Records
@@ -57,6 +63,7 @@ from .runtime.group import Group as Group
 from .runtime.group import join_group as join_group
 from .runtime.group import ring_all_reduce as ring_all_reduce
 from .runtime.report import Report as Report
+from .runtime.report import increment as increment
 from .runtime.report import last_report as last_report
 from .runtime.session import init as init
 from .runtime.session import shutdown as shutdown

@@ -48,3 +48,11 @@ class TaskError(Error):
 
 class WorkerError(Error):
     """Ray could not be started or reached, or a worker kept dying."""
+
+
+class OutputError(Error):
+    """An output that exists already, or that cannot be written."""
+
+
+class InputWarning(UserWarning):
+    """Something in a file that may not have been read as its author meant."""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.dataflow import checked_partitions, checked_reducers
+from mrframe.dataflow import Source, checked_partitions, checked_reducers
 from mrframe.errors import UsageError
+from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
 from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
@@ -27,6 +29,9 @@ if TYPE_CHECKING:
     import pyarrow.compute as pc
 
     from mrframe.records import Records
+    from mrframe.runtime.writing import Target
+
+DEFAULT_MAX_ERRORS = 1000
 
 _KEEP: Any = object()
 
@@ -44,6 +49,33 @@ def col(name: str) -> pc.Expression:
 class _Options:
     partitions: int | None = None
     partitioner: Partitioning | None = None
+    on_error: str = "raise"
+    max_errors: int = DEFAULT_MAX_ERRORS
+
+    def __post_init__(self) -> None:
+        checked_reducers(self.partitions)
+        if not (self.partitioner is None or callable(self.partitioner)):
+            raise UsageError(f"a partitioner must be a function, not {self.partitioner!r}")
+        if self.on_error not in ("raise", "skip"):
+            raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
+        if not hasattr(self.max_errors, "__index__") or self.max_errors < 0:
+            raise UsageError(f"max_errors must be a number of records, not {self.max_errors!r}")
+
+    @property
+    def allowed_errors(self) -> int:
+        return int(self.max_errors) if self.on_error == "skip" else 0
+
+    def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, _Options]:
+        """Skipping reaches back to the files that this stage reads, as a reader has no options."""
+        options = replace(self, **{name: new for name, new in changes.items() if new is not _KEEP})
+        changed = options.allowed_errors != self.allowed_errors
+        if (
+            changed
+            and isinstance(plan.origin, Source)
+            and (options.allowed_errors or not plan.steps)
+        ):
+            plan = replace(plan, origin=plan.origin.skipping(options.allowed_errors))
+        return plan, options
 
 
 class Frame:
@@ -54,7 +86,8 @@ class Frame:
     """
 
     def __init__(self, plan: Plan, options: _Options = _Options()) -> None:
-        self._columns = plan.columns()
+        with _explained(plan):
+            self._columns = plan.columns()
         self._plan, self._options = plan, options
 
     def select(self, *columns: str) -> Frame:
@@ -82,6 +115,7 @@ class Frame:
         It returns either, or a pandas DataFrame, with any number of rows.
         """
         step = MapBatches(function, _wants_numpy(function, format, "map_batches"))
+        step = replace(step, max_errors=self._options.allowed_errors)
         return self._next(self._plan.then(step))
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
@@ -98,7 +132,8 @@ class Frame:
         """Run, and return each aggregate over all the rows."""
         if not aggregates:
             raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
-        ((results,),) = job.collect(Plan(Shuffle(self._plan, Total(aggregates=aggregates))))
+        total = self._next(Plan(Shuffle(self._plan, Total(aggregates=aggregates))))
+        ((results,),) = job.collect(total._plan)
         return dict(results)
 
     def scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
@@ -141,25 +176,21 @@ class Frame:
         partitions: int | None = _KEEP,
         partitioner: Partitioning | None = _KEEP,
         device: str = "cpu",
-        on_error: str = "raise",
+        on_error: Literal["raise", "skip"] = _KEEP,
+        max_errors: int = _KEEP,
     ) -> Frame:
         """Set options for every later transform. One that is not named keeps its value.
 
         `partitions` is the number of reducers. `partitioner(keys, n)` takes a table of keys, and
         returns for each an integer in range(n) that must depend on the key alone.
+
+        With `on_error="skip"`, a file's bad records, and the rows on which a mapper raises, are
+        left out and kept in `last_report()`. More than `max_errors` (1,000) fail the job.
         """
         if device != "cpu":
             raise UsageError(f"device must be 'cpu', not {device!r}")
-        if on_error != "raise":
-            raise UsageError(f"on_error must be 'raise', not {on_error!r}")
-        options = self._options
-        if partitions is not _KEEP:
-            options = replace(options, partitions=checked_reducers(partitions))
-        if partitioner is not _KEEP:
-            if not (partitioner is None or callable(partitioner)):
-                raise UsageError(f"a partitioner must be a function, not {partitioner!r}")
-            options = replace(options, partitioner=partitioner)
-        return Frame(self._plan, options)
+        changes = {"partitions": partitions, "on_error": on_error, "max_errors": max_errors}
+        return Frame(*self._options.applied(self._plan, partitioner=partitioner, **changes))
 
     def records(self, column: str | None = None) -> Records:
         """That column's values, or else the rows as dicts, as Python objects."""
@@ -178,6 +209,48 @@ class Frame:
     def to_pandas(self) -> pd.DataFrame:
         """Run, and return the rows. Integers with nulls among them become objects, not floats."""
         return self.to_arrow().to_pandas(integer_object_nulls=True)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Run, and hand the rows to Polars, DuckDB or whatever else takes an Arrow stream."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def write_parquet(
+        self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
+    ) -> None:
+        """Run, and write a folder of parts; or one file, if `path` ends in ".parquet".
+
+        The output appears whole or not at all, and if the job fails, an old one stays as it was.
+        """
+        from mrframe.io.formats import Parquet
+        from mrframe.runtime import writing
+
+        writing.write(self._plan, Parquet(), path, filesystem, overwrite)
+
+    def write_csv(
+        self,
+        path: Target,
+        *,
+        delimiter: str | None = None,
+        spreadsheet: bool = False,
+        overwrite: bool = False,
+        filesystem: FileSystem = None,
+    ) -> None:
+        """As `write_parquet`; one file for ".csv" or ".tsv", which ".gz" or its kin may follow.
+
+        With `spreadsheet`, text that would be taken for a formula gets an apostrophe before it.
+        """
+        from mrframe.runtime import writing
+
+        format = writing.csv_format(path, delimiter, spreadsheet)
+        writing.write(self._plan, format, path, filesystem, overwrite)
+
+    def write_json(
+        self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
+    ) -> None:
+        """As `write_csv`, in JSON Lines; one file for ".jsonl", and one array for ".json"."""
+        from mrframe.runtime import writing
+
+        writing.write(self._plan, writing.json_format(path), path, filesystem, overwrite)
 
     def explain(self) -> str:
         """The stages that a run would have, and which aggregates are compiled."""
@@ -200,6 +273,18 @@ class Frame:
 
     def _next(self, plan: Plan) -> Frame:
         return Frame(plan, self._options)
+
+
+@contextmanager
+def _explained(plan: Plan) -> Iterator[None]:
+    """To a complaint that a column is text, add the value in the files that made it so."""
+    try:
+        yield
+    except UsageError as error:
+        for name, remark in plan.source().remarks().items():
+            if f"{name!r} holds string" in str(error):
+                raise UsageError(f"{error}: {remark}") from None
+        raise
 
 
 def _names(names: Any, method: str) -> tuple[str, ...]:

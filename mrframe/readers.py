@@ -1,14 +1,15 @@
 """Where Frames and Records begin.
 
-`paths` is a file, a folder, a glob or a list of those. `partitions` is the number of calls that
-share the input; by default it follows the input's size and the number of workers.
-`path_column` names a further column, which holds the path of each row's file.
+`paths` is a file, a folder, a glob, a URI such as "s3://bucket/logs", or a list of those; with
+`filesystem`, they are paths on that PyArrow file system. `path_column` names a further column,
+which holds the path of each row's file. `partitions` is the number of calls that share the input;
+by default it follows the input's size and the number of workers.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,13 @@ from numpy.typing import NDArray
 from mrframe.dataflow import checked_partitions
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
+from mrframe.io.content import checked_encoding
 from mrframe.io.files import Paths
+from mrframe.io.ipc import ArrowSource
 from mrframe.io.memory import ItemSource, TableSource
+from mrframe.io.npy import NumpySource, named_arrays
+from mrframe.io.source import Inputs
+from mrframe.io.storage import FileSystem
 from mrframe.io.text import TextSource
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Plan
@@ -29,19 +35,15 @@ if TYPE_CHECKING:
 
 
 def read_text(
-    paths: Paths, *, path_column: str | None = None, partitions: int | None = None
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    filesystem: FileSystem = None,
+    path_column: str | None = None,
+    partitions: int | None = None,
 ) -> Frame:
-    """UTF-8 text, as one column, "line". A line ends at LF, CRLF or CR."""
-    return Frame(Plan(TextSource(paths, checked_partitions(partitions), path_column)))
-
-
-def read_parquet(
-    paths: Paths, *, path_column: str | None = None, partitions: int | None = None
-) -> Frame:
-    """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
-    from mrframe.io.parquet import ParquetSource
-
-    return Frame(Plan(ParquetSource(paths, checked_partitions(partitions), path_column)))
+    """Text, plain or compressed, as one column, "line". A line ends at LF, CRLF or CR."""
+    return Frame(Plan(TextSource(Inputs(paths, filesystem, path_column, partitions), encoding)))
 
 
 def read_csv(
@@ -51,16 +53,85 @@ def read_csv(
     header: bool | None = None,
     names: Sequence[str] | None = None,
     types: Mapping[str, Any] | None = None,
+    quote: str | None = '"',
+    skip_rows: int | None = None,
+    totals: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    date_order: Literal["dmy", "mdy"] | None = None,
+    encoding: str | None = None,
+    filesystem: FileSystem = None,
     path_column: str | None = None,
     partitions: int | None = None,
 ) -> Frame:
-    """CSV files. What is left as None is detected; `types` maps column names to Arrow types."""
-    from mrframe.io.csv import CsvSource
+    """CSV files, plain or compressed. What is left as None is detected, or else asked for.
 
-    source = CsvSource(
-        paths, checked_partitions(partitions), path_column, delimiter, header, names, types
+    `types` maps some columns' names to their types. `skip_rows` is the number of lines above the
+    table, and `totals` says whether each file ends in a totals row, which is left out. With
+    `quote=None`, quotes are text like any other.
+    """
+    from mrframe.io.csv.layout import Options
+    from mrframe.io.csv.source import CsvSource
+
+    inputs = Inputs(paths, filesystem, path_column, partitions)
+    options = Options(
+        delimiter, header, names, quote, skip_rows, totals, checked_encoding(encoding)
     )
-    return Frame(Plan(source))
+    return Frame(Plan(CsvSource(inputs, options, types, decimal, date_order)))
+
+
+def read_json(
+    paths: Paths,
+    *,
+    types: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
+    filesystem: FileSystem = None,
+    path_column: str | None = None,
+    partitions: int | None = None,
+) -> Frame:
+    """JSON Lines or arrays of objects, plain or compressed: a column for each field.
+
+    `types` maps some fields' names to their types. It also makes known a field that first appears
+    far into the input.
+    """
+    from mrframe.io.json import JsonSource
+
+    inputs = Inputs(paths, filesystem, path_column, partitions)
+    return Frame(Plan(JsonSource(inputs, types, encoding)))
+
+
+def read_parquet(
+    paths: Paths,
+    *,
+    filesystem: FileSystem = None,
+    path_column: str | None = None,
+    partitions: int | None = None,
+) -> Frame:
+    """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
+    from mrframe.io.parquet import ParquetSource
+
+    return Frame(Plan(ParquetSource(Inputs(paths, filesystem, path_column, partitions))))
+
+
+def read_arrow(
+    paths: Paths,
+    *,
+    filesystem: FileSystem = None,
+    path_column: str | None = None,
+    partitions: int | None = None,
+) -> Frame:
+    """Arrow IPC files (Feather) or streams, settled as `read_parquet` settles its files."""
+    return Frame(Plan(ArrowSource(Inputs(paths, filesystem, path_column, partitions))))
+
+
+def read_numpy(
+    paths: Paths,
+    *,
+    filesystem: FileSystem = None,
+    path_column: str | None = None,
+    partitions: int | None = None,
+) -> Frame:
+    """`.npy` files, with the columns that `from_numpy` gives their arrays."""
+    return Frame(Plan(NumpySource(Inputs(paths, filesystem, path_column, partitions))))
 
 
 def from_arrow(table: pa.Table, *, partitions: int | None = None) -> Frame:
@@ -82,8 +153,7 @@ def from_numpy(
     A 2-D array is a column of vectors, and a masked value is null.
     """
     if isinstance(arrays, np.ndarray):
-        whole, names = arrays, arrays.dtype.names
-        arrays = {name: whole[name] for name in names} if names else {"value": whole}
+        arrays = named_arrays(arrays)
     return from_arrow(arrays, partitions=partitions)
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from mrframe.algebra.monoid import Monoid
 from mrframe.dataflow import checked_reducers
-from mrframe.frame import Frame, _Options
+from mrframe.frame import _KEEP, Frame, _Options
 from mrframe.mapreduce.plan import Plan, Shuffle, Step
 from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
 from mrframe.mapreduce.record_steps import FlatMap, Keep, Map, MapPartitions, ToFrame
@@ -27,15 +27,15 @@ class Records:
 
     def map(self, function: Callable[[Any], Any]) -> Records:
         """Replace each record by `function`'s result."""
-        return self._then(Map(function))
+        return self._then(Map(function, self._options.allowed_errors))
 
     def flat_map(self, function: Callable[[Any], Iterable[Any]]) -> Records:
         """Replace each record by the items of `function`'s result."""
-        return self._then(FlatMap(function))
+        return self._then(FlatMap(function, self._options.allowed_errors))
 
     def filter(self, function: Callable[[Any], Any]) -> Records:
         """Keep the records for which `function` is true."""
-        return self._then(Keep(function))
+        return self._then(Keep(function, self._options.allowed_errors))
 
     def map_partitions(self, function: Callable[[Iterator[Any]], Iterable[Any]]) -> Records:
         """Call `function` once a partition, on an iterator over its records."""
@@ -59,6 +59,12 @@ class Records:
         """Run, and reduce all the records to one result."""
         ((result,),) = job.collect(Plan(Shuffle(self._plan, Whole(Reduction(operation)))))
         return result
+
+    def with_options(
+        self, *, on_error: Literal["raise", "skip"] = _KEEP, max_errors: int = _KEEP
+    ) -> Records:
+        """As a Frame's. A record is skipped if `map`, `flat_map` or `filter` raises on it."""
+        return Records(*self._options.applied(self._plan, on_error=on_error, max_errors=max_errors))
 
     def collect(self) -> list[Any]:
         """Run, and return the records."""

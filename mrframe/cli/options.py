@@ -1,8 +1,11 @@
 """The arguments and options that several commands share."""
 
 import enum
-from pathlib import Path
-from typing import Annotated
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from typing import Annotated, Any
 
 import typer
 
@@ -13,34 +16,127 @@ class Format(enum.StrEnum):
     JSON = "json"
 
 
-Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or globs.")]
-Column = Annotated[str, typer.Option("--column", metavar="NAME", help="The column of numbers.")]
-By = Annotated[
-    list[str] | None, typer.Option("--by", metavar="KEY", help="Group by this column; repeatable.")
+class DateOrder(enum.StrEnum):
+    DMY = "dmy"
+    MDY = "mdy"
+
+
+class OnError(enum.StrEnum):
+    RAISE = "raise"
+    SKIP = "skip"
+
+
+def _option(name: str, metavar: str | None, help: str, **settings: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, **settings)
+
+
+Paths = Annotated[
+    list[str],
+    typer.Argument(metavar="PATH...", help="Files, folders, globs or URIs; - is standard input."),
 ]
-FormatOption = Annotated[
-    Format | None,
-    typer.Option("--format", case_sensitive=False, help="Default: table on a terminal, else csv."),
-]
-Output = Annotated[
-    Path | None, typer.Option("--output", metavar="PATH", help="Write to this new file instead.")
-]
-Workers = Annotated[
-    int | None,
-    typer.Option(
-        "--workers",
-        min=0,
-        metavar="N",
-        help="Ray actors; 0 runs in this process. Default: 0 for a small input, else one a CPU.",
-    ),
-]
-Address = Annotated[
-    str | None,
-    typer.Option("--address", metavar="ADDRESS", help="A Ray cluster to join: host:port or auto."),
-]
-Report = Annotated[
-    bool, typer.Option("--report", help="Print rows read, shuffle and times to standard error.")
+Column = Annotated[str, _option("--column", "NAME", "The column of numbers.")]
+By = Annotated[list[str] | None, _option("--by", "KEY", "Group by this column; repeatable.")]
+RawKeys = Annotated[
+    bool, _option("--raw-keys", None, "Compare keys as written: not trimmed, and not in NFC.")
 ]
 Exact = Annotated[
-    bool, typer.Option("--exact", help="Add floats exactly, so that no split can change a digit.")
+    bool, _option("--exact", None, "Add floats exactly, so that no split can change a digit.")
 ]
+
+
+@dataclass(frozen=True)
+class Text:
+    encoding: Annotated[
+        str | None, _option("--encoding", "NAME", "Of text input. Default: detected.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Table(Text):
+    delimiter: Annotated[
+        str | None, _option("--delimiter", "CHAR", "CSV: a character, or tab. Default: detected.")
+    ] = None
+    header: Annotated[
+        bool | None, _option("--header/--no-header", None, "CSV: whether columns are named.")
+    ] = None
+    names: Annotated[str | None, _option("--names", "A,B,...", "CSV: the columns' names.")] = None
+    type: Annotated[
+        list[str] | None, _option("--type", "NAME=TYPE", "Declare a column's type; repeatable.")
+    ] = None
+    quote: Annotated[str, _option("--quote", "CHAR", "CSV: the quote, or '' for none.")] = '"'
+    skip_rows: Annotated[
+        int | None, _option("--skip-rows", "N", "CSV: the lines above the table.", min=0)
+    ] = None
+    totals: Annotated[
+        bool | None, _option("--totals/--no-totals", None, "CSV: whether the last row is totals.")
+    ] = None
+    decimal: Annotated[str | None, _option("--decimal", ".|,", "CSV: the decimal mark.")] = None
+    date_order: Annotated[
+        DateOrder | None, _option("--date-order", None, "CSV: how to read 01/02/2024.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class Writing:
+    format: Annotated[
+        Format | None,
+        _option("--format", None, "Default: table on a terminal, else csv.", case_sensitive=False),
+    ] = None
+    output: Annotated[
+        str | None, _option("--output", "PATH", "Write this file: .csv, .json, .parquet, ...")
+    ] = None
+    overwrite: Annotated[bool, _option("--overwrite", None, "Replace files that exist.")] = False
+    spreadsheet: Annotated[
+        bool, _option("--spreadsheet", None, "Write CSV in which no text can be a formula.")
+    ] = False
+
+
+@dataclass(frozen=True)
+class Running:
+    on_error: Annotated[
+        OnError, _option("--on-error", None, "Stop at a bad record, or skip it.")
+    ] = OnError.RAISE
+    max_errors: Annotated[
+        int, _option("--max-errors", "N", "The most bad records to skip.", min=0)
+    ] = 1000
+    bad_records: Annotated[
+        str | None, _option("--bad-records", "PATH", "Write the skipped records to this file.")
+    ] = None
+    workers: Annotated[
+        int | None,
+        _option(
+            "--workers",
+            "N",
+            "Ray actors; 0 runs in this process. Default: 0 for a small input, else one a CPU.",
+            min=0,
+        ),
+    ] = None
+    address: Annotated[
+        str | None, _option("--address", "ADDRESS", "A Ray cluster to join: host:port or auto.")
+    ] = None
+    report: Annotated[
+        bool, _option("--report", None, "Print what was detected and done to standard error.")
+    ] = False
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each of the command's dataclass parameters as that class's own fields."""
+    parameters: list[inspect.Parameter] = []
+    groups = {}
+    for parameter in inspect.signature(command).parameters.values():
+        if is_dataclass(group := parameter.annotation) and isinstance(group, type):
+            groups[parameter.name] = group
+            parameters += inspect.signature(group).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def call(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(*(given.pop(key) for key in inspect.signature(group).parameters))
+        command(**given)
+
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    call.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return call

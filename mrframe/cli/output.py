@@ -1,105 +1,87 @@
-"""Print a result: as a table for a person, or as CSV or JSON for a program."""
+"""Deliver a result: as a table for a person, or as CSV, JSON or Parquet for a program."""
 
 import io
-import json
 import math
-import os
-import re
 import sys
-import tempfile
-from collections.abc import Iterator
-from decimal import Decimal
-from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
 
-from mrframe.cli.options import Format
+from mrframe.cli import inert
+from mrframe.cli.options import Format, Writing
+from mrframe.dataflow import BATCH_ROWS
 from mrframe.errors import UsageError
+from mrframe.io import formats
+from mrframe.io.memory import TableSource
+from mrframe.io.output import Output, open_output
+from mrframe.io.rows import text_value
+from mrframe.io.storage import locate
 from mrframe.kernels import columns
+from mrframe.mapreduce.plan import Plan
+from mrframe.runtime import writing
 
 SCREENFUL_ROWS = 200  # of a table that nobody asked for by name
 BAR_WIDTH = 40
-
-_NEEDS_QUOTES = re.compile(r'^$|[",\r\n]')
 
 
 class Destination:
     """Made before the job runs, so that a bad `--output` costs no work."""
 
-    def __init__(self, format: Format | None, path: Path | None) -> None:
+    def __init__(self, given: Writing) -> None:
+        self._path = path = None if given.output == "-" else given.output
+        self._overwrite, self._limit = given.overwrite, None if given.format else SCREENFUL_ROWS
+        suffix = writing.suffixes_of(path or "")[0]
+        on_screen = path is None and sys.stdout.isatty() and not given.spreadsheet
+        self._format: formats.Format | None = writing.csv_format(
+            path or "", None, given.spreadsheet
+        )
+        if suffix in formats.Parquet.suffixes:
+            if given.format:
+                raise UsageError(f"{path} would be Parquet, but --format is {given.format}")
+            self._format = formats.Parquet()
+        elif given.format is Format.JSON or (not given.format and suffix in formats.Json.suffixes):
+            self._format = formats.Json(array=suffix not in (".jsonl", ".ndjson"))
+        elif given.format is Format.TABLE or (not given.format and on_screen):
+            self._format = None
+        if given.spreadsheet and not isinstance(self._format, formats.Csv):
+            raise UsageError("--spreadsheet applies to CSV only")
         if path is not None:
-            if path.exists():
-                raise UsageError(f"{path} exists; choose a new name, or remove it")
-            if not os.access(path.parent, os.W_OK):
-                raise UsageError(f"cannot write {path}: its folder is missing or read-only")
-            format = format or (Format.JSON if path.suffix.lower() == ".json" else Format.CSV)
-        self._path, self._limit = path, None if format else SCREENFUL_ROWS
-        self._format = format or (Format.TABLE if sys.stdout.isatty() else Format.CSV)
+            check_writable(path, given.overwrite)
 
     def write(self, table: pa.Table, *, bars: str | None = None) -> None:
         """`bars` names a column for a table to chart."""
         if self._path is None:
-            if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-                sys.stdout.reconfigure(encoding="utf-8", write_through=False)
-            self._print(table, bars, sys.stdout)
-            sys.stdout.flush()
-            return
-        with tempfile.TemporaryDirectory(dir=self._path.parent, prefix=".mrframe-") as folder:
-            with (draft := Path(folder, "draft")).open("w", encoding="utf-8", newline="") as stream:
-                self._print(table, bars, stream)
-            draft.rename(self._path)
-
-    def _print(self, table: pa.Table, bars: str | None, stream: TextIO) -> None:
-        if self._format is Format.TABLE:
-            _print_table(table, bars, self._limit, stream)
-        elif self._format is Format.CSV:
-            for row in (table.column_names, *_rows(table)):
-                stream.write(",".join(map(_csv_field, row)) + "\n")
+            self._print(table, bars)
+        elif self._format is None:
+            _print_table(table, bars, None, text := io.StringIO())
+            write_bytes(self._path, text.getvalue().encode(), self._overwrite)
         else:
-            objects = (
-                _json(dict(zip(table.column_names, row, strict=True))) for row in _rows(table)
-            )
-            stream.write("[" + ",\n ".join(objects) + "]\n")
+            plan = Plan(TableSource(table, None))
+            writing.write(plan, self._format, self._path, None, self._overwrite, single=True)
+
+    def _print(self, table: pa.Table, bars: str | None) -> None:
+        if self._format is None:
+            if isinstance(sys.stdout, io.TextIOWrapper):
+                encoding = None if sys.stdout.isatty() else "utf-8"
+                sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+            _print_table(table, bars, self._limit, sys.stdout)
+        else:
+            rows = pa.BufferOutputStream()
+            self._format.write(rows, table.schema, table.to_batches(BATCH_ROWS))
+            self._format.join(sys.stdout.buffer, table.schema, [pa.BufferReader(rows.getvalue())])
+        sys.stdout.flush()
 
 
-def _rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in table.to_batches():
-        yield from zip(*map(columns.to_python, batch.columns), strict=True)
+def check_writable(path: str, overwrite: bool) -> None:
+    with Output(locate(path), overwrite):
+        pass
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, bool | list | dict):
-        return _json(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def _csv_field(value: Any) -> str:
-    """A null is empty, and empty text is quoted."""
-    text = "" if value is None else _text(value)
-    return (
-        '"' + text.replace('"', '""') + '"'
-        if value is not None and _NEEDS_QUOTES.search(text)
-        else text
-    )
-
-
-def _json(value: Any) -> str:
-    """Strict JSON: NaN and the infinities are strings. A decimal keeps every digit."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_json(str(k))}: {_json(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_json, value)) + "]"
-    if isinstance(value, Decimal):
-        return str(value)
-    plain = (
-        value is None
-        or isinstance(value, int)
-        or (isinstance(value, float) and math.isfinite(value))
-    )
-    return json.dumps(value if plain else _text(value), ensure_ascii=False)
+def write_bytes(path: str, data: bytes, overwrite: bool) -> None:
+    with Output(locate(path), overwrite) as output:
+        with output.writing(), open_output(output.draft / "whole") as stream:
+            stream.write(data)
+        output.commit_file(output.draft / "whole")
 
 
 def _print_table(table: pa.Table, bars: str | None, limit: int | None, stream: TextIO) -> None:
@@ -115,7 +97,7 @@ def _print_table(table: pa.Table, bars: str | None, limit: int | None, stream: T
         shown.add_column(Text(_cell(field.name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     heights = table[bars].to_pylist() if bars else []
     tallest = max(heights, default=0) or 1
-    for i, row in enumerate(_rows(table[:limit])):
+    for i, row in enumerate(zip(*(c.to_pylist() for c in table[:limit].columns), strict=True)):
         bar = [Bar(tallest, 0, heights[i], width=BAR_WIDTH, color="cyan")] if bars else []
         shown.add_row(*(Text(_cell(v), "dim" if v is None else "") for v in row), *bar)
     console = Console(file=stream, width=None if stream.isatty() else 1 << 14)
@@ -127,6 +109,4 @@ def _print_table(table: pa.Table, bars: str | None, limit: int | None, stream: T
 def _cell(value: Any) -> str:
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.10g}"
-    text = "null" if value is None else _text(value)
-    # Control codes in the data must not reach the terminal.
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return inert("null" if value is None else text_value(value))

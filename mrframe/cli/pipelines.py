@@ -9,83 +9,93 @@ import mrframe as mr
 from mrframe.cli import catalogue, options
 
 
+@options.grouped
 def wordcount(
     paths: options.Paths,
+    *,
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Only the N most frequent words.")
     ] = None,
     lower: Annotated[bool, typer.Option("--lower", help="Count in lower case.")] = False,
-    format: options.FormatOption = None,
-    output: options.Output = None,
-    workers: options.Workers = None,
-    address: options.Address = None,
-    report: options.Report = False,
+    raw_keys: options.RawKeys = False,
+    writing: options.Writing,
+    text: options.Text,
+    running: options.Running,
 ) -> None:
     """Count the words of text files, most frequent first.
 
     \b
     Examples:
       mrframe wordcount books/ --top 20 --lower
-      mrframe wordcount 'logs/*.txt' --workers 8 --format json > counts.json
+      mrframe wordcount 'logs/*.gz' --workers 8 --format json > counts.json
     """
-    from mrframe.cli.output import Destination
-    from mrframe.cli.running import running
+    from mrframe.cli.running import command, recounted
 
-    destination = Destination(format, output)
-    counts = mr.read_text(paths).words("line", lower=lower).reduce_by_key("word", count=mr.Count())
-    with running(counts, workers, address, report):
-        table = counts.to_arrow()
-    destination.write(table.sort_by([("count", "descending"), ("word", "ascending")])[:top])
+    with command(paths, writing, running) as job:
+        words = job.read_text(text).words("line", lower=lower)
+        with job.running(counts := words.reduce_by_key("word", count=mr.Count())):
+            table = counts.to_arrow()
+        table = table if raw_keys else recounted(table)
+        job.destination.write(table.sort_by([("count", "descending"), ("word", "ascending")])[:top])
 
 
+@options.grouped
 def histogram(
     paths: options.Paths,
+    *,
     column: options.Column,
     bins: Annotated[int, typer.Option(min=1, metavar="N", help="The number of equal bins.")] = 10,
     range: Annotated[
         tuple[float, float] | None,
         typer.Option(metavar="LO HI", help="Default: the data's own, found in a first pass."),
     ] = None,
-    format: options.FormatOption = None,
-    output: options.Output = None,
-    workers: options.Workers = None,
-    address: options.Address = None,
-    report: options.Report = False,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE.png", help="Draw it too: .png, .svg or .pdf.")
+    ] = None,
+    writing: options.Writing,
+    table: options.Table,
+    running: options.Running,
 ) -> None:
-    """Count a Parquet or CSV column's values in equal bins.
+    """Count a column's values in equal bins.
 
     \b
     Examples:
-      mrframe histogram trips/ --column fare --bins 20
+      mrframe histogram trips/ --column fare --bins 20 --plot fares.png
       mrframe histogram scores.csv --column score --range 0 100
     """
-    from mrframe.cli.inputs import read_table
-    from mrframe.cli.output import Destination
-    from mrframe.cli.running import running
+    from mrframe.cli.plot import Plot
+    from mrframe.cli.running import command
     from mrframe.kernels.tables import from_any
 
-    destination = Destination(format, output)
-    frame, binning = read_table(paths), mr.Histogram(column, bins=bins, range=range)
-    with running(frame, workers, address, report, checking={"bins": binning}):
-        counts, edges, below, above, nan = frame.reduce(bins=binning)["bins"]
-    table = from_any({"low": edges[:-1], "high": edges[1:], "count": counts}, "the histogram")
-    destination.write(table, bars="count")
-    if below or above or nan:
-        print(f"in no bin: {below:,} below, {above:,} above, {nan:,} NaN", file=sys.stderr)
+    picture = None if plot is None else Plot(plot, writing.overwrite)
+    with command(paths, writing, running) as job:
+        frame = job.read_table(table, numbers=[column])
+        binning = {"bins": mr.Histogram(column, bins=bins, range=range)}
+        counts, edges, below, above, nan = job.reduce(frame, binning)["bins"]
+        note = f"in no bin: {below:,} below, {above:,} above, {nan:,} NaN" * any(
+            (below, above, nan)
+        )
+        if picture:
+            picture.draw(counts, edges, column, note)
+        result = from_any({"low": edges[:-1], "high": edges[1:], "count": counts}, "the histogram")
+        job.destination.write(result, bars="count")
+    if note:
+        print(note, file=sys.stderr)
 
 
+@options.grouped
 def stats(
     paths: options.Paths,
+    *,
     column: options.Column,
     by: options.By = None,
     exact: options.Exact = False,
-    format: options.FormatOption = None,
-    output: options.Output = None,
-    workers: options.Workers = None,
-    address: options.Address = None,
-    report: options.Report = False,
+    raw_keys: options.RawKeys = False,
+    writing: options.Writing,
+    table: options.Table,
+    running: options.Running,
 ) -> None:
-    """Summarise a Parquet or CSV column: count, mean, variance, deviation and extremes.
+    """Summarise a column: count, mean, variance, deviation and extremes.
 
     The variance is the sample's, with the divisor n - 1. Nulls are skipped.
 
@@ -94,34 +104,33 @@ def stats(
       mrframe stats sales.csv --column amount
       mrframe stats trips/ --column fare --by city --by weekday --format json
     """
-    from mrframe.cli.inputs import read_table
-    from mrframe.cli.output import Destination
-    from mrframe.cli.running import summarise
+    from mrframe.cli.running import command
 
-    destination = Destination(format, output)
     kinds = (mr.Count, mr.Mean, mr.Var, mr.Std, mr.Min, mr.Max)
     aggregates = {kind.__name__.lower(): kind(column) for kind in kinds}
     aggregates["mean"] = mr.Mean(column, exact=True) if exact else mr.Mean(column)
-    destination.write(summarise(read_table(paths), by or [], aggregates, workers, address, report))
+    with command(paths, writing, running) as job:
+        job.summarise(job.read_table(table, numbers=[column]), by or [], aggregates, raw_keys)
 
 
+@options.grouped
 def aggregate(
     paths: options.Paths,
+    *,
     agg: Annotated[
         list[str],
         typer.Option(metavar="[NAME=]KIND:COLUMN", help="An aggregate to compute; repeatable."),
     ],
     by: options.By = None,
     exact: options.Exact = False,
-    format: options.FormatOption = None,
-    output: options.Output = None,
-    workers: options.Workers = None,
-    address: options.Address = None,
-    report: options.Report = False,
+    raw_keys: options.RawKeys = False,
+    writing: options.Writing,
+    table: options.Table,
+    running: options.Running,
 ) -> None:
-    from mrframe.cli.inputs import read_table
-    from mrframe.cli.output import Destination
-    from mrframe.cli.running import summarise
+    from mrframe.cli.running import columns_of_numbers, command
 
-    destination, aggregates = Destination(format, output), catalogue.parse(agg, exact=exact)
-    destination.write(summarise(read_table(paths), by or [], aggregates, workers, address, report))
+    aggregates = catalogue.parse(agg, exact=exact)
+    with command(paths, writing, running) as job:
+        frame = job.read_table(table, numbers=columns_of_numbers(aggregates))
+        job.summarise(frame, by or [], aggregates, raw_keys)

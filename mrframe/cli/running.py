@@ -1,58 +1,140 @@
-"""Run a command's job: choose where, and show how it is going."""
+"""Run a command's job: read its input, choose where to run, and show how it is going."""
 
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import pyarrow as pa
 
 import mrframe as mr
+from mrframe.cli import inert, inputs, options, say
+from mrframe.cli.output import Destination
+from mrframe.dataflow import require
+from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.mapreduce.aggregation import Total
+from mrframe.mapreduce.clean_keys import CleanKeys, cleaned
+from mrframe.mapreduce.plan import Plan, Shuffle
 from mrframe.runtime import report
 
 # One core gets through about this much in the seconds that Ray takes to start.
 SMALL_INPUT_BYTES = 1 << 30
 QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
+SHOWN_BAD_RECORDS = 3
 
 
 @contextmanager
-def running(
-    frame: mr.Frame,
-    workers: int | None,
-    address: str | None,
-    show_report: bool,
-    checking: Mapping[str, mr.Monoid] | None = None,
-) -> Iterator[None]:
-    """`checking` are aggregates still to be applied, whose faults are found before Ray starts."""
-    Total(aggregates=checking or {}).columns(frame._plan.columns())
-    if workers is None and address is None and frame._plan.source().size() < SMALL_INPUT_BYTES:
-        workers = 0
-    with _progress():
-        mr.init(address, workers=workers)
-        yield
-    if show_report:
-        print(mr.last_report(), file=sys.stderr)
+def command(
+    paths: Sequence[str], writing: options.Writing, running: options.Running
+) -> Iterator["Job"]:
+    destination, rejects = Destination(writing), None
+    if running.bad_records is not None:
+        if running.on_error is not options.OnError.SKIP:
+            raise UsageError("--bad-records needs --on-error skip")
+        rejects = Destination(options.Writing(None, running.bad_records, writing.overwrite))
+    with inputs.saved_streams(paths, running.address) as saved:
+        yield Job(saved, running, destination, rejects)
 
 
-def summarise(
-    frame: mr.Frame,
-    keys: Sequence[str],
-    aggregates: Mapping[str, mr.Monoid],
-    workers: int | None,
-    address: str | None,
-    show_report: bool,
-) -> pa.Table:
-    """A row for each key, sorted; or one row, if there are no keys."""
-    if not keys:
-        with running(frame, workers, address, show_report, checking=aggregates):
-            results = frame.reduce(**aggregates)
-        return pa.table({name: columns.from_python([value]) for name, value in results.items()})
-    # A key may well be called "count".
-    grouped = frame.reduce_by_key(keys, **{n + "_" * (n in keys): a for n, a in aggregates.items()})
-    with running(grouped, workers, address, show_report):
-        return grouped.to_arrow().sort_by([(key, "ascending") for key in keys])
+@dataclass
+class Job:
+    _paths: Sequence[str]
+    _options: options.Running
+    destination: Destination
+    _rejects: Destination | None
+    _is_csv: bool = False
+
+    def read_text(self, given: options.Text) -> mr.Frame:
+        return self._skipping(mr.read_text(self._paths, encoding=given.encoding))
+
+    def read_table(self, given: options.Table, numbers: Sequence[str]) -> mr.Frame:
+        frame, self._is_csv = inputs.read_table(self._paths, given, numbers)
+        return self._skipping(frame)
+
+    def _skipping(self, frame: mr.Frame) -> mr.Frame:
+        on_error: Any = self._options.on_error.value
+        return frame.with_options(on_error=on_error, max_errors=self._options.max_errors)
+
+    @contextmanager
+    def running(self, frame: mr.Frame) -> Iterator[None]:
+        workers, address = self._options.workers, self._options.address
+        if workers is None and address is None and frame._plan.source().size() < SMALL_INPUT_BYTES:
+            workers = 0
+        with _progress():
+            mr.init(address, workers=workers)
+            yield
+        done = mr.last_report()
+        assert done is not None
+        if self._options.report:
+            lines = f"{frame._plan.source()}\n{done}".split("\n")
+            print("\n".join(map(inert, lines)), file=sys.stderr)
+        for record in done.bad_records[:SHOWN_BAD_RECORDS]:
+            say(f"skipped {record}")
+        if done.skipped:
+            say(f"{done.skipped:,} bad record{'s' * (done.skipped > 1)} skipped in all")
+        if self._rejects is not None:
+            fields = {"path": "string", "line": "int64", "cause": "string", "text": "string"}
+            records = list(map(asdict, done.bad_records))
+            self._rejects.write(pa.Table.from_pylist(records, pa.schema(fields)))
+
+    def reduce(self, frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> dict[str, Any]:
+        bound = _bound(frame, aggregates)
+        # Made for its checks, so that a fault is found before Ray starts.
+        with self.running(mr.Frame(Plan(Shuffle(frame._plan, Total(aggregates=bound))))):
+            return frame.reduce(**bound)
+
+    def summarise(
+        self, frame: mr.Frame, by: Sequence[str], aggregates: Mapping[str, mr.Monoid], raw: bool
+    ) -> None:
+        """Write a row for each key, sorted; or one row, if there are no keys."""
+        if not by:
+            results = self.reduce(frame, aggregates).items()
+            self.destination.write(pa.table({n: columns.from_python([v]) for n, v in results}))
+            return
+        keys = tuple(inputs.column(frame, name) for name in by)
+        # A key may well be called "count".
+        names = [name + "_" * (name in (*keys, *by)) for name in aggregates]
+        bound = dict(zip(names, _bound(frame, aggregates).values(), strict=True))
+        frame = frame if raw else frame._next(frame._plan.then(CleanKeys(keys, self._is_csv)))
+        with self.running(grouped := frame.reduce_by_key(keys, **bound)):
+            table = grouped.to_arrow().sort_by([(key, "ascending") for key in keys])
+        self.destination.write(table.rename_columns([*by, *names]))
+
+
+def _bound(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> dict[str, mr.Monoid]:
+    """The aggregates, on the columns as the input spells them."""
+    bound = {}
+    for name, monoid in aggregates.items():
+        found = [inputs.column(frame, column) for column in monoid.columns]
+        require(found, frame._columns)
+        bound[name] = monoid if found == list(monoid.columns) else monoid.on(*found)
+    return bound
+
+
+def columns_of_numbers(aggregates: Mapping[str, mr.Monoid]) -> list[str]:
+    """The columns that some aggregate would refuse as text, and takes as floats."""
+
+    def takes(monoid: mr.Monoid, type_: pa.DataType) -> bool:
+        try:
+            Total(aggregates={"": monoid}).columns(dict.fromkeys(monoid.columns, type_))
+        except mr.Error:
+            return False
+        return True
+
+    numeric = (m for m in aggregates.values() if takes(m, pa.float64()) > takes(m, pa.string()))
+    return [column for monoid in numeric for column in monoid.columns]
+
+
+def recounted(counts: pa.Table) -> pa.Table:
+    """Words that are one in NFC, counted as one. There are fewer distinct words than words."""
+    words = counts["word"].combine_chunks()
+    if (clean := cleaned(words)) is words:
+        return counts
+    merging = mr.from_arrow(counts.set_column(0, "word", clean))
+    return merging.reduce_by_key("word", count=mr.Sum("count")).to_arrow()
 
 
 @contextmanager

@@ -1,74 +1,178 @@
-"""Read a range of a text file in blocks that start and end on boundaries.
+"""Read a range of a text file, a window at a time, in bounded memory.
 
 A range is given in raw offsets, and each of its ends moves forward to the next boundary. So ranges
 that meet share no byte and miss none, wherever they were cut.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from mrframe.dataflow import Tally, option
 from mrframe.errors import InputError
-from mrframe.io.files import File
+from mrframe.io.content import CHUNK_BYTES, Content, is_windows_1252
+from mrframe.io.source import holds_middle
 from mrframe.kernels import columns
+
+Text = NDArray[np.uint8]
 
 # A boundary follows a match. The bytes are ASCII, so none falls inside a character.
 LINE_END = re.compile(rb"\n|\r(?!\n)")
 WHITE_SPACE = re.compile(rb"[\t-\f\x1c- ]|\r(?!\n)")
 
-MAX_BLOCK_BYTES = 1 << 30
+MAX_RECORD_BYTES = 64 << 20
 
 
-def boundary(stream: BinaryIO, file: File, offset: int, mark: re.Pattern[bytes]) -> int:
-    """The first boundary at or after `offset`."""
-    position, size = offset - 1, 256
-    while 0 <= position < file.size - 1:
-        stream.seek(position)
-        window = stream.read(size + 1)  # one more, to see what follows a CR
-        if (match := mark.search(window)) and match.start() < size:
-            return min(position + match.end(), file.size)
-        position, size = position + size, min(2 * size, 1 << 20)
-    return file.size if offset else 0
+@dataclass(frozen=True)
+class Range:
+    """From one boundary to another. A file that cannot be divided has only one range."""
+
+    content: Content
+    start: int = 0
+    stop: int | None = None  # None: the end
+    unit: str = "line"  # what must fit in `MAX_RECORD_BYTES`
+
+    @cached_property
+    def first_line(self) -> int:
+        """It takes a pass over all that comes before, so it is asked for only for a message."""
+        from mrframe.kernels.text import count_line_ends
+
+        line, after_cr, left = 1, False, self.start - self.content.mark_bytes
+        if left <= 0:
+            return line
+        with self.content.open() as stream, self.content.file.reading():
+            while left and (chunk := stream.read(min(CHUNK_BYTES, left))):
+                left -= len(chunk)
+                line += count_line_ends(np.frombuffer(chunk, np.uint8))
+                line, after_cr = line - (after_cr and chunk[0] == 10), chunk[-1] == 13
+        return line
+
+    def windows(self, size: int) -> Iterator["Window"]:
+        """The reader sets each window's `used`, and what it leaves starts the next."""
+        from mrframe.kernels.text import count_line_ends
+
+        content, file = self.content, self.content.file
+        offset, lines, rest = max(self.start, content.mark_bytes), 0, np.empty(0, np.uint8)
+        stop = (file.size if self.stop is None else self.stop) if content.divisible else 1 << 62
+        with content.open(self.start) as stream:
+            while offset < stop:
+                wanted = min(max(size, 2 * len(rest)), MAX_RECORD_BYTES + 1, stop - offset)
+                data = columns.allocate(wanted, np.uint8)
+                data[: len(rest)] = rest
+                with file.reading():
+                    filled = len(rest) + _fill(stream, data[len(rest) :])
+                if filled < wanted and content.divisible:
+                    raise file.changed()
+                final = filled < wanted or offset + filled == stop
+                yield (window := Window(self, data[:filled], offset, lines, final, filled))
+                if final:
+                    return
+                if len(rest := data[window.used :]) > MAX_RECORD_BYTES:
+                    raise self.too_long(window.line(data, 0))
+                offset, lines = offset + window.used, lines + count_line_ends(data[: window.used])
+
+    def too_long(self, line: int) -> InputError:
+        limit = f"the limit of {MAX_RECORD_BYTES >> 20} MiB"
+        return InputError(f"{self.content.file.path}, line {line}: a {self.unit} is over {limit}")
 
 
-def blocks(
-    file: File, start: int, stop: int, size: int, mark: re.Pattern[bytes]
-) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-    """Each block's offset and bytes, without a byte order mark."""
-    with file.open() as stream:
-        position = boundary(stream, file, start, mark)
-        while position < stop:
-            end = boundary(stream, file, min(position + size, stop), mark)
-            yield read_block(stream, file, position, end)
-            position = end
+@dataclass
+class Window:
+    range: Range
+    data: Text
+    offset: int
+    lines_before: int  # in its range
+    final: bool
+    used: int
+    _counted: tuple[int, int] = (0, 0)  # a place, and the line ends before it
+
+    def line(self, text: Text, at: int) -> int:
+        """The number of the line at this place in the window, or in its `decoded` text."""
+        from mrframe.kernels.text import count_line_ends
+
+        known, ends = self._counted if self._counted[0] <= at else (0, 0)
+        self._counted = at, ends + count_line_ends(text[known:at])
+        return self.range.first_line + self.lines_before + self._counted[1]
+
+    def decoded(self, tally: Tally) -> tuple[Text, bool]:
+        """The bytes used, as UTF-8, and whether they are valid. If not, see `encoding_fault`."""
+        from mrframe.kernels.utf8 import is_utf8
+
+        text, content = self.data[: self.used], self.range.content
+        encoding = "utf-8" if content.transcoded else content.encoding
+        if encoding in (None, "utf-8"):
+            if is_utf8(text):
+                return text, True
+            if encoding or not is_windows_1252(content):
+                return text, False
+            tally.warn(
+                f"{content.file.path} is not UTF-8, and was read as Windows-1252; "
+                f"{option('encoding')} says that it is, or names another"
+            )
+        string = str(text.data, encoding or "cp1252", "surrogateescape")
+        text = np.frombuffer(string.encode(errors="surrogateescape"), np.uint8)
+        return text, is_utf8(text)
+
+    def cut_after_last(self, mark: re.Pattern[bytes]) -> None:
+        """Use the window up to its last boundary."""
+        end, reach = len(self.data) - (self.data[-1:].tobytes() == b"\r"), 256
+        while not self.final:
+            start = max(end - reach, 0)
+            found = [match.end() for match in mark.finditer(self.data.data, start, end)]
+            if found or not start:
+                self.used = found[-1] if found else 0
+                return
+            end, reach = start, min(2 * reach, CHUNK_BYTES)
 
 
-def read_block(
-    stream: BinaryIO, file: File, start: int, stop: int
-) -> tuple[int, NDArray[np.uint8]]:
-    if stop - start > MAX_BLOCK_BYTES:
-        raise InputError(f"{file.path}, line {file.line_at(start)}: over 1 GiB long")
-    block = columns.allocate(stop - start, np.uint8)
-    stream.seek(start)
-    if stream.readinto(block.data) != len(block):  # type: ignore[attr-defined]
-        raise InputError(f"{file.path} has shrunk since the job started")
-    skipped = 3 if start == 0 and block[:3].tobytes() == codecs.BOM_UTF8 else 0
-    return start + skipped, block[skipped:]
+def part_of(whole: Range, start: int, stop: int, mark: re.Pattern[bytes]) -> Range | None:
+    """The records that start between these raw offsets, or None if there are none."""
+    content, size = whole.content, whole.content.file.size
+    if not content.divisible:
+        return whole if holds_middle(content.file, start, stop) else None
+    first = whole.start if start <= whole.start else _boundary(content, start, stop, mark)
+    if first >= stop:
+        return None
+    last = _boundary(content, stop, min(stop + MAX_RECORD_BYTES + 2, size), mark)
+    return replace(whole, start=first, stop=last if last < size else None)
 
 
-def as_text(file: File, offset: int, block: NDArray[np.uint8]) -> pa.Array:
-    """The block as one string, which must be UTF-8."""
-    from mrframe.kernels.utf8 import is_utf8
+def encoding_fault(record: Text, content: Content) -> str | None:
+    try:
+        str(record.data, "utf-8")
+    except UnicodeDecodeError as error:
+        encoding = (content.encoding or "utf-8").upper()
+        return f"byte {record[error.start]:#04x} is not {encoding}; give the {option('encoding')}"
+    return None
 
-    if not is_utf8(block):
-        try:
-            str(block.data, "utf-8")  # slower, but it says where
-        except UnicodeDecodeError as error:
-            where = f"{file.path}, line {file.line_at(offset + error.start)}"
-            raise InputError(f"{where}: byte {block[error.start]:#04x} is not UTF-8") from None
-    return columns.from_spans(pa.large_string(), block, np.array([0, len(block)]))
+
+def as_string(record: Text) -> str:
+    """The start of a record, for a message."""
+    return str(record[:4096].data, "utf-8", "backslashreplace")
+
+
+def _boundary(content: Content, offset: int, limit: int, mark: re.Pattern[bytes]) -> int:
+    """The first boundary at or after `offset`, or else `limit`."""
+    if offset == content.file.size:
+        return offset
+    position, size = offset - 1, 1 << 12
+    with content.file.open() as stream, content.file.reading():
+        while position < limit - 1:
+            stream.seek(position)
+            piece = stream.read(size + 1)  # one more, to see what follows a CR
+            if (match := mark.search(piece)) and match.start() < size:
+                return min(position + match.end(), limit)
+            position, size = position + size, min(4 * size, CHUNK_BYTES)
+    return limit
+
+
+def _fill(stream: Any, buffer: Text) -> int:
+    filled = 0
+    while filled < len(buffer) and (count := stream.readinto(buffer[filled:].data)):
+        filled += count
+    return filled

@@ -1,178 +1,181 @@
-"""Find the files that paths name, and deal their bytes out evenly."""
+"""Find the files that paths name."""
 
 import glob
 import os
+import re
 import stat
-from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-import numpy as np
-import pyarrow as pa
-
-from mrframe.dataflow import Columns, Needs, Source, Split, Tally, Use, even_cuts, overlaps
 from mrframe.errors import InputError, UsageError
-from mrframe.kernels import columns
+from mrframe.io.storage import UNCOMMITTED, FileSystem, Location, locate, translated
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
+_WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclass(frozen=True)
 class File:
-    path: str
+    path: str  # as the user knows it
     size: int
     modified: int
+    folders: tuple[str, ...] = ()  # between the one that was named and the file
+    remote: Location | None = field(default=None, compare=False)
 
     def open(self) -> BinaryIO:
         """Refuses a file that has changed under the job, whose splits would be wrong."""
-        try:
-            stream = open(self.path, "rb", buffering=0)  # noqa: PTH123, SIM115
-        except OSError as error:
-            raise InputError(f"cannot read {self.path}: {error.strerror}") from None
-        if os.fstat(stream.fileno()).st_size < self.size:
+        stream: Any
+        with self.reading():
+            if self.remote is None:
+                stream = open(self.path, "rb", buffering=0)  # noqa: PTH123, SIM115
+                shrunk = os.fstat(stream.fileno()).st_size < self.size
+            else:
+                stream = self.remote.filesystem.open_input_file(self.remote.path)
+                shrunk = stream.size() != self.size
+        if shrunk:
             stream.close()
-            raise InputError(f"{self.path} has shrunk since the job started")
-        return stream
+            raise self.changed()
+        return stream  # type: ignore[no-any-return]
 
-    def line_at(self, offset: int) -> int:
-        """The number of the line that holds this byte, for an error message."""
-        ends, last = 0, b""
-        with self.open() as stream:
-            while block := stream.read(min(1 << 20, offset - stream.tell())):
-                ends += block.count(b"\n") + block.count(b"\r") - (last + block).count(b"\r\n")
-                last = block[-1:]
-        return ends + 1
+    def mapped(self) -> Any:
+        """Open for Arrow, which then copies nothing from a local file."""
+        import pyarrow as pa
+
+        stream = self.open()
+        if self.remote is not None:
+            return stream
+        stream.close()
+        with self.reading():
+            return pa.memory_map(os.fsencode(self.path))
+
+    def reading(self) -> Any:
+        return translated(InputError, f"cannot read {self.path}")
+
+    def changed(self) -> InputError:
+        return InputError(f"{self.path} has changed since the job started")
 
 
 @dataclass(frozen=True)
-class FileSplit(Split):
-    file: File
+class Pattern:
+    """A file, a folder or a glob."""
 
-    def __str__(self) -> str:
-        return self.file.path
+    given: str
+    location: Location
+    working_folder: str  # whose name is no part of a glob
 
+    def files(self) -> list[File]:
+        with translated(InputError, f"cannot read {self.given}"):
+            local = self.location.filesystem is None
+            files = self._on_disk() if local else self._in_store()
+        if files:
+            return files
+        if _WILDCARD.search(self.given):
+            raise InputError(f"no file matches {self.given}")
+        if files is None:
+            raise InputError(f"no such file or folder: {self.given}")
+        raise InputError(f"the folder {self.given} holds no data files")
 
-@dataclass(frozen=True)
-class _WithPath(FileSplit):
-    split: FileSplit
-    column: str
-    use: Use
-
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        text = np.frombuffer(self.file.path.encode(errors="replace"), np.uint8)
-        path = columns.from_spans(pa.string(), text, np.array([0, len(text)]))
-        for batch in self.split.read(tally):
-            zeros = columns.from_numpy(np.zeros(batch.num_rows, np.int32))
-            paths = pa.DictionaryArray.from_arrays(zeros, path)
-            paths = paths if self.use is Use.KEY else paths.dictionary_decode()
-            yield batch.append_column(self.column, paths)
-
-
-class FileSource(Source):
-    """Files are listed when the source is made, to fail early, and again for every run."""
-
-    def __init__(self, paths: Paths, partitions: int | None, path_column: str | None) -> None:
-        if not isinstance(path_column, str | None):
-            raise UsageError(f"path_column takes a column's name, not {path_column!r}")
-        self._path_column = path_column
-        given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        try:
-            self._patterns = [os.fspath(path) for path in given]
-        except TypeError:
-            raise UsageError(f"expected a path or a list of paths, not {paths!r}") from None
-        if not self._patterns:
-            raise InputError("no input paths were given")
-        self._folder, self.partitions = Path.cwd(), partitions
-        self.files: list[File] = []
-        self.refresh()
-
-    def refresh(self) -> None:
-        files = find_files(self._patterns, self._folder)
-        if files != self.files:
-            self._inspect(files)
-            self.files = files
-
-    def _inspect(self, files: Sequence[File]) -> None:
-        """Learn what there is to know of the files before any is read."""
-
-    @abstractmethod
-    def _columns(self) -> dict[str, pa.DataType]: ...
-
-    @abstractmethod
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]: ...
-
-    def columns(self) -> Columns:
-        found = self._columns()
-        if self._path_column in found:
-            raise UsageError(f"the files already have a column {self._path_column!r}")
-        return found if self._path_column is None else {**found, self._path_column: pa.string()}
-
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
-        divided, name = self._divide(parts, needs), self._path_column
-        if name is None or (needs is not None and name not in needs):
-            return divided
-        use = Use.VALUES if needs is None else needs[name]
-        return [[_WithPath(split.file, split, name, use) for split in part] for part in divided]
-
-    def size(self) -> int:
-        return sum(file.size for file in self.files)
-
-    def useful_parts(self) -> int:
-        return max(len(self.files), self.size() // MIN_PART_BYTES)
-
-    def _byte_ranges(self, parts: int) -> list[list[tuple[File, int, int]]]:
-        spans = overlaps([file.size for file in self.files], even_cuts(self.size(), parts))
-        return [[(self.files[i], start, stop) for i, start, stop in part] for part in spans]
-
-    def _described(self) -> str:
-        more = f" and {len(self._patterns) - 1} more" if len(self._patterns) > 1 else ""
-        files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
-        return f"{self._patterns[0]}{more} ({files}, {self.size():,} bytes)"
-
-
-def find_files(patterns: Iterable[str], folder: Path | None = None) -> list[File]:
-    """In the order given, and by name within a folder or a glob."""
-    return [file for pattern in patterns for file in _find(pattern, folder or Path.cwd())]
-
-
-def _find(pattern: str, folder: Path) -> list[File]:
-    if not pattern:
-        raise InputError("an input path is empty")
-    path = folder / Path(pattern).expanduser()
-    try:
+    def _on_disk(self) -> list[File] | None:
+        path = Path(self.location.path)
         if path.exists():
-            files = list(_walk(path, ()))
-            if not files:
-                raise InputError(f"the folder {pattern} holds no data files")
-        elif any(mark in pattern for mark in "*?["):
-            matches = glob.glob(str(Path(pattern).expanduser()), root_dir=folder, recursive=True)  # noqa: PTH207
-            paths = [folder / match for match in sorted(matches) if _is_data(Path(match).name)]
-            # A recursive pattern matches both a folder and the files in it.
-            files = list(dict.fromkeys(file for path in paths for file in _walk(path, ())))
-            if not files:
-                raise InputError(f"no file matches {pattern}")
-        else:
-            raise InputError(f"no such file or folder: {pattern}")
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    return files
+            return list(_walk(path, path, ()))
+        if not _WILDCARD.search(self.given):
+            return None
+        root = Path(self.working_folder if path.is_relative_to(self.working_folder) else "/")
+        parts = path.relative_to(root).parts
+        while len(parts) > 1 and (root / parts[0]).is_dir():
+            root, parts = root / parts[0], parts[1:]
+        matches = sorted(glob.glob("/".join(parts), root_dir=root, recursive=True))  # noqa: PTH207
+        paths = [root / match for match in matches if _all_data(Path(match).parts, parts)]
+        # A recursive pattern matches both a folder and the files in it.
+        return list(dict.fromkeys(file for path in paths for file in _walk(path, root, ())))
+
+    def _in_store(self) -> list[File] | None:
+        from pyarrow import fs
+
+        store, path = self.location.filesystem, self.location.path
+        if (info := store.get_file_info(path)).is_file:
+            return [self._remote(info, ())]
+        parts: list[str] = []
+        if info.type == fs.FileType.NotFound:
+            if not (wildcard := _WILDCARD.search(path)):
+                return None
+            root = path[: wildcard.start()].rpartition("/")[0]
+            path, parts = root, path[len(root) :].lstrip("/").split("/")
+        listed = store.get_file_info(fs.FileSelector(path, recursive=True, allow_not_found=True))
+        passed_over = set()
+        for info in listed:
+            if info.base_name == UNCOMMITTED:
+                with store.open_input_stream(info.path) as stream:
+                    names = stream.read().decode().splitlines()
+                passed_over |= {info.path.removesuffix(UNCOMMITTED) + name for name in names}
+        files = []
+        for info in sorted(listed, key=lambda info: info.path.split("/")):
+            names = info.path[len(path) :].lstrip("/").split("/")
+            wanted = _matches(names, parts) and _all_data(names, parts)
+            if info.is_file and wanted and info.path not in passed_over:
+                files.append(self._remote(info, tuple(names[:-1])))
+        return files
+
+    def _remote(self, info: Any, folders: tuple[str, ...]) -> File:
+        location = self.location.at(info.path)
+        return File(str(location), info.size, info.mtime_ns or 0, folders, location)
 
 
-def _walk(path: Path, above: tuple[tuple[int, int], ...]) -> Iterator[File]:
-    status = path.stat()
+def patterns_of(paths: Paths, filesystem: FileSystem = None) -> list[Pattern]:
+    single = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
+    patterns = []
+    for path in [paths] if single else paths:  # type: ignore[union-attr]
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"expected a path or a list of paths, not {paths!r}")
+        location = locate(path, filesystem)
+        given = os.fspath(path) if location.filesystem is None else str(location)
+        patterns.append(Pattern(given, location, str(Path.cwd())))
+    if not patterns:
+        raise InputError("no input paths were given")
+    return patterns
+
+
+def find_files(patterns: Iterable[Pattern]) -> list[File]:
+    """In the order given, and by name within a folder or a glob."""
+    return [file for pattern in patterns for file in pattern.files()]
+
+
+def _walk(path: Path, root: Path, above: tuple[tuple[int, int], ...]) -> Iterator[File]:
+    with translated(InputError, f"cannot read {path}"):
+        status = path.stat()
+        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
     if stat.S_ISREG(status.st_mode):
-        yield File(str(path), status.st_size, status.st_mtime_ns)
+        yield File(str(path), status.st_size, status.st_mtime_ns, path.parts[len(root.parts) : -1])
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, not a file; save it to one first")
     elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
-        for name in sorted(filter(_is_data, os.listdir(path))):  # noqa: PTH208
-            yield from _walk(path / name, (*above, identity))
+        for name in sorted(filter(_is_data, names)):
+            yield from _walk(path / name, root, (*above, identity))
 
 
 def _is_data(name: str) -> bool:
-    """Hidden files, and markers such as `_SUCCESS`, are not."""
-    return not name.startswith((".", "_"))
+    """Hidden files, markers such as `_SUCCESS`, and what desktops leave behind are not."""
+    if name.startswith("_"):
+        return "=" in name  # a partition's folder
+    clutter = name.lower() in ("thumbs.db", "desktop.ini") or name.endswith("_$folder$")
+    return not (clutter or name.startswith((".", "~$")))
+
+
+def _all_data(names: Sequence[str], parts: Sequence[str]) -> bool:
+    """A glob finds a marker or a hidden file only if it spells out the mark."""
+    marked = [part for part in parts if part.startswith((".", "_"))]
+    return all(_is_data(n) or any(fnmatchcase(n, part) for part in marked) for n in names)
+
+
+def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
+    """Whether a glob matches this file, or a folder above it."""
+    if not parts or not names:
+        return not parts
+    if parts[0] == "**":
+        return _matches(names, parts[1:]) or _matches(names[1:], parts)
+    return fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])

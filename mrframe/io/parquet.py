@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from mrframe.dataflow import BATCH_ROWS, Needs, Tally, Use, even_cuts, overlaps
 from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File, FileSource, FileSplit
+from mrframe.io.files import File
+from mrframe.io.source import FileSource, FileSplit, common_schema, needed
 from mrframe.kernels import columns, tables
 
 # A cut inside a row group makes the next worker decode rows only to drop them. So a cut moves to
@@ -36,16 +37,7 @@ class ParquetSource(FileSource):
     def _inspect(self, files: Sequence[File]) -> None:
         known = getattr(self, "_footers", {})
         self._footers = {file: known.get(file) or _read_footer(file) for file in files}
-        schema = self._footers[files[0]].schema
-        for file, footer in self._footers.items():
-            try:
-                if footer.schema != schema:
-                    schema = tables.common_schema([schema, footer.schema])
-            except UsageError as error:
-                raise InputError(
-                    f"{file.path} does not match the files before it: {error}"
-                ) from None
-        self._schema = schema
+        self._schema = common_schema({f: footer.schema for f, footer in self._footers.items()})
 
     def _columns(self) -> dict[str, pa.DataType]:
         return tables.columns_of(self._schema)
@@ -54,10 +46,8 @@ class ParquetSource(FileSource):
         return sum(max(file.size, self._footers[file].size) for file in self.files)
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        schema = pa.schema(
-            [field for field in self._schema if needs is None or field.name in needs]
-        )
-        keys = tuple(name for name, use in (needs or {}).items() if use is Use.KEY)
+        schema = needed(self._schema, needs)
+        keys = tuple(name for name in schema.names if needs and needs[name] is Use.KEY)
         groups = [
             (number, index, rows)
             for number, file in enumerate(self.files)
@@ -84,9 +74,8 @@ class ParquetSplit(FileSplit):
     keys: tuple[str, ...]  # the columns that may come as dictionaries
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        self.file.open().close()
         try:
-            with pa.memory_map(self.file.path) as mapped:
+            with self.file.mapped() as mapped:
                 metadata = pq.read_metadata(mapped)
                 for group, start, stop in self.ranges:
                     position, tally.rows = 0, tally.rows + stop - start
@@ -103,7 +92,7 @@ class ParquetSplit(FileSplit):
         chunks = [details.column(i) for i in range(details.num_columns)]
         indexed = [chunk.path_in_schema for chunk in chunks if self._is_indexed(chunk)]
         reader = pq.ParquetFile(
-            mapped, metadata=metadata, read_dictionary=indexed, pre_buffer=False
+            mapped, metadata=metadata, read_dictionary=indexed, pre_buffer=bool(self.file.remote)
         )
         names = set(self.schema.names)
         size = sum(
@@ -126,14 +115,12 @@ class ParquetSplit(FileSplit):
 
 
 def _read_footer(file: File) -> _Footer:
-    file.open().close()
     try:
-        metadata = pq.read_metadata(file.path)
+        with file.mapped() as mapped:
+            metadata = pq.read_metadata(mapped)
         schema = metadata.schema.to_arrow_schema()
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{file.path} is not a Parquet file that can be read: {error}") from None
-    if len(set(schema.names)) < len(schema):
-        raise InputError(f"{file.path} has two columns of one name: {', '.join(schema.names)}")
     groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
     return _Footer(
         pa.schema([(field.name, columns.workable(field.type)) for field in schema]),

@@ -3,47 +3,81 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from mrframe.dataflow import Needs, Tally, Use
-from mrframe.io.blocks import LINE_END, WHITE_SPACE, as_text, blocks
-from mrframe.io.files import FileSource, FileSplit
-from mrframe.kernels import tables
+from mrframe.io import blocks
+from mrframe.io.content import checked_encoding, content_of
+from mrframe.io.source import FileSource, FileSplit, Inputs
+from mrframe.kernels import columns
 
 BLOCK_BYTES = 1 << 18  # a block and its words stay in the second-level cache
 
-_SCHEMA = pa.schema([("line", pa.string())])
-
 
 class TextSource(FileSource):
+    partitioned = False
+
+    def __init__(self, inputs: Inputs, encoding: str | None) -> None:
+        self._encoding = checked_encoding(encoding)
+        super().__init__(inputs)
+
     def _columns(self) -> dict[str, pa.DataType]:
-        return tables.columns_of(_SCHEMA)
+        return {"line": pa.string()}
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        whole_lines = needs != {"line": Use.WORDS}
-        ranges = self._byte_ranges(parts)
-        return [[TextSplit(*span, whole_lines) for span in part] for part in ranges]
+        # What is skipped is a line, so it must be seen whole.
+        whole_lines = needs != {"line": Use.WORDS} or self.max_errors > 0
+        return [
+            [TextSplit(*span, self._encoding, whole_lines, self.max_errors) for span in part]
+            for part in self._byte_ranges(parts)
+        ]
 
     def __str__(self) -> str:
-        return f"read_text {self._described()}"
+        return f"read_text {self._described()}\n    {content_of(self.files[0], self._encoding)}"
 
 
 @dataclass(frozen=True)
 class TextSplit(FileSplit):
     start: int
     stop: int
+    encoding: str | None
     whole_lines: bool  # if not, a row is a block of any number of words
+    max_errors: int
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         from mrframe.kernels.text import count_line_ends, split_lines
 
-        mark = LINE_END if self.whole_lines else WHITE_SPACE
-        for offset, block in blocks(self.file, self.start, self.stop, BLOCK_BYTES, mark):
-            rows = as_text(self.file, offset, block)
+        mark, unit = (blocks.LINE_END, "line") if self.whole_lines else (blocks.WHITE_SPACE, "word")
+        whole = blocks.Range(content_of(self.file, self.encoding), unit=unit)
+        if (span := blocks.part_of(whole, self.start, self.stop, mark)) is None:
+            return
+        unended = False
+        for window in span.windows(BLOCK_BYTES):
+            window.cut_after_last(mark)
+            text, valid = window.decoded(tally)
+            if not valid:
+                text = self._without_bad_lines(window, text, tally)
             if self.whole_lines:
-                rows = split_lines(block)
+                rows = split_lines(text)
                 tally.rows += len(rows)
-            elif len(block):
-                unended = offset + len(block) == self.file.size and int(block[-1]) not in b"\r\n"
-                tally.rows += count_line_ends(block) + unended
+            else:
+                rows = columns.from_spans(pa.large_string(), text, np.array([0, len(text)]))
+                tally.rows += count_line_ends(text)
+                unended = int(text[-1]) not in b"\r\n" if len(text) else unended
             yield pa.RecordBatch.from_arrays([rows], names=["line"])
+        tally.rows += unended and span.stop is None
+
+    def _without_bad_lines(
+        self, window: blocks.Window, text: blocks.Text, tally: Tally
+    ) -> blocks.Text:
+        kept = []
+        for number, line in enumerate(text.tobytes().splitlines(), window.line(text, 0)):
+            record = np.frombuffer(line, np.uint8)
+            if not line.isascii() and (
+                fault := blocks.encoding_fault(record, window.range.content)
+            ):
+                tally.reject(fault, blocks.as_string(record), number, self.max_errors)
+            else:
+                kept.append(line + b"\n")
+        return np.frombuffer(b"".join(kept), np.uint8)

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require
+from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Tally, Use, current_tally, merged, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Step
+from mrframe.mapreduce.record_steps import skip
 
 Batches = Iterator[pa.RecordBatch]
 
@@ -132,21 +134,43 @@ _WORDS = pa.schema([("word", pa.string())])
 class MapBatches(Step):
     function: Callable[[Any], Any]
     numpy: bool
+    max_errors: int = 0
 
     def __call__(self, batches: Batches) -> Batches:
         empty, called = None, False
         for batch in batches:
             if batch.num_rows:
                 called = True
-                yield from self._apply(batch)
+                yield from self._sound(batch) if self.max_errors else self._apply(batch)
             else:
                 empty = batch
         if empty is not None and not called:
             # Only to learn the columns. A function need not be ready for no rows.
+            token = current_tally.set(Tally())  # so this call counts for nothing
             try:
-                yield next(self._apply(empty)).slice(0, 0)
+                results = self._apply(empty)
             except Error:
                 return
+            finally:
+                current_tally.reset(token)
+            yield next(results).slice(0, 0)
+
+    def _sound(self, batch: pa.RecordBatch) -> Batches:
+        """Find the rows that the function raises on by halves, and leave those out."""
+        tally = current_tally.get()
+        counters = tally.counters.copy()
+        try:
+            results = self._apply(batch)
+        except TaskError as error:
+            cause, tally.counters = error.__cause__, counters  # those rows will be counted again
+            if isinstance(cause, MemoryError) or not isinstance(cause, Exception):
+                raise
+            if batch.num_rows == 1:
+                skip(cause, batch.to_pylist()[0], self, self.max_errors)
+                return
+            halves = batch[: batch.num_rows // 2], batch[batch.num_rows // 2 :]
+            results = chain.from_iterable(map(self._sound, halves))
+        yield from results
 
     def _apply(self, batch: pa.RecordBatch) -> Batches:
         table = pa.Table.from_batches([batch])

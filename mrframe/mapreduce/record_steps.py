@@ -10,12 +10,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import length_hint
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, require
+from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, current_tally, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Step
@@ -51,14 +52,29 @@ class _Function(Step):
         return f"{self.verb} {function_name(self.function)}"
 
 
+def skip(error: Exception, record: Any, step: Step, max_errors: int) -> None:
+    """Leave out a record that the user's function raised on."""
+    cause = f"{step} raised {type(error).__name__}: {error}"
+    text = record if isinstance(record, str) else repr(record)
+    current_tally.get().reject(cause, text, None, max_errors)
+
+
+@dataclass(frozen=True)
 class _EachRecord(_Function):
+    max_errors: int = 0
+
     def __call__(self, batches: Lists) -> Lists:
         for batch in batches:
             records, out = iter(batch), list[Any]()
-            try:
-                self._apply(self.function, records, out)
-            except Exception as error:
-                raise TaskError.of(error, on_record(batch[-1 - len(list(records))])) from error
+            while True:
+                try:
+                    self._apply(self.function, records, out)
+                    break
+                except Exception as error:
+                    record = batch[-1 - length_hint(records)]
+                    if not self.max_errors or isinstance(error, MemoryError):
+                        raise TaskError.of(error, on_record(record)) from error
+                    skip(error, record, self, self.max_errors)
             yield out
 
     @staticmethod
@@ -81,7 +97,12 @@ class FlatMap(_EachRecord):
     @staticmethod
     def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
         for record in records:
-            out.extend(function(record))
+            before = len(out)
+            try:
+                out.extend(function(record))
+            except Exception:
+                del out[before:]  # a generator may have got part of the way
+                raise
 
 
 class Keep(_EachRecord):

@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Revision, Split, Tally
+from mrframe.dataflow import Batch, Revision, Split, Tally, current_tally
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Exchange, Mapper
@@ -100,6 +100,7 @@ class Work:
 
     def perform(self, feed: Feed, inputs: Sequence[Any]) -> tuple[Outcome, Sequence[Any]]:
         outcome = Outcome()
+        token = current_tally.set(outcome.tally)
         try:
             return outcome, self._run(feed.batches(inputs, outcome), outcome)
         except Revision as revision:
@@ -112,6 +113,8 @@ class Work:
             raise
         except (Exception, SystemExit) as error:
             raise TaskError.of(error, outcome.where) from error
+        finally:
+            current_tally.reset(token)
 
     def _run(self, batches: Iterator[Batch], outcome: Outcome) -> Sequence[Any]:
         batches = self.mapper(batches)

@@ -1,11 +1,19 @@
 """What a finished run did, and how far a running one has got."""
 
-from collections.abc import Callable, Sequence
+import numbers
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
+from mrframe.dataflow import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
+from mrframe.errors import InputWarning, UsageError
 from mrframe.runtime.calls import Work
 from mrframe.runtime.executor import Result
+
+SHOWN_WARNINGS = 10
 
 
 @dataclass(frozen=True)
@@ -18,6 +26,8 @@ class StageReport:
     bytes_shuffled: int  # through Ray's object store, so none in process
     retries: int  # calls run again, after a worker died or a column's type widened
     seconds: float
+    _tallies: Sequence[Tally] = field(default=(), repr=False, compare=False)
+    _work: Hashable = field(default=None, repr=False, compare=False)  # its input and functions
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,9 @@ class Report:
 
     stages: tuple[StageReport, ...]
     seconds: float
+    counters: Mapping[str, int]  # what `increment` added up
+    skipped: int  # bad records
+    bad_records: tuple[BadRecord, ...]  # the first 10,000 of them
 
     @property
     def rows_read(self) -> int:
@@ -54,7 +67,9 @@ class Report:
             f"stage {n} ({s.name}; calls: {s.calls}, workers: {s.workers}): {figures(s)}"
             for n, s in enumerate(self.stages, 1)
         ]
-        return "\n".join([*lines, f"total: {figures(self)}"])
+        lines.append(f"total: {figures(self)}")
+        lines += [f"bad records skipped: {self.skipped:,}"] * bool(self.skipped)
+        return "\n".join(lines + [f"{name}: {count:,}" for name, count in self.counters.items()])
 
 
 _latest: ContextVar[Report | None] = ContextVar("latest", default=None)
@@ -69,6 +84,7 @@ def of_stage(
 ) -> StageReport:
     outcomes = [result.outcome for result in results]
     shuffled = outcomes if work.exchange is not None and work.then is None else []
+    functions = tuple(id(step) for step in work.mapper.steps if hasattr(step, "function"))
     return StageReport(
         name,
         calls=len(outcomes),
@@ -78,11 +94,41 @@ def of_stage(
         bytes_shuffled=sum(outcome.size for outcome in shuffled),
         retries=repeated + sum(result.retries for result in results),
         seconds=seconds,
+        _tallies=[outcome.tally for outcome in outcomes],
+        _work=(tuple(outcome.where for outcome in outcomes), functions),
     )
 
 
 def finish(stages: Sequence[StageReport], seconds: float) -> None:
-    _latest.set(Report(tuple(stages), seconds))
+    """Raises if the calls together skipped more than the limit."""
+    # A first pass, as for a histogram's range, meets the same records as the pass after it.
+    passes = {stage._work: stage for stage in stages}.values()
+    tallies = [tally for stage in passes for tally in stage._tallies]
+    counters = Counter[str]()
+    for tally in tallies:
+        counters.update(tally.counters)
+    skipped = sum(tally.skipped for tally in tallies)
+    bad = tuple(islice(chain.from_iterable(t.bad_records for t in tallies), KEPT_BAD_RECORDS))
+    if skipped > (max_errors := max((tally.max_errors for tally in tallies), default=0)):
+        raise too_many_errors(max_errors, bad[0])
+    _latest.set(Report(tuple(stages), seconds, dict(sorted(counters.items())), skipped, bad))
+    messages = list(dict.fromkeys(chain.from_iterable(tally.warnings for tally in tallies)))
+    if len(messages) > SHOWN_WARNINGS:
+        messages[SHOWN_WARNINGS:] = [f"and {len(messages) - SHOWN_WARNINGS:,} more warnings"]
+    for message in messages:
+        warnings.warn(InputWarning(message), stacklevel=2)
+
+
+def increment(name: str, by: int = 1) -> None:
+    """From a function that a job runs, add to a counter in `last_report().counters`.
+
+    What a call has added is dropped if the call is run again, so a retry never counts twice.
+    """
+    if not isinstance(name, str) or not (type(by) is int or isinstance(by, numbers.Integral)):
+        raise UsageError(f"increment takes a name and an integer, not {name!r} and {by!r}")
+    if (tally := current_tally.get(None)) is None:
+        raise UsageError("increment works only in a function that a job runs, on the job's thread")
+    tally.counters[name] += int(by)
 
 
 def last_report() -> Report | None:

@@ -4,31 +4,10 @@ import pty
 import subprocess
 import sys
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import mrframe as mr
-from mrframe.cli import main
 from tests.support import environment, python
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run the command in this process; return its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    (tmp_path / "a.txt").write_text('b a B\n"q," b\n')
-    (tmp_path / "t.csv").write_text("k,v\nb,1\na,2\nb,3\n,inf\n")
-    pq.write_table(pa.table({"k": ["x", "x"], "v": [0.0, 4.0]}), tmp_path / "t.parquet")
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["mrframe", *line.split()])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_wordcount(run):
@@ -97,7 +76,8 @@ def test_a_small_input_and_help_stay_light(run):
         return {line.rpartition("|")[2].strip() for line in lines}
 
     assert imported("--help") & {"typer", "numpy", "pyarrow"} == {"typer"}
-    assert imported("wordcount", "a.txt") & {"numba", "ray"} == {"numba"}
+    for line in ("wordcount a.txt", "stats t.csv --column v --by k"):
+        assert imported(*line.split()) & {"numba", "ray", "pandas"} == {"numba"}
 
 
 def test_on_ray_a_terminal_gets_progress_and_a_table(run, tmp_path):

@@ -52,3 +52,11 @@ def test_a_file_that_is_not_parquet_or_is_damaged_is_named(tmp_path):
     path.write_bytes(data[:-10])
     with pytest.raises(mr.InputError, match=r"t.parquet is not a Parquet file"):
         mr.read_parquet(path)
+
+
+def test_hive_folders_give_columns(tmp_path):
+    table = pa.table({"v": [1, 2, 3], "year": [2023, 2024, None], "code": ["007", "7", "a/b c"]})
+    pq.write_to_dataset(table, tmp_path / "run=1", partition_cols=["year", "code"])
+    frame = mr.read_parquet(tmp_path / "run=1")
+    assert rows(frame) == rows(mr.read_parquet(tmp_path / "run=1/*/*/*.parquet")) == rows(table)
+    assert rows(frame.reduce_by_key("year", n=mr.Count())) == [(2023, 1), (2024, 1), (None, 1)]

@@ -1,7 +1,9 @@
+import pyarrow as pa
 import pytest
 
 import mrframe as mr
-from mrframe.io import text
+from mrframe.io import blocks, text
+from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -34,3 +36,35 @@ def test_bad_bytes_are_an_error_with_file_and_line(tmp_path):
     (tmp_path / "bad.txt").write_bytes("é\r\n".encode() * 99_999 + b"caf\xe9\n")
     with pytest.raises(mr.InputError, match=r"bad.txt, line 100000: byte 0xe9 is not UTF-8"):
         mr.read_text(tmp_path, partitions=3).words().reduce(n=mr.Count())
+
+
+@pytest.mark.parametrize("compression", ["gzip", "bz2", "zstd"])
+def test_every_member_is_read_and_a_truncated_one_is_named(saved, compression):
+    def member(data):
+        with pa.CompressedOutputStream(sink := pa.BufferOutputStream(), compression) as stream:
+            stream.write(data)
+        return sink.getvalue().to_pybytes()
+
+    data = member(b"a\n" * 200_000 + b"b") + member(b"c\nd\n")
+    for partitions in (1, 5):
+        frame = mr.read_text(saved(data, "no-extension"), partitions=partitions)
+        assert rows(frame.reduce_by_key("line", n=mr.Count())) == [
+            ("a", 200_000),
+            ("bc", 1),
+            ("d", 1),
+        ]
+    with pytest.raises(mr.InputError, match=r"cannot read .*cut.log"):
+        mr.read_text(saved(data[:-3], "cut.log")).to_arrow()
+
+
+def test_a_line_has_a_limit_but_its_words_do_not(saved, monkeypatch):
+    monkeypatch.setattr(blocks, "MAX_RECORD_BYTES", 1 << 20)
+    for partitions in (1, 2, 7):
+        frame = mr.read_text(saved("a\n" + "word " * 999_999), partitions=partitions)
+        assert frame.words().reduce(n=mr.Count()) == {"n": 1_000_000}
+        with pytest.raises(mr.InputError, match="line 2: a line is over the limit of 1 MiB"):
+            frame.to_arrow()
+        frame = mr.read_text(saved("a\n" + "x" * (1 << 20) + "\nb"), partitions=partitions)
+        assert frame.reduce(n=mr.Count()) == {"n": 3}
+        with pytest.raises(mr.InputError, match="a word is over the limit"):
+            mr.read_text(saved("x" * (3 << 20)), partitions=partitions).words().to_arrow()

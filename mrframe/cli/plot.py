@@ -1,0 +1,39 @@
+"""Draw a histogram as a picture. It needs Matplotlib, from the extra `plot`."""
+
+import importlib.util
+import io
+import warnings
+from pathlib import PurePath
+from typing import Any
+
+from mrframe.cli import inert
+from mrframe.cli.output import check_writable, write_bytes
+from mrframe.errors import UsageError
+
+KINDS = ("png", "svg", "pdf")
+
+
+class Plot:
+    """Made before the job runs, so that a bad `--plot` costs no work."""
+
+    def __init__(self, path: str, overwrite: bool) -> None:
+        self._path, self._overwrite, self._kind = path, overwrite, PurePath(path).suffix[1:].lower()
+        if self._kind not in KINDS:
+            raise UsageError(f"--plot takes a file that ends in .{', .'.join(KINDS)}, not {path}")
+        if importlib.util.find_spec("matplotlib") is None:
+            raise UsageError("--plot needs Matplotlib: pip install 'mrframe[plot]'")
+        check_writable(path, overwrite)
+
+    def draw(self, counts: Any, edges: Any, column: str, note: str) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
+        axes = figure.subplots()
+        axes.stairs(counts, edges, fill=True)
+        axes.set_xlabel(inert(column), parse_math=False)
+        axes.set_ylabel("count")
+        axes.set_title(note, loc="right", fontsize="small")
+        axes.spines[["top", "right"]].set_visible(False)
+        with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+            figure.savefig(picture := io.BytesIO(), format=self._kind)
+        write_bytes(self._path, picture.getvalue(), self._overwrite)

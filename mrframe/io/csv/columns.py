@@ -1,0 +1,212 @@
+"""Settle a CSV column's type and notation, from the evidence of the values seen so far.
+
+Evidence only grows, and a reading follows from the evidence alone. So a column ends up the same
+wherever the splits fall, and in whatever order its values are met.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.dataflow import option
+from mrframe.io.csv.fields import Fields
+from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse
+from mrframe.kernels.csv_dates import CLOCK, LOCAL, ZONED
+from mrframe.kernels.csv_numbers import (
+    BAD,
+    BOOLEAN,
+    CODE,
+    EITHER,
+    FRACTION,
+    GROUPED,
+    LONG,
+    MISSING,
+    ODD,
+    POINT_ZERO,
+    STYLE,
+    WHOLE,
+    ZERO_END,
+)
+
+POINT, COMMA = NUMBERS
+NUMERIC = WHOLE | FRACTION
+
+Evidence = tuple[int, ...]  # for each notation, the flags of all the values read in it
+
+_NO_EVIDENCE = (0,) * len(Notation)
+_SPELLING = WHOLE | POINT_ZERO | ZERO_END
+
+
+class Reading(NamedTuple):
+    type: pa.DataType
+    notations: Mapping[str, Notation] | None = None  # by delimiter; None for text
+    doubt: str = ""  # what more values might settle
+    spelling: int = 0  # of a key's numbers: every worker must know all the ways that are in use
+
+
+@dataclass(frozen=True)
+class Column:
+    """Files with one delimiter are taken to share a notation, so evidence is kept by delimiter."""
+
+    name: str
+    notations: tuple[Notation, ...]  # those that the options allow
+    declared: pa.DataType | None = None
+    numeric: bool = False  # declared to hold numbers, whole or not
+    evidence: Mapping[str, Evidence] = field(default_factory=dict)
+    marks: Mapping[str, Notation] = field(default_factory=dict)  # that other columns have proved
+    surveyed: bool = False  # whether the evidence is of every value
+    witnesses: Mapping[int, str] = field(default_factory=dict)  # the first value with some flags
+
+    @property
+    def strict(self) -> bool:
+        """Whether a value that does not fit is a bad record, and no reason to widen the type."""
+        return self.numeric or self.declared is not None
+
+    def candidates(self) -> list[Notation]:
+        if self.declared is not None:
+            return [n for n in self.notations if n in notations_for(self.declared)]
+        return [n for n in self.notations if n in NUMBERS or not self.numeric]
+
+    def known(self, delimiter: str) -> Evidence:
+        return self.evidence.get(delimiter, _NO_EVIDENCE)
+
+    def learning(self, fields: Fields, index: int) -> Self:
+        delimiter, witnesses = fields.layout.delimiter, dict(self.witnesses)
+        known = list(self.known(delimiter))
+        open_ = [n for n in self.candidates() if self.strict or not known[n] & BAD]
+        if not (parsed := [parse(fields, index, notation) for notation in open_]):
+            return replace(self, evidence={**self.evidence, delimiter: tuple(known)})
+        hopeless = reduce(np.logical_and, (p.having(BAD) for p in parsed))
+        for p in parsed:
+            known[p.notation] |= int(
+                np.bitwise_or.reduce(p.flags[~hopeless] if self.strict else p.flags)
+            )
+        for flag, rows in (
+            (BAD, hopeless),
+            (CODE, parsed[0].having(CODE | LONG)),
+            (GROUPED, parsed[0].having(BAD) & ~hopeless & (len(parsed) > 1)),
+            (EITHER, reduce(np.logical_or, (p.having(EITHER) for p in parsed))),
+        ):
+            if flag not in witnesses and rows.any():
+                row = int(rows.argmax())
+                value = f"{fields.cell(row, index)!r} in column {self.name!r}"
+                witnesses[flag] = f"{fields.place(row)} has {value}"
+        evidence = {**self.evidence, delimiter: tuple(known)}
+        return replace(self, evidence=evidence, witnesses=witnesses)
+
+    def reading(self, *, key: bool = False) -> Reading:
+        if not self.candidates():
+            return Reading(self.declared)
+        notations, flags, doubt = {}, 0, ""
+        for delimiter, evidence in self.evidence.items():
+            notation, unsure = self._notation(delimiter, evidence)
+            if notation is None:
+                return Reading(pa.string())
+            notations[delimiter], flags, doubt = (
+                notation,
+                flags | evidence[notation],
+                doubt or unsure,
+            )
+        if self.declared is not None:
+            return Reading(self.declared, notations, doubt)
+        if self.numeric:
+            return Reading(pa.float64() if flags & FRACTION else pa.int64(), notations, doubt)
+        type_ = _type_of(flags)
+        if pa.types.is_null(type_) and flags & MISSING:
+            # NA with no number beside it may be a country.
+            type_, doubt = (pa.string(), "") if self.surveyed else (type_, "only NA so far")
+        if pa.types.is_string(type_) or (key and _may_merge(flags)):
+            return Reading(pa.string())
+        return Reading(type_, notations, doubt, flags & _SPELLING if key else 0)
+
+    def _notation(self, delimiter: str, evidence: Evidence) -> tuple[Notation | None, str]:
+        """None for text; and the doubt, if there is one."""
+        candidates = self.candidates()
+        fitting = [n for n in candidates if not evidence[n] & BAD]
+        numbers, dates = ([n for n in fitting if n in kind] for kind in (NUMBERS, DATES))
+        mark, either = self.marks.get(delimiter), self.witnesses.get(EITHER)
+        if len(numbers) == 2 and (evidence[POINT] | evidence[COMMA]) & EITHER:
+            if not evidence[POINT] & GROUPED:  # 1.234, and never 1,234
+                usual = delimiter == "," or (delimiter != ";" and not evidence[POINT] & WHOLE)
+                if mark is POINT or (usual and mark is None):
+                    return POINT, ""
+                mark = None if delimiter == "," else mark
+            doubt = f"{either}, whose mark may be decimal or for thousands"
+            return (POINT, f"{doubt}; give {option('decimal')}") if mark is None else (mark, "")
+        if numbers == [COMMA] and POINT in candidates and not self.strict:
+            # Elsewhere 1,2 may be a list, and 10.100.200.250 an address.
+            return COMMA if delimiter == ";" or (mark is COMMA and delimiter != ",") else None, ""
+        if numbers:
+            return numbers[0], ""
+        if len(dates) == 2 and evidence[dates[0]] & EITHER:
+            doubt = f"{either}, and no date shows whether the day or the month comes first"
+            return dates[0], f"{doubt}; give {option('date_order')}"
+        if dates or not self.strict:
+            return dates[0] if dates else None, ""
+        name = option("decimal" if candidates[0] in NUMBERS else "date_order")
+        return candidates[0], f"{self.witnesses[GROUPED]}, unlike other values there; give {name}"
+
+    def remark(self) -> str | None:
+        """Why a column is text."""
+        if self.declared is not None or self.reading().notations is not None:
+            return None
+        if found := self.witnesses.get(BAD) or self.witnesses.get(CODE):
+            return f"{found}; {option('types')} can declare its type"
+        found = self.witnesses.get(GROUPED)
+        return found and f"{found}; for decimal commas, give {option('decimal')}"
+
+    def __str__(self) -> str:
+        reading = self.reading()
+        notations = set((reading.notations or {}).values())
+        spelled = any(e[Notation.MONTH_FIRST] & (EITHER | BAD) for e in self.evidence.values())
+        notes = [
+            note
+            for shown, note in (
+                (COMMA in notations, "decimal comma"),
+                (Notation.DAY_FIRST in notations and spelled, "day first"),
+                (Notation.MONTH_FIRST in notations, "month first"),
+            )
+            if shown
+        ]
+        notes = ["to be settled by more rows"] if reading.doubt else notes
+        return f"{self.name}: {reading.type}" + f" ({', '.join(notes)})" * bool(notes)
+
+
+def decimal_marks(columns: Iterable[Column]) -> dict[str, Notation]:
+    """For each delimiter, the mark that some columns prove and none contradicts."""
+    proved: dict[str, set[Notation]] = {}
+    for column in columns:
+        for delimiter, evidence in column.evidence.items():
+            for mark, other in (NUMBERS, NUMBERS[::-1]):
+                if evidence[mark] & (FRACTION | BAD) == FRACTION and evidence[other] & BAD:
+                    proved.setdefault(delimiter, set()).add(mark)
+    return {delimiter: marks.pop() for delimiter, marks in proved.items() if len(marks) == 1}
+
+
+def all_flags(column: Column) -> int:
+    return reduce(or_, (flags for evidence in column.evidence.values() for flags in evidence), 0)
+
+
+def _type_of(flags: int) -> Any:
+    kinds = [kind for kind in (NUMERIC, BOOLEAN, LOCAL, ZONED) if flags & kind]
+    if not kinds:
+        return pa.null()
+    if kinds == [NUMERIC] and not flags & CODE and not (flags & FRACTION and flags & LONG):
+        return pa.float64() if flags & FRACTION else pa.int64()
+    if len(kinds) > 1 or flags & (NUMERIC | MISSING):
+        return pa.string()
+    if flags & CLOCK:
+        return pa.timestamp("us", "UTC" if flags & ZONED else None)
+    return pa.bool_() if flags & BOOLEAN else pa.date32()
+
+
+def _may_merge(flags: int) -> bool:
+    """Whether two keys, such as 1.1 and 1.10, could be one value."""
+    uneven = (flags >> STYLE).bit_count() > 1
+    padded = flags & (ZERO_END | BOOLEAN) or (flags & POINT_ZERO and flags & WHOLE)
+    return bool(flags & ODD or (uneven and padded))

@@ -1,0 +1,129 @@
+"""A window of a CSV file, cut into rows and fields."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.dataflow import Tally, option
+from mrframe.io.blocks import Text, Window, as_string, encoding_fault
+from mrframe.io.csv.layout import Layout
+from mrframe.kernels import csv_fields
+from mrframe.kernels.columns import allocate
+
+BLOCK_BYTES = 1 << 20
+
+
+class Fault(NamedTuple):
+    start: int
+    stop: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class Fields:
+    layout: Layout
+    window: Window
+    text: Text
+    starts: NDArray[np.int32]  # a row for each sound record
+    ends: NDArray[np.int32]
+    faults: list[Fault]  # the other records
+    unclosed: bool  # whether a quote is open at the window's end
+
+    @property
+    def rows(self) -> int:
+        return len(self.starts)
+
+    def column(self, index: int) -> tuple[Text, NDArray[np.int32], NDArray[np.int32], int, int]:
+        """As the kernels take it."""
+        starts, ends = self.starts.ravel()[index:], self.ends.ravel()[index:]
+        return self.text, starts, ends, self.starts.shape[1], _quote(self.layout)
+
+    def only(self, rows: slice | NDArray[np.bool_]) -> Self:
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows])
+
+    def strings(self, index: int) -> pa.Array:
+        data = allocate(len(self.text) + 16, np.uint8)
+        offsets, valid = allocate(self.rows + 1, np.int32), allocate(self.rows, np.bool_)
+        csv_fields.gather_text(*self.column(index), data, offsets, valid)
+        nulls = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
+        kept = allocate(int(offsets[-1]), np.uint8)  # or each column would hold a window's worth
+        kept[:] = data[: len(kept)]
+        buffers = [nulls, pa.py_buffer(offsets), pa.py_buffer(kept)]
+        return pa.Array.from_buffers(pa.string(), self.rows, buffers)
+
+    def cell(self, row: int, index: int) -> str:
+        cell = as_string(self.text[self.starts[row, index] : self.ends[row, index]])
+        return cell.strip(self.layout.quote or "").strip()[:80]
+
+    def fault(self, row: int, cause: str) -> Fault:
+        return Fault(int(self.starts[row, 0]), int(self.ends[row, -1]), cause)
+
+    def place(self, row: int) -> str:
+        line = self.window.line(self.text, int(self.starts[row, 0]))
+        return f"{self.layout.content.file.path}, line {line}"
+
+    def reject(self, faults: Iterable[Fault], tally: Tally, max_errors: int) -> None:
+        for start, stop, cause in sorted([*self.faults, *faults]):
+            line = self.window.line(self.text, start)
+            tally.reject(cause, as_string(self.text[start:stop]), line, max_errors)
+
+
+def cut(layout: Layout, window: Window, tally: Tally) -> Fields:
+    """Sets how much of the window is used. The last record of a range is in its final window."""
+    fields, window.used = _split(layout, window, window.data, window.final)
+    text, valid = window.decoded(tally)
+    if len(text) != window.used:
+        fields, _ = _split(layout, window, text, True)
+    if valid:
+        return fields
+    sound, faults = np.ones(fields.rows, np.bool_), list(fields.faults)
+    suspects = np.searchsorted(fields.starts[:, 0], np.flatnonzero(text > 127), "right") - 1
+    for row in np.unique(suspects[suspects >= 0]).tolist():
+        start, stop, _ = fields.fault(row, "")
+        if cause := encoding_fault(text[start:stop], layout.content):
+            sound[row] = False
+            faults.append(Fault(start, stop, cause))
+    return replace(fields.only(sound), faults=faults)
+
+
+def scan(layout: Layout) -> Iterator[Fields]:
+    """The whole of a file, with no report of its faults."""
+    return (cut(layout, window, Tally()) for window in layout.body.windows(BLOCK_BYTES))
+
+
+def _quote(layout: Layout) -> int:
+    return ord(layout.quote) if layout.quote else csv_fields.NO_QUOTE
+
+
+def _split(layout: Layout, window: Window, text: Text, final: bool) -> tuple[Fields, int]:
+    width, delimiter = len(layout.names), layout.delimiter
+    starts, ends = (allocate(len(text) + width + 1, np.int32) for _ in range(2))
+    found = allocate(3 * (len(text) // 2 + 1), np.int32)
+    rows, faulty, used, last = csv_fields.split_records(
+        text, final, ord(delimiter), _quote(layout), width, layout.slack, starts, ends, found
+    )
+    faults = found[: 3 * faulty].reshape(-1, 3).tolist()
+    blank = delimiter.encode() + b" \t\r"
+    if (rows or faults) and not final and (last or not text[used:].tobytes().strip(blank)):
+        used, faults = last, [fault for fault in faults if fault[0] < last]  # it may be the last
+        rows -= len(faults) == faulty
+    return Fields(
+        layout,
+        window,
+        text,
+        starts[: rows * width].reshape(rows, width),
+        ends[: rows * width].reshape(rows, width),
+        [Fault(start, stop, _cause(code, width)) for start, stop, code in faults],
+        any(code == csv_fields.UNCLOSED for _, _, code in faults),
+    ), used
+
+
+def _cause(code: int, width: int) -> str:
+    if code > 0:
+        return f"{code} field{'s' * (code != 1)}, not {width}"
+    what = "never closes" if code == csv_fields.UNCLOSED else "never closes, or text follows it"
+    return f"a quote {what} (if quotes are only text here, unset {option('quote')})"

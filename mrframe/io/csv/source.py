@@ -1,0 +1,241 @@
+"""Plan the reading of CSV files, and carry it out.
+
+Two things are assumed from a sample and then verified as the workers read; if either proves wrong,
+the stage runs again. One is each column's type. The other is that the line end at which a file is
+cut is not inside quotes; otherwise the driver finds the true boundaries, in one scan.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.dataflow import Needs, SourceRevision, Tally, Use, require
+from mrframe.errors import InputError, UsageError
+from mrframe.io import blocks
+from mrframe.io.csv import fields as cutting
+from mrframe.io.csv import values
+from mrframe.io.csv.columns import NUMERIC, Column, Reading, all_flags, decimal_marks
+from mrframe.io.csv.fields import Fault, Fields
+from mrframe.io.csv.layout import Layout, Options, detect
+from mrframe.io.csv.totals import without_totals
+from mrframe.io.csv.values import Notation
+from mrframe.io.declared import NUMBER, declared_types
+from mrframe.io.files import File
+from mrframe.io.source import FileSource, FileSplit, Inputs, batch_of, folded
+from mrframe.kernels.columns import from_numpy, is_variable
+from mrframe.kernels.csv_numbers import BAD
+
+_DECIMALS = {None: values.NUMBERS, ".": (Notation.POINT,), ",": (Notation.COMMA,)}
+_DATE_ORDERS = {None: values.DATES, "dmy": (Notation.DAY_FIRST,), "mdy": (Notation.MONTH_FIRST,)}
+_QUOTED_LINE_END = "a cut fell inside quotes"
+
+
+class CsvSource(FileSource):
+    provisional = True
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        options: Options,
+        types: Mapping[str, Any] | None,
+        decimal: str | None,
+        date_order: str | None,
+    ) -> None:
+        if decimal not in tuple(_DECIMALS):
+            raise UsageError(f"decimal is '.' or ',', not {decimal!r}")
+        if date_order not in tuple(_DATE_ORDERS):
+            raise UsageError(f"date_order is 'dmy' or 'mdy', not {date_order!r}")
+        self._options, self._declared = options, declared_types(types)
+        for type_ in self._declared.values():
+            if type_ is not NUMBER and not values.notations_for(type_):
+                _require_cast_from_text(type_)
+        self._notations = (*_DECIMALS[decimal], *_DATE_ORDERS[date_order])
+        super().__init__(inputs)
+
+    def _inspect(self, files: Sequence[File]) -> None:
+        layouts: dict[File, Layout] = {}
+        columns: dict[str, Column] = {}
+        for file in files:
+            if (found := detect(file, self._options, list(columns))) is None:
+                continue
+            layout = replace(found[0], names=_matched(found[0], list(columns)))
+            layouts[file] = layout
+            sample = without_totals(cutting.cut(layout, found[1], Tally()), Tally())
+            for index, name in enumerate(layout.names):
+                columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
+        columns = columns or {name: self._column(name) for name in self._options.names or ()}
+        marks = decimal_marks(columns.values())
+        self._layouts = layouts
+        self._found = {name: replace(column, marks=marks) for name, column in columns.items()}
+        self._boundaries: dict[File, list[int]] | None = None  # None until a cut falls in quotes
+        for name, type_ in self._declared.items():
+            if type_ is not NUMBER and folded(name) not in map(folded, columns):
+                require([name], columns)
+        for column in columns.values():
+            if column.numeric and BAD in column.witnesses and not all_flags(column) & NUMERIC:
+                raise InputError(f"the command needs numbers, but {column.witnesses[BAD]}")
+
+    def _column(self, name: str) -> Column:
+        alike = (type_ for other, type_ in self._declared.items() if folded(other) == folded(name))
+        type_ = self._declared.get(name) or next(alike, None)
+        return Column(name, self._notations, None if type_ is NUMBER else type_, type_ is NUMBER)
+
+    def _columns(self) -> dict[str, pa.DataType]:
+        return {name: column.reading().type for name, column in self._found.items()}
+
+    def remarks(self) -> Mapping[str, str]:
+        return {name: text for name, column in self._found.items() if (text := column.remark())}
+
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
+        names = [name for name in self._found if needs is None or name in needs]
+        self._settle(names)
+        columns = [self._found[name] for name in names]
+        keys = frozenset(name for name in names if needs and needs[name] is Use.KEY)
+        verified = self._boundaries is not None
+        return [
+            [
+                CsvSplit(
+                    file, *self._cuts(file, start, stop), verified, self._layouts[file], columns,
+                    keys, self.max_errors,
+                )
+                for file, start, stop in part
+                if file in self._layouts
+            ]
+            for part in self._byte_ranges(parts)
+        ]  # fmt: skip
+
+    def _settle(self, names: Sequence[str]) -> None:
+        """Read on past the samples, here on the driver, until these columns are in no doubt."""
+        found = dict(self._found)
+        doubtful = [name for name in names if found[name].reading().doubt]
+        for layout in (
+            self._layouts.values() if not all(found[n].surveyed for n in doubtful) else ()
+        ):
+            for fields in cutting.scan(layout):
+                fields = without_totals(fields, Tally())
+                for name in set(doubtful) & set(layout.names):
+                    found[name] = found[name].learning(fields, layout.names.index(name))
+                if not (doubtful := [name for name in doubtful if found[name].reading().doubt]):
+                    self._found = found
+                    return
+        self._found = found | {name: replace(found[name], surveyed=True) for name in doubtful}
+        for name in doubtful:
+            if doubt := self._found[name].reading().doubt:
+                raise InputError(doubt)
+
+    def _cuts(self, file: File, start: int, stop: int) -> tuple[int, int]:
+        layout = self._layouts[file]
+        if self._boundaries is None or stop - start == file.size or not layout.content.divisible:
+            return start, stop
+        if file not in self._boundaries:
+            starts = [fields.window.offset for fields in cutting.scan(layout)]
+            self._boundaries[file] = [*starts, file.size]
+        edges = self._boundaries[file]
+        return edges[bisect_left(edges, start)], edges[bisect_left(edges, stop)]
+
+    def revise(self, finding: str | list[Column]) -> str:
+        if isinstance(finding, str):
+            self._boundaries = {}
+            return finding
+        self._found = self._found | {column.name: column for column in finding}
+        return "; ".join(filter(None, (column.remark() for column in finding)))
+
+    def __str__(self) -> str:
+        counts = Counter(map(str, self._layouts.values()))
+        layouts = [f"{count:,} with " * (len(counts) > 1) + text for text, count in counts.items()]
+        types = ", ".join(map(str, self._found.values()))
+        return "\n    ".join([f"read_csv {self._described()}", *layouts, types])
+
+
+@dataclass(frozen=True)
+class CsvSplit(FileSplit):
+    start: int
+    stop: int
+    verified: bool  # whether those are known to be records' starts
+    layout: Layout
+    columns: Sequence[Column]
+    keys: frozenset[str]  # the columns that are only grouped by
+    max_errors: int
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        if (
+            span := blocks.part_of(self.layout.body, self.start, self.stop, blocks.LINE_END)
+        ) is None:
+            return
+        readings = {c.name: c.reading(key=c.name in self.keys) for c in self.columns}
+        known = {column.name: column for column in self.columns}
+        places = {name: index for index, name in enumerate(self.layout.names)}
+        for name in known.keys() - places.keys():
+            tally.warn(f"{self.file.path} has no column {name!r}, so that is null in its rows")
+        for window in span.windows(cutting.BLOCK_BYTES):
+            fields = cutting.cut(self.layout, window, tally)
+            if fields.unclosed and span.stop is not None and not self.verified:
+                raise SourceRevision(_QUOTED_LINE_END)
+            fields, arrays, widened = without_totals(fields, tally), {}, []
+            faults: dict[int, Fault] = {}
+            for name, reading in readings.items():
+                if (index := places.get(name)) is None:
+                    arrays[name] = pa.nulls(fields.rows, reading.type)
+                    continue
+                parsed = None
+                if reading.notations is not None:
+                    parsed = values.parse(fields, index, reading.notations[self.layout.delimiter])
+                    if parsed.together & ~known[name].known(self.layout.delimiter)[parsed.notation]:
+                        known[name] = known[name].learning(fields, index)
+                        if known[name].reading(key=name in self.keys) != reading:
+                            widened.append(known[name])
+                            continue
+                arrays[name] = _array(fields, index, known[name], reading, parsed, faults)
+            if widened:
+                raise SourceRevision(widened)
+            fields.reject(faults.values(), tally, self.max_errors)
+            batch = batch_of(arrays, fields.rows)
+            if faults:
+                batch = batch.take(from_numpy(np.delete(np.arange(fields.rows), list(faults))))
+            tally.rows += batch.num_rows
+            yield batch
+
+
+def _array(
+    fields: Fields,
+    index: int,
+    column: Column,
+    reading: Reading,
+    parsed: values.Parsed | None,
+    faults: dict[int, Fault],
+) -> pa.Array:
+    """Adds the rows that do not fit a declared type to `faults`."""
+    if parsed is None:
+        array, misfits = values.cast(fields.strings(index), reading.type)
+    else:
+        array, misfits = values.convert(parsed, reading.type)
+    needs = "numbers" if column.numeric else reading.type
+    for row in () if misfits is None else np.flatnonzero(misfits).tolist():
+        cause = f"column {column.name!r} needs {needs}, not {fields.cell(row, index)!r}"
+        faults.setdefault(row, fields.fault(row, cause))
+    return array
+
+
+def _matched(layout: Layout, known: Sequence[str]) -> tuple[str, ...]:
+    """A file's names, spelled as in the files before it."""
+    spellings = {folded(name): name for name in known if name not in layout.names}
+    names = tuple(n if n in known else spellings.pop(folded(n), n) for n in layout.names)
+    if known and not (set(names) & set(known) if layout.header else list(names) == list(known)):
+        raise InputError(
+            f"{layout.content.file.path} has the columns {', '.join(names)}, "
+            f"but the files before it have {', '.join(known)}"
+        )
+    return names
+
+
+def _require_cast_from_text(type_: pa.DataType) -> None:
+    try:
+        if not is_variable(type_):
+            pa.nulls(0, pa.string()).cast(type_)
+    except pa.ArrowException:
+        raise UsageError(f"a CSV column cannot be read as {type_}") from None

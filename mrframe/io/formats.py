@@ -1,0 +1,121 @@
+"""The formats that are written: how a worker writes a part, and how parts become one file."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from mrframe.errors import UsageError
+from mrframe.io import rows
+from mrframe.kernels import tables
+
+CHUNK_BYTES = 1 << 22
+ROW_GROUP_ROWS = 1 << 20
+ROW_GROUP_BYTES = 1 << 26
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+Stream = Any  # one of Arrow's
+
+
+class Format(ABC):
+    suffixes: ClassVar[tuple[str, ...]]  # that ask for one file; a folder's parts take the first
+    compressible: ClassVar[bool] = True
+
+    def agrees(self, a: pa.Schema, b: pa.Schema) -> bool:
+        """Whether rows of both can be in one output."""
+        return True
+
+    def start(self, stream: Stream, schema: pa.Schema) -> None:  # noqa: B027
+        """What comes before a file's rows."""
+
+    @abstractmethod
+    def write(
+        self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    ) -> None: ...
+
+    def join(self, stream: Stream, schema: pa.Schema, parts: Iterable[Stream]) -> None:
+        """Make one file of parts that have no `start`."""
+        self.start(stream, schema)
+        for chunk in _chunks(parts):
+            stream.write(chunk)
+
+
+@dataclass(frozen=True)
+class Csv(Format):
+    suffixes = (".csv", ".tsv", ".txt")
+    delimiter: str
+    spreadsheet: bool
+
+    def __post_init__(self) -> None:
+        mark = self.delimiter
+        if not (isinstance(mark, str) and len(mark) == 1 and mark.isascii()) or mark in '"\r\n\0':
+            raise UsageError(f"a delimiter is one ASCII character, not {mark!r}")
+
+    def agrees(self, a: pa.Schema, b: pa.Schema) -> bool:
+        return bool(a.names == b.names)
+
+    def start(self, stream: Stream, schema: pa.Schema) -> None:
+        stream.write(rows.csv_header(schema.names, self.delimiter, self.spreadsheet))
+
+    def write(self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            stream.write(rows.csv_rows(batch, self.delimiter, self.spreadsheet))
+
+
+@dataclass(frozen=True)
+class Json(Format):
+    suffixes = (".jsonl", ".ndjson", ".json")
+    array: bool  # or else an object a line
+
+    def write(self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            stream.write(rows.json_rows(batch))
+
+    def join(self, stream: Stream, schema: pa.Schema, parts: Iterable[Stream]) -> None:
+        if not self.array:
+            return super().join(stream, schema, parts)
+        stream.write(b"[")
+        held = b""  # a line's end becomes a comma only if more follows
+        for chunk in _chunks(parts):
+            text, held = held + chunk[:-1], chunk[-1:]
+            stream.write(text.replace(b"\n", b",\n "))
+        stream.write(b"]\n")
+        return None
+
+
+@dataclass(frozen=True)
+class Parquet(Format):
+    suffixes = (".parquet", ".pq")
+    compressible = False
+
+    def agrees(self, a: pa.Schema, b: pa.Schema) -> bool:
+        return bool(a == b)
+
+    def write(self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        import pyarrow.parquet as pq
+
+        with pq.ParquetWriter(stream, schema) as writer:
+            group: list[pa.RecordBatch] = []
+            count = size = 0
+            for batch in batches:
+                group.append(batch)
+                count, size = count + batch.num_rows, size + batch.nbytes
+                if count >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+                    writer.write_table(pa.Table.from_batches(group, schema), count)
+                    group, count, size = [], 0, 0
+            if count:
+                writer.write_table(pa.Table.from_batches(group, schema), count)
+
+    def join(self, stream: Stream, schema: pa.Schema, parts: Iterable[Stream]) -> None:
+        import pyarrow.parquet as pq
+
+        batches = (batch for part in parts for batch in pq.ParquetFile(part).iter_batches())
+        self.write(stream, schema, (tables.cast(batch, schema) for batch in batches))
+
+
+def _chunks(parts: Iterable[Stream]) -> Iterator[bytes]:
+    for part in parts:
+        while chunk := part.read(CHUNK_BYTES):
+            yield chunk

@@ -1,0 +1,112 @@
+"""The types of JSON values: the narrowest that holds them all, and changes none."""
+
+import json
+import math
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+
+# None for null, a scalar's name, a list of one shape, a dict of shapes, or a declared Arrow type.
+Shape = Any
+
+_SCALARS = {
+    "boolean": pa.bool_(),
+    "integer": pa.int64(),
+    "long integer": pa.decimal128(38, 0),
+    "number": pa.float64(),
+    "string": pa.string(),
+    "NaN": pa.string(),  # as strict JSON must write it, or an infinity: a float, if among numbers
+}
+_NUMBERS = ("integer", "long integer", "number")  # each widens to those after it
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+class Misfit(Exception):
+    """A value that cannot share a column with those before it."""
+
+    def __init__(self, column: str, held: str, value: Any) -> None:
+        text = json.dumps(value, ensure_ascii=False)[:80]
+        super().__init__(f"column {column!r} holds {held}, and cannot take {text}")
+
+
+def widened(shape: Shape, value: Any, column: str) -> Shape:
+    """`shape` itself, if that holds the value. It is never changed in place."""
+    if value is None or isinstance(shape, pa.DataType):
+        return shape
+    if isinstance(value, dict) and isinstance(shape, dict | None):
+        wider = shape if shape is not None else {}
+        for key, item in value.items():
+            inner = widened(wider.get(key), item, f"{column}.{key}" if column else key)
+            if key not in wider or inner is not wider[key]:
+                wider = {**wider, key: inner}
+        return wider
+    if isinstance(value, list) and isinstance(shape, list | None):
+        inner = shape[0] if shape else None
+        for item in value:
+            inner = widened(inner, item, column)
+        return shape if shape and inner is shape[0] else [inner]
+    kind = _kind(value)
+    if kind and shape is None:
+        return kind
+    if kind == "NaN" and shape in _NUMBERS:
+        kind = "number"
+    if shape == "NaN" and kind in (*_NUMBERS, "string"):
+        return "string" if kind == "string" else "number"
+    if kind in _NUMBERS and shape in _NUMBERS:
+        return max(shape, kind, key=_NUMBERS.index)
+    if kind == shape or (kind, shape) == ("NaN", "string"):
+        return shape
+    held = {"dict": "objects", "list": "arrays"}.get(type(shape).__name__, f"{shape or 'integer'}s")
+    raise Misfit(column, held, value)
+
+
+def _kind(value: Any) -> str | None:
+    if isinstance(value, str):
+        return "NaN" if value in _NOT_FINITE else "string"
+    if type(value) is int and abs(value) < 10**38:
+        return "integer" if -(2**63) <= value < 2**63 else "long integer"
+    return {bool: "boolean", float: "number"}.get(type(value))
+
+
+def arrow_type(shape: Shape) -> pa.DataType:
+    if isinstance(shape, dict):
+        return pa.struct([(key, arrow_type(inner)) for key, inner in shape.items()])
+    if isinstance(shape, list):
+        return pa.list_(arrow_type(shape[0]))
+    return pa.null() if shape is None else _SCALARS[shape] if isinstance(shape, str) else shape
+
+
+def conformed(shape: Shape, value: Any, column: str) -> Any:
+    """A value that `shape` holds, as Arrow takes it."""
+    if value is None:
+        return None
+    if isinstance(shape, dict):
+        return {key: conformed(shape[key], item, column) for key, item in value.items()}
+    if isinstance(shape, list):
+        return [conformed(shape[0], item, column) for item in value]
+    if isinstance(shape, pa.DataType):
+        return _declared(shape, value, column)
+    if shape != "number":
+        return value
+    number = float(value)
+    if type(value) is int and value != number and value != Decimal(repr(number)):
+        raise Misfit(column, "floats", value)  # two ids could become one
+    return number
+
+
+def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
+    if pa.types.is_string(type_) or pa.types.is_large_string(type_):
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    try:
+        if pa.types.is_floating(type_) and type(value) in (int, float):
+            return float(value)
+        if pa.types.is_nested(type_):
+            return pa.scalar(value, type_).as_py()
+        if type(value) is not bool or pa.types.is_boolean(type_):
+            whole = type(value) is float and math.isfinite(value) and value == int(value)
+            text = value if isinstance(value, str) else json.dumps(int(value) if whole else value)
+            return pa.scalar(text).cast(type_).as_py()
+    except (pa.ArrowException, TypeError, OverflowError):
+        pass
+    raise Misfit(column, str(type_), value)

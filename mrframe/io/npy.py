@@ -1,0 +1,114 @@
+"""NumPy's `.npy` files. One that holds Python objects is refused: loading it would run a pickle."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from mrframe.dataflow import BATCH_ROWS, Needs, Tally
+from mrframe.errors import InputError, UsageError
+from mrframe.io.files import File
+from mrframe.io.source import FileSource, FileSplit, common_schema, needed
+from mrframe.io.storage import translated
+from mrframe.kernels import tables
+
+BATCH_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class _Header:
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype[Any]
+    size: int
+
+    def rows(self, stream: BinaryIO, start: int, stop: int) -> NDArray[Any]:
+        width, item = math.prod(self.shape[1:]), self.dtype.itemsize
+        if self.fortran:
+            runs = [(i * self.shape[0] + start, stop - start) for i in range(width)]
+        else:
+            runs = [(start * width, (stop - start) * width)]
+        data = bytearray()
+        for first, count in runs:
+            stream.seek(self.size + first * item)
+            data += stream.read(count * item)
+        shape = (stop - start, *self.shape[1:])
+        return np.frombuffer(data, self.dtype).reshape(shape, order="F" if self.fortran else "C")
+
+
+class NumpySource(FileSource):
+    def _inspect(self, files: Sequence[File]) -> None:
+        self._headers = {file: _read_header(file) for file in files}
+        schemas = {
+            file: _table(np.zeros((1, *header.shape[1:]), header.dtype), file).schema
+            for file, header in self._headers.items()
+        }
+        self._schema = common_schema(schemas)
+
+    def _columns(self) -> dict[str, pa.DataType]:
+        return tables.columns_of(self._schema)
+
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
+        schema = needed(self._schema, needs)
+        return [
+            [
+                NumpySplit(file, start, stop, self._headers[file], schema)
+                for file, start, stop in part
+            ]
+            for part in self._byte_ranges(parts)
+        ]
+
+    def __str__(self) -> str:
+        return f"read_numpy {self._described()}"
+
+
+@dataclass(frozen=True)
+class NumpySplit(FileSplit):
+    start: int
+    stop: int
+    header: _Header
+    schema: pa.Schema
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        rows = self.header.shape[0]
+        first, last = (cut * rows // self.file.size for cut in (self.start, self.stop))
+        step = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // self.file.size))
+        with self.file.open() as stream:
+            for start in range(first, last, step):
+                with self.file.reading():
+                    array = self.header.rows(stream, start, min(start + step, last))
+                tally.rows += len(array)
+                for batch in _table(array, self.file).to_batches():
+                    yield tables.cast(batch, self.schema)
+
+
+def named_arrays(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """A column for each field of a structured array, or else the one column "value"."""
+    names = array.dtype.names
+    return {name: array[name] for name in names} if names else {"value": array}
+
+
+def _table(array: NDArray[Any], file: File) -> pa.Table:
+    try:
+        native = array.astype(array.dtype.newbyteorder("="), copy=False)
+        return tables.from_any(named_arrays(native), file.path)
+    except UsageError as error:
+        raise InputError(str(error)) from None
+
+
+def _read_header(file: File) -> _Header:
+    with file.open() as stream, translated(InputError, f"{file.path} is not a .npy file"):
+        first = npy.read_magic(stream) == (1, 0)
+        read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+        shape, fortran, dtype = read(stream)
+        header = _Header(shape or (1,), fortran, dtype, stream.tell())
+    if dtype.hasobject:
+        raise InputError(f"{file.path} holds pickled Python objects, which are never loaded")
+    if (size := header.size + math.prod(shape) * dtype.itemsize) != file.size:
+        raise InputError(f"{file.path} has {file.size:,} bytes, but its header describes {size:,}")
+    return header

@@ -1,0 +1,104 @@
+"""Where a path leads: to this machine's disk, or to one of Arrow's file systems."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
+
+import pyarrow as pa
+
+from mrframe.errors import Error, UsageError
+
+FileSystem = Any  # a `pyarrow.fs.FileSystem`
+
+# In a folder on a store that cannot rename one, this file lists the parts that a reader must pass
+# over: the new ones while they arrive, then the old ones while they go.
+UNCOMMITTED = "_UNCOMMITTED"
+
+_URI = re.compile(
+    r"([a-z][a-z0-9+]+)://([^/]*@)?([^/]*)(.*?)(\?\w+=.*)?", re.IGNORECASE | re.DOTALL
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str  # as its file system knows it
+    filesystem: FileSystem = None  # None: the disk, without Arrow
+    scheme: str = ""  # "s3://", for messages; never the credentials that a URI may hold
+
+    def at(self, path: str) -> Self:
+        return replace(self, path=path)
+
+    def __truediv__(self, name: str) -> Self:
+        return self.at(f"{self.path}/{name}")
+
+    def __str__(self) -> str:
+        return self.scheme + self.path
+
+
+def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Location:
+    try:
+        text = os.fspath(path)
+        uri = _URI.fullmatch(text)
+    except TypeError:
+        raise UsageError(f"expected a path, not {path!r}") from None
+    if not text:
+        raise UsageError("a path is empty")
+    if filesystem is not None:
+        from pyarrow import fs
+
+        if not isinstance(filesystem, fs.FileSystem):
+            raise UsageError(f"filesystem takes a pyarrow.fs.FileSystem, not {filesystem!r}")
+        if not isinstance(filesystem, fs.LocalFileSystem):
+            inner, scheme = (uri[3] + uri[4], f"{uri[1]}://") if uri else (text, "")
+            return Location(inner.rstrip("/"), filesystem, scheme)
+    if uri is None or uri[1].lower() == "file":
+        local = Path(unquote(urlsplit(text).path) if uri else text)
+        return Location(str(local.expanduser().absolute()))
+    scheme, credentials, host, inner, query = uri.groups("")
+    if scheme.lower() in ("http", "https"):
+        raise UsageError(f"{scheme}://{host}{inner} is a web address; download the file first")
+    with translated(UsageError, f"cannot use {scheme}://{host}{inner}"):
+        from pyarrow import fs
+
+        if scheme.lower() == "s3" and not (credentials or query):
+            filesystem, inner = _s3(host), host + inner
+        else:
+            whole = f"{scheme}://{credentials}{host}{quote(inner)}{query}"
+            try:
+                filesystem, inner = fs.FileSystem.from_uri(whole)
+            except (pa.ArrowException, OSError) as error:
+                raise OSError(str(error).replace(credentials or "\0", "")) from None
+    return Location(inner.rstrip("/"), filesystem, f"{scheme}://")
+
+
+def _s3(bucket: str) -> FileSystem:
+    """AWS's variables are read here, on the driver, so that they hold on every worker."""
+    from pyarrow import fs
+
+    variable = os.environ.get
+    endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
+    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
+    return fs.S3FileSystem(
+        access_key=variable("AWS_ACCESS_KEY_ID"),
+        secret_key=variable("AWS_SECRET_ACCESS_KEY"),
+        session_token=variable("AWS_SESSION_TOKEN"),
+        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
+        endpoint_override=endpoint,
+    )
+
+
+@contextmanager
+def translated(kind: type[Error], what: str) -> Iterator[None]:
+    """Give the errors of the system and of Arrow as one of mrframe's."""
+    try:
+        yield
+    except Error:
+        raise
+    except (OSError, pa.ArrowException, ValueError, ImportError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
+        raise kind(f"{what}: {reason}") from None

@@ -1,0 +1,117 @@
+"""The commands on files as people save them."""
+
+import gzip
+import io
+import json
+import unicodedata
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from pyarrow import feather
+
+CLEAN = "day,shop,amount\n2024-01-31,Café,1234.5\n2024-01-31,Café,2\n2024-02-01,,3\n"
+STATS = "stats in.csv --column amount --by day --by shop"
+
+
+@pytest.fixture
+def on(run, tmp_path):
+    def on(content, line=STATS):
+        data = content if isinstance(content, bytes) else content.encode()
+        (tmp_path / line.split()[1]).write_bytes(data)
+        return run(line)
+
+    return on
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("Café", " Cafe\u0301\xa0", 1),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",,", ',"",'),
+        CLEAN.replace("1234.5", '"1,234.5"').replace(",2\n", ",02\n"),
+        CLEAN.replace("day,shop,amount", "DAY , Shop,Amount"),
+        "amount;shop;day\n1.234,5;Café;31.01.2024\n2;Café;31 Jan 2024\n3;;01.02.2024\n",
+        CLEAN.encode("cp1252"),
+        CLEAN + "Total,,1239.5\n",
+    ],
+)
+def test_stats_gives_the_clean_files_result(on, content):
+    assert "2024-01-31,Café,2,618.25," in on(CLEAN)[1]
+    assert on(content)[:2] == on(CLEAN)[:2]
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "flags"),
+    [
+        (CLEAN.partition("\n")[2], "has no header", "--names day,shop,amount"),
+        (
+            CLEAN + "2024-02-01,,about 4\n",
+            "line 5: column 'amount' needs numbers",
+            "--on-error skip",
+        ),
+        (CLEAN + "Total,,9\n", "looks like a totals row", "--totals"),
+        (CLEAN.encode("cp850"), "give the --encoding:", "--encoding cp850"),
+    ],
+)
+def test_stats_names_the_cause_and_a_flag_settles_it(on, content, message, flags):
+    assert message in on(content)[2]
+    assert on(content, f"{STATS} {flags}")[:2] == on(CLEAN)[:2]
+
+
+def test_dates_are_never_guessed(on):
+    content = "day,shop,amount\n01/02/2024,a,1\n"
+    assert on(content)[::2] == (1, on(content)[2]) and "give --date-order" in on(content)[2]
+    assert "2024-02-01,a" in on(content, f"{STATS} --date-order dmy")[1]
+
+
+def test_keys_are_trimmed_and_in_nfc_unless_raw(on):
+    text = f"é {unicodedata.normalize('NFD', 'é')}"
+    assert on(text.encode("utf-16"), "wordcount in")[1] == "word,count\né,2\n"
+    assert on(text, "wordcount in --raw-keys")[1].count(",1\n") == 2
+    line = "aggregate in --by k --agg sum:V"
+    assert on("k,v\na,1\n a,02\n", line)[1] == "k,sum_V\na,3\n"
+    assert on("k,v\na,1\n a,02\n", f"{line} --raw-keys")[1] == "k,sum_V\n a,2\na,1\n"
+
+
+def test_the_format_comes_from_the_extension_or_the_content(run, on, tmp_path, monkeypatch):
+    expected, lines = run("stats t.parquet --column v"), b'{"v": 0.0}\n{"v": 4}\n'
+    assert on(gzip.compress(lines), "stats in.JSONL.GZ --column v") == expected
+    assert on(b'[{"v": 0.0}, {"v": 4}]', "stats in --column v") == expected
+    feather.write_feather(pq.read_table(tmp_path / "t.parquet"), tmp_path / "arrow")
+    np.save(tmp_path / "a.npy", [0.0, 4.0])
+    assert run("stats arrow --column v") == run("stats a.npy --column value") == expected
+    for data in (lines, b"v\n0.0\n4\n", (tmp_path / "t.parquet").read_bytes()):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+        assert run("stats - --column v") == expected
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"k,v\na,1\n\x1b[2J\n")))
+    assert run("stats - --column v")[2] == (
+        "mrframe: standard input, line 3: 1 field, not 2: '\\x1b[2J'\n"
+    )
+    assert "give files of one kind" in run("stats t.csv t.parquet --column v")[2]
+    assert "--delimiter does not apply" in run("stats t.parquet --column v --delimiter ;")[2]
+
+
+def test_outputs(run, on, tmp_path):
+    assert run("wordcount a.txt --top 1 --output o.parquet") == (0, "", "")
+    assert "give --overwrite" in run("wordcount a.txt --output o.parquet")[2]
+    assert pq.read_table(tmp_path / "o.parquet").to_pylist() == [{"word": "b", "count": 2}]
+    assert run("wordcount a.txt --top 2 --output o.parquet --overwrite")[0] == 0
+    assert pq.read_table(tmp_path / "o.parquet").num_rows == 2
+    assert run("wordcount a.txt --output plain")[0] == 0
+    assert (tmp_path / "plain").read_text() == run("wordcount a.txt")[1]
+    assert on("=1+1", "wordcount in --spreadsheet")[1] == "\ufeffword,count\n'=1+1,1\n"
+    on("k,v\na,1\nbroken\n", "stats in --column v --on-error skip --bad-records bad.jsonl")
+    assert json.loads((tmp_path / "bad.jsonl").read_text())["text"] == "broken"
+
+
+def test_a_histogram_is_drawn(run, tmp_path):
+    from matplotlib.image import imread
+
+    assert run("histogram t.parquet --column v --bins 2 --range 0 10 --plot h.png")[0] == 0
+    picture = imread(tmp_path / "h.png")
+    row = picture[len(picture) // 2]
+    blue = row[:, 2] - row[:, 0] > 0.3
+    assert blue[len(row) // 4] and not blue[len(row) * 3 // 4]  # only the first bin has values
+    assert "exists" in run("histogram t.parquet --column v --plot h.png")[2]

@@ -1,0 +1,66 @@
+"""Arrow and NumPy files, and other libraries' tables."""
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyarrow import feather
+
+import mrframe as mr
+from tests.support import rows
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+TABLE = pa.table({"k": [*"abcde"] * 10, "v": range(50)})
+
+
+@pytest.mark.parametrize("chunk", [7, 100, "stream"])
+def test_an_arrow_file_splits_anywhere(tmp_path, chunk):
+    if chunk == "stream":
+        with pa.ipc.new_stream(tmp_path / "t", TABLE.schema) as writer:
+            writer.write_table(TABLE, 7)
+    else:
+        feather.write_feather(TABLE, tmp_path / "t", chunksize=chunk)
+    for partitions in (1, 2, 3, 11, 70):
+        frame = mr.read_arrow(tmp_path, partitions=partitions)
+        assert frame.to_arrow().equals(TABLE) and frame.reduce(n=mr.Count()) == {"n": 50}
+    (tmp_path / "t").write_bytes((tmp_path / "t").read_bytes()[:-30])
+    with pytest.raises(mr.InputError, match=str(tmp_path / "t")):
+        mr.read_arrow(tmp_path).to_arrow()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(20, dtype=">i4"),
+        np.arange(20.0).reshape(10, 2),
+        np.asfortranarray(np.arange(24).reshape(4, 3, 2)),
+        np.array(["a", "é", "ccc"]),
+        np.zeros(0),
+    ],
+)
+def test_a_numpy_file_splits_anywhere(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    for partitions in (1, 3, 30):
+        values = mr.read_numpy(tmp_path, partitions=partitions).records("value").collect()
+        assert values == array.tolist()
+
+
+def test_numpy_records_pickles_and_damage(tmp_path):
+    np.save(path := tmp_path / "a.npy", np.array([(1, 2.5), (3, 4)], [("a", "i2"), ("b", ">f8")]))
+    assert rows(mr.read_numpy(path)) == [(1, 2.5), (3, 4)]
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(mr.InputError, match="its header describes"):
+        mr.read_numpy(path)
+    np.save(path, np.array([{}]))
+    with pytest.raises(mr.InputError, match="pickled"):
+        mr.read_numpy(path)
+
+
+def test_other_libraries_tables_come_in_and_go_out():
+    for theirs in (pl.from_arrow(TABLE), duckdb.from_arrow(TABLE), TABLE.to_pandas()):
+        assert rows(mr.from_arrow(theirs)) == rows(TABLE)
+    sums = mr.from_arrow(TABLE).reduce_by_key("k", v=mr.Sum("v"))
+    assert pl.DataFrame(sums)["v"].sum() == 1225
+    assert duckdb.sql("select sum(v) from sums").fetchall() == [(1225,)]

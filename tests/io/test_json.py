@@ -1,0 +1,123 @@
+import gzip
+import json
+import math
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mrframe as mr
+from mrframe.io import json as reader
+from tests.support import rows
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+TEXT = st.text('a é😀"\\{}[],\n\r\t\u2028', max_size=80)
+INTEGERS = st.integers(-(2**63), 2**63 - 1)
+FIELDS = {
+    "text": TEXT | st.sampled_from(["2024-01-01", "NaN", "7"]),
+    "integer": INTEGERS,
+    "float": st.floats(allow_nan=False) | st.integers(-9, 9),
+    "flag": st.booleans(),
+    "list": st.lists(st.none() | INTEGERS, max_size=3),
+    "object": st.fixed_dictionaries({"a": st.none() | TEXT, "b": st.lists(TEXT, max_size=2)}),
+}
+RECORD = st.fixed_dictionaries({}, optional={k: st.none() | v for k, v in FIELDS.items()})
+FORMS = [
+    lambda records, dump: "\n".join(map(dump, records)),
+    lambda records, dump: "\ufeff" + "".join(f" {dump(record)}\r\n\r\n" for record in records),
+    lambda records, dump: dump(records),
+    lambda records, dump: dump(records, indent=1),
+    lambda records, dump: "\n".join(dump(record, indent=1) for record in records),
+]
+
+
+@settings(max_examples=150)
+@given(
+    records=st.lists(RECORD, max_size=12).map(lambda rest: [{"id": 1}, *rest]),
+    form=st.sampled_from(FORMS),
+    ascii_=st.booleans(),
+    zipped=st.sampled_from([False, False, True]),
+    partitions=st.integers(1, 9),
+    block=st.integers(1, 400),
+)
+def test_random_records_at_random_splits(
+    tmp_path_factory, records, form, ascii_, zipped, partitions, block
+):
+    data = form(records, lambda v, **more: json.dumps(v, ensure_ascii=ascii_, **more)).encode()
+    (path := tmp_path_factory.mktemp("json") / "t").write_bytes(
+        gzip.compress(data) if zipped else data
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("BLOCK_BYTES", "SAMPLE_BYTES", "MIN_SAMPLE_BYTES"):
+            patch.setattr(reader, name, block)
+        found = mr.read_json(path, partitions=partitions).to_arrow().to_pylist()
+    names = {name for record in records for name in record}
+    assert found == [{name: record.get(name) for name in names} for record in records]
+
+
+def test_types_are_settled_across_files(saved, tmp_path):
+    for name, text in enumerate(['{"v":1}', '{"v":2.5}', '{"v":null}', "{}"]):
+        saved(text, f"{name}.json")
+    frame = mr.read_json(tmp_path)
+    assert frame.reduce(s=mr.Sum("v"), n=mr.Count()) == {"s": 3.5, "n": 4}
+    saved('{"v":"x"}', "4.json")
+    assert frame.reduce(n=mr.Count()) == {"n": 5}
+    with pytest.raises(mr.InputError, match=r"4.json, line 1: column 'v' holds numbers"):
+        frame.reduce(s=mr.Sum("v"))
+    as_text = mr.read_json(tmp_path, types={"v": str}).records("v").collect()
+    assert as_text == ["1", "2.5", None, None, "x"]
+
+
+def test_late_values_and_fields(saved, monkeypatch):
+    monkeypatch.setattr(reader, "SAMPLE_BYTES", 1)
+    early = '{"v":1,"o":{"a":1},"id":1,"z":null}\n' * 999
+    path = saved(
+        early + '{"v":"NaN","o":{"b":2},"id":12345678901234567891,"z":"x","d":"2024-01-05"}'
+    )
+
+    def last(name, **options):
+        return mr.read_json(path, partitions=2, **options).records(name).collect()[-1]
+
+    assert math.isnan(last("v")) and last("id") == 12345678901234567891 and last("z") == "x"
+    assert last("o") == {"a": None, "b": 2}
+    assert last(None)["d"] == "2024-01-05" and last("d", types={"d": "date"}) == date(2024, 1, 5)
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ('{"v":1', "not JSON"),
+        ('{"v":1} {"v":2}', "not JSON"),
+        ('{"v":1,}', "not JSON"),
+        ("null", "not a JSON object"),
+        ('{"v":1,"v":2}', "two fields of one name"),
+        ('{"v":true}', "column 'v' holds numbers"),
+        ('{"v":9007199254740993}', "column 'v' holds floats"),
+        ('{"s":"\\udc00"}', "half of a surrogate pair"),
+        pytest.param('{"w":' + "[" * 100_000 + "]" * 100_000 + "}", "limit of 100", id="deep"),
+    ],
+)
+def test_a_bad_record_is_named_or_skipped(saved, bad, message):
+    frame = mr.read_json(saved(f'{{"v":0.5,"s":"a"}}\n\n{bad}\n{{"v":2}}\n'))
+    with pytest.raises(mr.InputError, match=f"t.csv, line 3: .*{message}"):
+        frame.to_arrow()
+    assert rows(frame.with_options(on_error="skip")) == [(0.5, "a"), (2, None)]
+    assert [record.line for record in mr.last_report().bad_records] == [3]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"v":1},\n{"v":2}', "line 2: the array never ends"),
+        ('[{"v":1},\n{"v":2', "line 2: not JSON"),
+        ('[{"v":1}\n{"v":2}]', "line 2: expected"),
+        ('[{"v":1}]\n[{"v":2}]', "line 2: expected"),
+        ("[1, 2]", "line 1: expected an object"),
+        ("k,v\na,1\n", "line 1: not JSON"),
+    ],
+)
+def test_a_broken_document_is_an_error(saved, text, message):
+    with pytest.raises(mr.InputError, match=message):
+        mr.read_json(saved(text)).to_arrow()
