@@ -88,9 +88,10 @@ class _Composed(Monoid):
 
 @cache
 def _result_type(names: tuple[str, ...]) -> Any:
-    result = namedtuple("Result", names)  # type: ignore[misc]
+    make: Any = namedtuple
+    result = make("Result", names)
     # The class cannot be imported, so a result pickles as a call that finds it again.
-    result.__reduce__ = lambda self: (_named, (names, tuple(self)))  # type: ignore[assignment]
+    result.__reduce__ = lambda self: (_named, (names, tuple(self)))
     return result
 
 

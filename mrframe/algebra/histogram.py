@@ -17,9 +17,11 @@ from mrframe.algebra.vectors import real
 from mrframe.errors import UsageError
 
 BELOW, ABOVE, NAN = -3, -2, -1
+TICK_BITS = 20
+TICKS = 1 << TICK_BITS
 
 Counts = NDArray[np.int64]
-Ruler = tuple[float, float, float, float]  # the first edge, bins a unit, bins, and a margin
+Ruler = tuple[float, float, float, int]  # the first edge, ticks a unit, ticks in all, a margin
 Extent = tuple[Maybe, Maybe]
 
 
@@ -131,22 +133,25 @@ def _checked_bins(bins: int | ArrayLike) -> int | NDArray[Any]:
 
 
 def _ruler(edges: NDArray[Any]) -> Ruler:
-    """Arithmetic turns a value into a position, in bins. That rises with the value, and at each
-    edge it is within `margin` of the edge's number. Any farther from a whole number, it is right.
+    """Arithmetic turns a value into a position, in `TICKS` a bin. That rises with the value, and is
+    within `margin` of right at every edge: so any farther from an edge, it tells the bin.
     """
-    bins, places = float(len(edges) - 1), edges.astype(np.float64)
+    places, ticks = edges.astype(np.float64), np.arange(len(edges)) * float(TICKS)
     with np.errstate(all="ignore"):
-        scale = bins / (places[-1] - places[0])
-        margin = np.abs((places - places[0]) * scale - np.arange(len(edges))).max() + 1e-9
-    return (float(places[0]), float(scale), bins, float(margin)) if margin < 0.5 else (0.0,) * 4
+        scale = ticks[-1] / (places[-1] - places[0])
+        margin = np.abs((places - places[0]) * scale - ticks).max() + 2
+    if not margin < TICKS / 2:
+        return 0.0, 0.0, 0.0, 0
+    return float(places[0]), float(scale), float(ticks[-1]), int(margin)
 
 
 def _tally(edges: NDArray[Any], ruler: Ruler, counts: Counts, value: Any) -> Counts:
-    low, scale, bins, margin = ruler
-    position, slot = (value * 1.0 - low) * scale, 0
-    if abs(position - 0.5 * bins) < 0.5 * bins:
-        slot = int(position) & 0x7FFFFFFF  # tells the compiler that it is not negative
-        if abs(position - slot - 0.5) < 0.5 - margin:
+    low, scale, end, margin = ruler
+    position, slot = (value - low) * scale, 0
+    if 0 < position < end:
+        tick = int(position)
+        slot = tick >> TICK_BITS & 0x7FFFFFFF  # tells the compiler that it is not negative
+        if (tick + margin) & (TICKS - 1) >= 2 * margin:
             counts[slot] += 1
             return counts
     last = len(edges) - 2

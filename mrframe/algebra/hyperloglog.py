@@ -93,7 +93,7 @@ def _as_bytes(value: Any) -> bytes:
     if isinstance(value, tuple):
         parts = [_as_bytes(plain(item)) for item in value]
         return b"".join(struct.pack("<q", len(part)) + part for part in parts)
-    if isinstance(value, set | frozenset | dict) or type(value).__repr__ is object.__repr__:
+    if isinstance(value, set | frozenset | dict) or " at 0x" in repr(value):
         raise TypeError(f"a {type(value).__name__} has no text that is the same in every process")
     return str(value).encode("utf-8", "surrogatepass")
 

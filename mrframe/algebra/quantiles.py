@@ -103,7 +103,8 @@ def middles_of(buckets: NDArray[np.int64], dropped_bits: int) -> NDArray[np.floa
     infinity = (0x7FF << _MANTISSA_BITS >> dropped_bits) + 1
     bits = (np.minimum(abs(buckets), infinity) - 1) << dropped_bits | 1 << dropped_bits - 1
     cases = [buckets == 0, abs(buckets) == infinity, buckets > infinity]
-    return np.copysign(np.select(cases, [0.0, np.inf, np.nan], bits.view(np.float64)), buckets)
+    sizes = np.select(cases, [0.0, np.inf, np.nan], bits.view(np.float64))
+    return np.where(buckets < 0, -sizes, sizes)
 
 
 def _checked_fraction(q: float) -> float:

@@ -147,7 +147,10 @@ class Author:
             f"a = {self._layout.read('states', 'g')}",
             self._layout.write("states", "g", "a"),
         )
-        step = [*step, f"a = {self._layout.convert('r')}"]
+        if self._layout.has_arrays:  # carrying an array round a loop would count references to it
+            step, write = [read, *step, *self._layout.write("states", "g", "r"), read], []
+        else:
+            step = [*step, f"a = {self._layout.convert('r')}"]
 
         def over_rows(body: Lines) -> Lines:
             rows = _block(

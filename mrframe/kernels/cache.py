@@ -28,11 +28,7 @@ def folder() -> Path:
     settings = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
     digest = hashlib.sha256(repr(settings).encode())
     package = Path(__file__).parents[1]
-    for source in [
-        package / "algebra/exact.py",
-        package / "algebra/sums.py",
-        *sorted(package.glob("kernels/*.py")),
-    ]:
+    for source in sorted([*package.glob("algebra/*.py"), *package.glob("kernels/*.py")]):
         digest.update(source.read_bytes())
     try:
         default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mrframe"

@@ -40,7 +40,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
         shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_varnames)
         body = (value.co_code, value.co_exceptiontable, value.co_names, value.co_freevars)
         return shape, body, _describe(value.co_consts, (), seen)
-    if _is_known_to_numba(value):
+    if _is_known_to_numba(value) or _is_built_in(value):
         return getattr(value, "__module__", None), getattr(value, "__name__", repr(value))
     if (id(value), names) in seen:
         return seen[id(value), names]
@@ -119,6 +119,15 @@ def _is_known_to_numba(value: Any) -> bool:
     else:
         return False
     return home.partition(".")[0] in _KNOWN_TO_NUMBA
+
+
+def _is_built_in(value: Any) -> bool:
+    """The cache folder's name already covers the source of mrframe's own monoids."""
+    return (
+        isinstance(value, FunctionType)
+        and (value.__module__ or "").startswith("mrframe.algebra.")
+        and value.__globals__.get(value.__name__) is value
+    )
 
 
 def _names(code: CodeType) -> tuple[str, ...]:

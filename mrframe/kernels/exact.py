@@ -65,7 +65,7 @@ def _accumulate(total: OutInt64s, values: Float64s) -> None:
         block, largest = values[start : start + _BLOCK], np.int64(0)
         for i in range(len(block)):
             largest = max(largest, _bits(abs(block[i])))
-        unit = (largest >> 52) - 1022 - _SLICE
+        unit = int(largest >> 52) - 1022 - _SLICE
         if not exact.UNIT + _SLICE <= unit < 900:
             for i in range(len(block)):
                 if block[i] != 0:

@@ -208,7 +208,7 @@ class CompiledFolder(Folder):
 
     def _rows(self, arrays: Columns) -> list[NDArray[Any]]:
         valid, taken = inputs_of(self.binding, arrays)
-        buffers = [valid]
+        buffers: list[NDArray[Any]] = [valid]
         for array in taken:
             if machine_dtype(array.type) is not None:
                 buffers.append(columns.values(array))

@@ -29,19 +29,19 @@ class Operands:
             raise UsageError(f"the arrays' shapes differ: {[a.shape for a in self.arrays]}")
         if flat and len(self.shape) != 1:
             raise UsageError(f"expected a one-dimensional array, not shape {self.shape}")
-        self.name, self.dtype = (
-            (None, None) if isinstance(op, Monoid) else (str(op), np.dtype(float))
-        )
+        self.name: str | None = None
+        self.dtype: np.dtype[Any] | None = None  # of the results, if the operation's name says
         if isinstance(op, Monoid):
             self.monoid = op
         else:
-            self.monoid, self.dtype = named_monoid(str(op), self.arrays[0].dtype)
+            self.name = str(op)
+            self.monoid, self.dtype = named_monoid(self.name, self.arrays[0].dtype)
         self.lane = self.arrays[0].size  # the length after which a position starts again from 0
 
     def transposed(self, order: Sequence[int], lane: int) -> Self:
         return self._with(arrays=[array.transpose(order) for array in self.arrays], lane=lane)
 
-    def using(self, monoid: Monoid, dtype: np.dtype[Any]) -> Self:
+    def using(self, monoid: Monoid, dtype: np.dtype[Any] | None) -> Self:
         return self._with(monoid=monoid, dtype=dtype)
 
     def _with(self, **changes: Any) -> Self:
@@ -108,7 +108,9 @@ def ndarray_of(column: pa.Array) -> NDArray[Any]:
         if not column.null_count:
             return values
         return np.where(
-            columns.validity([column]), values, np.nan if values.dtype.kind == "f" else None
+            columns.validity([column]),
+            values,
+            np.nan if values.dtype.kind == "f" else np.array(None),
         )
     if pa.types.is_list(column.type) and len(column) and not column.null_count:
         items, offsets = columns.list_items(column)

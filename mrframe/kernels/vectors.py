@@ -39,7 +39,7 @@ class VectorFolder(Folder):
     def finalize(self, states: States) -> pa.Array:
         """Null where every coordinate is, as for the mean of no vectors."""
         numbers = self._inner.finalize(self._flat(states))
-        present = np.ones(len(states), np.bool_)
+        present: Any = np.ones(len(states), np.bool_)
         if numbers.null_count:
             present = columns.validity([numbers]).reshape(len(states), -1).any(axis=1)
             numbers = numbers.filter(columns.from_numpy(present.repeat(max(self._width, 1))))
@@ -52,4 +52,5 @@ class VectorFolder(Folder):
         return states["coordinates"].reshape(-1)
 
     def _spread(self, ids: Ids) -> Ids:
-        return (ids[:, None] * self._width + np.arange(self._width, dtype=np.int32)).ravel()
+        places: Ids = np.add.outer(ids * self._width, np.arange(self._width, dtype=np.int32))
+        return places.ravel()

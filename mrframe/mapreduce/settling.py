@@ -6,7 +6,7 @@ mapper takes them from its first rows; should it or another meet wider ones, all
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,7 +15,7 @@ from mrframe.kernels import columns, tables
 
 
 class Settled(NamedTuple):
-    schema: pa.Schema | None  # decoded; None if there was not even an empty batch
+    schema: Any  # decoded; None if there was not even an empty batch
     had_rows: bool
     batches: Iterator[pa.RecordBatch]  # none is empty; a column may still be a dictionary
 

@@ -23,6 +23,11 @@ import ray
 from mrframe.errors import WorkerError
 
 MAX_TEMP_ROOT = 24  # Ray's socket paths add about 80 bytes, and Unix allows 107 in all
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,  # there is no dashboard to read them
+    "worker_niceness": 0,  # by default any other process would take the workers' CPUs
+}
 
 
 class EmbeddedRay:
@@ -86,7 +91,7 @@ class EmbeddedRay:
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 _temp_dir=folder,
-                _system_config={"enable_metrics_collection": False, "worker_niceness": 0},
+                _system_config=dict(SYSTEM_CONFIG),
             )
         janitor = _start_janitor(folder)
         self._cleanup.callback(janitor.communicate, b"done")

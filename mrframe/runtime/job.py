@@ -25,6 +25,7 @@ from mrframe.runtime.scan import scan_calls
 # Shares of a worker's memory limit. Larger calls combine better, but what they read may expand.
 CALL_INPUT_SHARE = 1 / 8
 COMBINER_SHARE = 1 / 4
+TRIVIAL_BYTES = 1 << 16  # are aggregated sooner than they could be shuffled
 
 Inputs = Callable[[Needs], Sequence[Call]]  # a stage's calls, given the columns that it needs
 
@@ -39,7 +40,14 @@ class Job:
         self._plan, self._source = plan, plan.source()
         self._source.refresh()
         self._stages = stages(plan)  # what is wrong with the plan is said before any worker starts
-        plan.columns()
+        types = plan.columns()
+        # A user's function would have hidden the types, and may take any time over a few rows.
+        compiled = (
+            types is not None
+            and None not in types.values()
+            and all(s.plan.columns() for s in self._stages)
+        )
+        self._trivial = compiled and self._source.size() < TRIVIAL_BYTES
         self.executor = session.executor()
         memory, workers = session.settings().memory_limit, self.executor.workers
         waves = math.ceil(self._source.size() / (workers * memory * CALL_INPUT_SHARE))
@@ -58,7 +66,9 @@ class Job:
 
     def _read(self, needs: Needs) -> list[Call]:
         source, schema = self._source, None
-        parts = source.partitions or max(1, min(self._width, source.useful_parts()))
+        parts = source.partitions or (
+            1 if self._trivial else min(self._width, source.useful_parts()) or 1
+        )
         if (columns := source.columns()) is not None:
             schema = pa.schema([c for c in columns.items() if needs is None or c[0] in needs])
         return [Call(Splits(splits, schema)) for splits in source.divide(parts, needs)]

@@ -44,7 +44,8 @@ def test_agrees_with_duckdbs_windows_under_any_split(seed, size, blocks, keys, e
     frame = mr.from_arrow(table, partitions=blocks).with_options(partitions=2)
     result = (frame.exclusive_scan if exclusive else frame.scan)(keys, **RUNNING).to_arrow()
     last = "1 preceding" if exclusive else "current row"
-    window = f"partition by {', '.join(keys) or 1} order by row rows between unbounded preceding and {last}"
+    rows = f"rows between unbounded preceding and {last}"
+    window = f"partition by {', '.join(keys) or 1} order by row {rows}"
     oracle = duckdb.connect()
     oracle.register("t", table)
     expected = oracle.sql(
