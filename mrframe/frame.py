@@ -12,6 +12,7 @@ import pyarrow as pa
 from mrframe.algebra.monoid import Monoid
 from mrframe.dataflow import Source, checked_partitions, checked_reducers
 from mrframe.errors import UsageError
+from mrframe.io.files import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
@@ -251,6 +252,21 @@ class Frame:
         from mrframe.runtime import writing
 
         writing.write(self._plan, writing.json_format(path), path, filesystem, overwrite)
+
+    def write_states(
+        self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
+    ) -> None:
+        """Run a `reduce_by_key`, and write its states, not its results, as `write_parquet` does."""
+        from mrframe.runtime.states import giving_states
+
+        states = self._next(giving_states(self._plan))
+        states.write_parquet(path, overwrite=overwrite, filesystem=filesystem)
+
+    def merge_states(self, paths: Paths, *, filesystem: FileSystem = None) -> Frame:
+        """This `reduce_by_key`, as if the rows behind those saved states came before its own."""
+        from mrframe.runtime.states import resumed
+
+        return self._next(resumed(self._plan, paths, filesystem))
 
     def explain(self) -> str:
         """The stages that a run would have, and which aggregates are compiled."""
