@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import sys
 from typing import Any, TextIO
 
@@ -18,7 +19,7 @@ from mrframe.io.rows import text_value
 from mrframe.io.storage import locate
 from mrframe.kernels import columns
 from mrframe.mapreduce.plan import Plan
-from mrframe.runtime import writing
+from mrframe.runtime import session, writing
 
 SCREENFUL_ROWS = 200  # of a table that nobody asked for by name
 BAR_WIDTH = 40
@@ -56,6 +57,9 @@ class Destination:
             _print_table(table, bars, None, text := io.StringIO())
             write_bytes(self._path, text.getvalue().encode(), self._overwrite)
         else:
+            on_cluster = session.settings().address or os.environ.get("RAY_ADDRESS")
+            if on_cluster and locate(self._path).filesystem is None:
+                session.init(workers=0)  # its workers may not see this disk
             plan = Plan(TableSource(table, None))
             writing.write(plan, self._format, self._path, None, self._overwrite, single=True)
 

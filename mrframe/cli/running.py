@@ -14,6 +14,7 @@ from mrframe.cli import inert, inputs, options, say
 from mrframe.cli.output import Destination
 from mrframe.dataflow import require
 from mrframe.errors import UsageError
+from mrframe.io.source import folded
 from mrframe.kernels import columns
 from mrframe.mapreduce.aggregation import Total
 from mrframe.mapreduce.clean_keys import CleanKeys, cleaned
@@ -24,6 +25,7 @@ from mrframe.runtime import report
 SMALL_INPUT_BYTES = 1 << 30
 QUIET_SECONDS = 1.0  # work that ends sooner shows no progress
 SHOWN_BAD_RECORDS = 3
+MAX_COMPARED_KEYS = 10_000  # more are ids, and were not typed by hand
 
 
 @contextmanager
@@ -101,7 +103,20 @@ class Job:
         frame = frame if raw else frame._next(frame._plan.then(CleanKeys(keys, self._is_csv)))
         with self.running(grouped := frame.reduce_by_key(keys, **bound)):
             table = grouped.to_arrow().sort_by([(key, "ascending") for key in keys])
+        for key in () if raw else keys:
+            _warn_of_lookalikes(key, table[key])
         self.destination.write(table.rename_columns([*by, *names]))
+
+
+def _warn_of_lookalikes(name: str, keys: pa.ChunkedArray) -> None:
+    """North, NORTH and North. are three keys, which may be one that was typed three ways."""
+    if not columns.is_text(keys.type) or len(keys := keys.unique()) > MAX_COMPARED_KEYS:
+        return
+    seen: dict[str, str] = {}
+    for key in keys.drop_null().to_pylist():
+        if (first := seen.setdefault(" ".join(folded(key).rstrip(".").split()), key)) != key:
+            say(f"warning: {first!r} and {key!r} in column {name!r} are counted apart")
+            return
 
 
 def _bound(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> dict[str, mr.Monoid]:

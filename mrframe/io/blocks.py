@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,12 +73,23 @@ class Range:
                 if final:
                     return
                 if len(rest := data[window.used :]) > MAX_RECORD_BYTES:
-                    raise self.too_long(window.line(data, 0))
+                    limit = f"the limit of {MAX_RECORD_BYTES >> 20} MiB"
+                    raise InputError(f"{window.place(data, 0)}: a {self.unit} is over {limit}")
                 offset, lines = offset + window.used, lines + count_line_ends(data[: window.used])
 
-    def too_long(self, line: int) -> InputError:
-        limit = f"the limit of {MAX_RECORD_BYTES >> 20} MiB"
-        return InputError(f"{self.content.file.path}, line {line}: a {self.unit} is over {limit}")
+
+class Place(NamedTuple):
+    """A line, whose number is worked out only if it is shown."""
+
+    range: Range
+    lines_before: int
+
+    @property
+    def line(self) -> int:
+        return self.range.first_line + self.lines_before
+
+    def __str__(self) -> str:
+        return f"{self.range.content.file.path}, line {self.line}"
 
 
 @dataclass
@@ -91,13 +102,13 @@ class Window:
     used: int
     _counted: tuple[int, int] = (0, 0)  # a place, and the line ends before it
 
-    def line(self, text: Text, at: int) -> int:
-        """The number of the line at this place in the window, or in its `decoded` text."""
+    def place(self, text: Text, at: int) -> Place:
+        """Of this offset in the window, or in its `decoded` text."""
         from mrframe.kernels.text import count_line_ends
 
         known, ends = self._counted if self._counted[0] <= at else (0, 0)
         self._counted = at, ends + count_line_ends(text[known:at])
-        return self.range.first_line + self.lines_before + self._counted[1]
+        return Place(self.range, self.lines_before + self._counted[1])
 
     def decoded(self, tally: Tally) -> tuple[Text, bool]:
         """The bytes used, as UTF-8, and whether they are valid. If not, see `encoding_fault`."""

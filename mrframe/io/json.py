@@ -21,7 +21,7 @@ from mrframe.errors import InputError
 from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text, Window
 from mrframe.io.content import checked_encoding, content_of
-from mrframe.io.declared import NUMBER, declared_types
+from mrframe.io.declared import declared_types
 from mrframe.io.files import File
 from mrframe.io.json_shapes import Misfit, Shape, arrow_type, conformed, widened
 from mrframe.io.source import FileSource, FileSplit, Inputs, batch_of, holds_middle
@@ -48,6 +48,9 @@ class _Block:
     text: Text
     valid: bool  # as UTF-8
     records: NDArray[np.int32]  # each one's start, end and depth
+
+    def place(self, start: int) -> blocks.Place:
+        return self.window.place(self.text, start)
 
     def parsed(self, start: int, stop: int, depth: int) -> dict[str, Any]:
         record = self.text[start:stop]
@@ -77,8 +80,9 @@ class JsonSource(FileSource):
 
     def _inspect(self, files: Sequence[File]) -> None:
         self._bodies = {file: _body(file, self._encoding) for file in files}
-        shape = {name: type_ for name, type_ in self._declared.items() if type_ is not NUMBER}
+        shape = dict(self._declared)
         names: dict[str, Any] = {}
+        self._remarks: dict[str, str] = {}
         size, first_fault = max(SAMPLE_BYTES // len(files), MIN_SAMPLE_BYTES), None
         for body, form in self._bodies.values():
             block = next((b for b in _blocks(body, form, size, Tally()) if len(b.records)), None)
@@ -87,10 +91,13 @@ class JsonSource(FileSource):
                 try:
                     record = block.parsed(start, stop, depth)
                 except _Bad as bad:
-                    place = f"{body.content.file.path}, line {block.window.line(block.text, start)}"
-                    first_fault = first_fault or f"{place}: {bad}"
+                    first_fault = first_fault or f"{block.place(start)}: {bad}"
                     continue
                 names |= record
+                for name in record.keys() - self._remarks.keys():
+                    if isinstance(record[name], str):
+                        found = f"{block.place(start)} has {record[name][:80]!r} there"
+                        self._remarks[name] = f"{found}; {option('types')} can declare its type"
                 try:
                     shape = widened(shape, record, "")
                 except Misfit:  # the workers will say so, if that column is used
@@ -103,6 +110,9 @@ class JsonSource(FileSource):
 
     def _columns(self) -> dict[str, pa.DataType]:
         return {name: arrow_type(shape) for name, shape in self._shape.items()}
+
+    def remarks(self) -> Mapping[str, str]:
+        return self._remarks
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         shape = {n: s for n, s in self._shape.items() if needs is None or n in needs}
@@ -187,8 +197,7 @@ class JsonSplit(FileSplit):
                 wider = widened(shape, record, "")
                 rows.append(_row(wider, record))
                 if wider is not shape:
-                    shape, line = wider, block.window.line(block.text, start)
-                    reason = f"{self.file.path}, line {line} has {json.dumps(record)[:80]}"
+                    shape, reason = wider, f"{block.place(start)} has {json.dumps(record)[:80]}"
             except (_Bad, Misfit) as fault:
                 hint = f"; {option('types')} can declare it" * isinstance(fault, Misfit)
                 faults.append((f"{fault}{hint}", start, stop))
@@ -197,7 +206,7 @@ class JsonSplit(FileSplit):
         for cause, start, stop in faults:
             text, line = (
                 blocks.as_string(block.text[start:stop]),
-                block.window.line(block.text, start),
+                block.place(start).line,
             )
             tally.reject(cause, text, line, self.max_errors)
         arrays = {f.name: pa.array([row.get(f.name) for row in rows], f.type) for f in schema}
@@ -264,7 +273,7 @@ def _blocks(span: Range, state: int, size: int, tally: Tally) -> Iterator[_Block
             json_records.find_records(text, True, state, found)
         yield _Block(window, text, valid, found[: 3 * count].reshape(count, 3))
         if after == BROKEN or (window.final and after not in (LINES, OBJECTS, END)):
-            place = f"{span.content.file.path}, line {window.line(text, len(text))}"
+            place = window.place(text, len(text))
             rest = blocks.as_string(window.data[window.used :])[:40]
             what = (
                 f"expected an object's start or end, not {rest!r}"

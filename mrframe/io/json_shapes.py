@@ -10,6 +10,8 @@ import pyarrow as pa
 # None for null, a scalar's name, a list of one shape, a dict of shapes, or a declared Arrow type.
 Shape = Any
 
+MAX_FIELDS = 10_000  # of the objects in one column together; more are keys, not names
+
 _SCALARS = {
     "boolean": pa.bool_(),
     "integer": pa.int64(),
@@ -40,6 +42,8 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
             inner = widened(wider.get(key), item, f"{column}.{key}" if column else key)
             if key not in wider or inner is not wider[key]:
                 wider = {**wider, key: inner}
+            if len(wider) > MAX_FIELDS:
+                raise Misfit(column, f"the limit of {MAX_FIELDS:,} fields", key)
         return wider
     if isinstance(value, list) and isinstance(shape, list | None):
         inner = shape[0] if shape else None

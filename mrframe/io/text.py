@@ -72,7 +72,7 @@ class TextSplit(FileSplit):
         self, window: blocks.Window, text: blocks.Text, tally: Tally
     ) -> blocks.Text:
         kept = []
-        for number, line in enumerate(text.tobytes().splitlines(), window.line(text, 0)):
+        for number, line in enumerate(text.tobytes().splitlines(), window.place(text, 0).line):
             record = np.frombuffer(line, np.uint8)
             if not line.isascii() and (
                 fault := blocks.encoding_fault(record, window.range.content)

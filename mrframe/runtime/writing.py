@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mrframe.errors import OutputError
+from mrframe.dataflow import Revision
+from mrframe.errors import Error, OutputError, TaskError
 from mrframe.io.formats import COMPRESSIONS, Csv, Format, Json
 from mrframe.io.output import Output, open_input, open_output
 from mrframe.io.storage import FileSystem, Location, locate, translated
@@ -38,7 +39,7 @@ class Write(Step):
         empty: list[pa.Schema] = []
 
         def agreeing() -> Iterator[pa.RecordBatch]:
-            for batch in batches:
+            for batch in _own_errors(batches):
                 if not batch.num_rows:
                     empty[:] = [batch.schema]
                     continue
@@ -61,6 +62,16 @@ class Write(Step):
 
     def __str__(self) -> str:
         return f"write {self.format.suffixes[0][1:]}"
+
+
+def _own_errors(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """What the job raises while a part is open must not pass for a failure to write."""
+    try:
+        yield from batches
+    except (Error, Revision):
+        raise
+    except Exception as error:
+        raise TaskError.of(error, "") from error
 
 
 def suffixes_of(path: Target) -> tuple[str, str | None]:

@@ -73,6 +73,7 @@ def test_keys_are_trimmed_and_in_nfc_unless_raw(on):
     line = "aggregate in --by k --agg sum:V"
     assert on("k,v\na,1\n a,02\n", line)[1] == "k,sum_V\na,3\n"
     assert on("k,v\na,1\n a,02\n", f"{line} --raw-keys")[1] == "k,sum_V\n a,2\na,1\n"
+    assert "'A.' and 'a' in column 'k' are counted apart" in on("k,v\na,1\nA.,2\n", line)[2]
 
 
 def test_the_format_comes_from_the_extension_or_the_content(run, on, tmp_path, monkeypatch):

@@ -112,6 +112,7 @@ def test_one_file_with_quoted_line_ends_is_still_shared(saved, monkeypatch):
         ('k,v\na,1\nb,"2\nc,3\n', "line 3: a quote never closes"),
         ('k,v\na,1\n"b,2\nc,3\n"d",4\n', "line 3: a quote never closes, or text follows"),
         (b"k,v\n\xc3\xa9,1\n\xe9,2\n", r"line 3: byte 0xe9 is not UTF-8; give the encoding="),
+        ('k,"v\na,1\nb,2\n', "never closes in or above its header"),
         ("k,k\n1,2\n", "two columns of one name"),
         (b"PK\x03\x04...", "a zip archive or a workbook"),
     ],

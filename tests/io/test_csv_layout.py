@@ -62,6 +62,8 @@ def test_windows_1252_is_read_with_a_warning_and_other_encodings_are_asked_for(s
         ("1\n2\n", {"column0": [1, 2]}),
         ("name,city\nAl,Rome\n", {"name": ["Al"], "city": ["Rome"]}),
         (",v\n0,a\n1,b\n", {"column0": [0, 1], "v": ["a", "b"]}),
+        ("# of,b\nx,y\nz,w\n", {"# of": ["x", "z"], "b": ["y", "w"]}),
+        ('"a\nb",5" c\n1,2\n', {"a\nb": [1], '5" c': [2]}),
         ("a,b\n", {"a": [], "b": []}),
         ("a,b\n1,\n2,\n", {"a": [1, 2], "b": [None, None]}),
         ('a;b\n1;""\n2;\n3;x\n', {"a": [1, 2, 3], "b": ["", None, "x"]}),
@@ -80,6 +82,7 @@ def test_headers_and_sparse_tables(saved, content, meant):
         ("x;1,5\ny;2,5\n", {"delimiter": ";"}, [("x", 1.5), ("y", 2.5)]),
         ("v\n1,5\n2,5\n", {"delimiter": ";"}, [(1.5,), (2.5,)]),
         ("k,2023,2024\na,1,2\n", {"header": True}, [("a", 1, 2)]),
+        ("k,2023\na,1\n", {"header": True}, [("a", 1)]),
         ("a,x\nb,y\na,z\n", {"header": False}, [("a", "x"), ("a", "z"), ("b", "y")]),
         (
             "People\nname,city\nAl,Rome\nBo,Oslo\n",

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import itertools
 import json
 import os
 from datetime import date, datetime
@@ -108,6 +109,17 @@ class TestInProcess:
         with pytest.raises(mr.OutputError, match="exists"):
             numbers(1).map_batches(rival).write_csv(tmp_path / name)
         assert snapshot(tmp_path) == {tmp_path / name: b"theirs"}
+
+    def test_the_jobs_own_error_is_no_failure_to_write(self, tmp_path):
+        def finalize(state):
+            if next(results) > 70_000:  # by then, a reducer's first batch is in its part
+                raise OSError("mine")
+            return state
+
+        results, monoid = itertools.count(), mr.Monoid(0, max, finalize=finalize).on("x")
+        with pytest.raises(mr.TaskError, match="OSError: mine"):
+            numbers(100_000).reduce_by_key("x", m=monoid).write_csv(tmp_path / "out")
+        assert names_in(tmp_path) == []
 
     def test_what_is_no_output_is_never_replaced(self, saved, tmp_path):
         notes = saved("mine", "notes.txt")

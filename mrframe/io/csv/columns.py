@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.dataflow import option
+from mrframe.io.blocks import Place
 from mrframe.io.csv.fields import Fields
 from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse
 from mrframe.kernels.csv_dates import CLOCK, LOCAL, ZONED
@@ -42,6 +43,15 @@ _NO_EVIDENCE = (0,) * len(Notation)
 _SPELLING = WHOLE | POINT_ZERO | ZERO_END
 
 
+class Witness(NamedTuple):
+    place: Place
+    value: str
+    column: str
+
+    def __str__(self) -> str:
+        return f"{self.place} has {self.value!r} in column {self.column!r}"
+
+
 class Reading(NamedTuple):
     type: pa.DataType
     notations: Mapping[str, Notation] | None = None  # by delimiter; None for text
@@ -60,7 +70,9 @@ class Column:
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     marks: Mapping[str, Notation] = field(default_factory=dict)  # that other columns have proved
     surveyed: bool = False  # whether the evidence is of every value
-    witnesses: Mapping[int, str] = field(default_factory=dict)  # the first value with some flags
+    witnesses: Mapping[int, Witness] = field(
+        default_factory=dict
+    )  # the first value with some flags
 
     @property
     def strict(self) -> bool:
@@ -94,8 +106,7 @@ class Column:
         ):
             if flag not in witnesses and rows.any():
                 row = int(rows.argmax())
-                value = f"{fields.cell(row, index)!r} in column {self.name!r}"
-                witnesses[flag] = f"{fields.place(row)} has {value}"
+                witnesses[flag] = Witness(fields.place(row), fields.cell(row, index), self.name)
         evidence = {**self.evidence, delimiter: tuple(known)}
         return replace(self, evidence=evidence, witnesses=witnesses)
 
@@ -136,8 +147,10 @@ class Column:
                 if mark is POINT or (usual and mark is None):
                     return POINT, ""
                 mark = None if delimiter == "," else mark
+            if mark is not None:
+                return mark, ""
             doubt = f"{either}, whose mark may be decimal or for thousands"
-            return (POINT, f"{doubt}; give {option('decimal')}") if mark is None else (mark, "")
+            return POINT, f"{doubt}; give {option('decimal')}"
         if numbers == [COMMA] and POINT in candidates and not self.strict:
             # Elsewhere 1,2 may be a list, and 10.100.200.250 an address.
             return COMMA if delimiter == ";" or (mark is COMMA and delimiter != ",") else None, ""
@@ -158,7 +171,7 @@ class Column:
         if found := self.witnesses.get(BAD) or self.witnesses.get(CODE):
             return f"{found}; {option('types')} can declare its type"
         found = self.witnesses.get(GROUPED)
-        return found and f"{found}; for decimal commas, give {option('decimal')}"
+        return f"{found}; for decimal commas, give {option('decimal')}" if found else None
 
     def __str__(self) -> str:
         reading = self.reading()

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.dataflow import Tally, option
-from mrframe.io.blocks import Text, Window, as_string, encoding_fault
+from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
 from mrframe.io.csv.layout import Layout
 from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
@@ -62,13 +62,12 @@ class Fields:
     def fault(self, row: int, cause: str) -> Fault:
         return Fault(int(self.starts[row, 0]), int(self.ends[row, -1]), cause)
 
-    def place(self, row: int) -> str:
-        line = self.window.line(self.text, int(self.starts[row, 0]))
-        return f"{self.layout.content.file.path}, line {line}"
+    def place(self, row: int) -> Place:
+        return self.window.place(self.text, int(self.starts[row, 0]))
 
     def reject(self, faults: Iterable[Fault], tally: Tally, max_errors: int) -> None:
         for start, stop, cause in sorted([*self.faults, *faults]):
-            line = self.window.line(self.text, start)
+            line = self.window.place(self.text, start).line
             tally.reject(cause, as_string(self.text[start:stop]), line, max_errors)
 
 

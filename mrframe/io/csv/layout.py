@@ -26,7 +26,7 @@ SAMPLE_RECORDS = 100  # of which a title may take up half
 DELIMITERS = ",\t;|"
 UNIT = "record (perhaps one whose quote never closes)"
 
-_SEP_LINE = re.compile(r'"?sep=(.)"?[\s,;]*', re.IGNORECASE | re.ASCII | re.DOTALL)
+_SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\s,;]*', re.IGNORECASE | re.ASCII)
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 # Numbers, dates and times, loosely: enough to tell a value from a name.
 _VALUE = re.compile(
@@ -130,10 +130,11 @@ def detect(file: File, options: Options, known: Sequence[str]) -> tuple[Layout, 
         raw = np.frombuffer(cells.encode(errors="surrogateescape"), np.uint8)
         if fault := encoding_fault(raw, content):
             raise InputError(f"{file.path}, line {first.first_line + 1}: {fault}")
+    above = first.next_line if header else first.first_line
+    _require_closed_quotes(file, lines[skipped:above], delimiter, options.quote)
     slack = max(len(first.cells), _usual_width(records), len(names)) - len(names)
     if len(first.cells) == len(names) and any(row.reach > len(names) for row in rows):
         slack = 0  # the further fields hold values, so they are no trailing separators
-    above = first.next_line if header else first.first_line
     ends = [0, *(end.end() for end in islice(LINE_END.finditer(window.data.data), above))]
     start = ends[above] if above < len(ends) else len(window.data)
     layout = Layout(
@@ -175,6 +176,19 @@ def _records(lines: list[str], skipped: int, delimiter: str, quote: str | None) 
                 break
             line = record.next_line
     return records
+
+
+def _require_closed_quotes(file: File, lines: list[str], delimiter: str, quote: str | None) -> None:
+    """Or a title or a header would swallow the rows below it."""
+    if quote is None or not any(line.count(quote) % 2 for line in lines):
+        return
+    try:
+        list(csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True))
+    except csv.Error:
+        raise InputError(
+            f"{file.path} has a quote that never closes in or above its header; "
+            f"{option('skip_rows')} passes over a title"
+        ) from None
 
 
 def _shortened(line: str) -> str:
@@ -236,7 +250,8 @@ def _table_start(file: File, records: list[_Record], options: Options, known: Se
         )
         if not above or not sparse:
             break
-        apart = above[-1].next_line < record.first_line or above[-1].cells[0].startswith("#")
+        comment = above[-1].cells[0].startswith("#") and len(above[-1].cells) < len(record.cells)
+        apart = comment or above[-1].next_line < record.first_line
         if _is_proven(record, below) or (apart and not any(map(_VALUE.fullmatch, record.cells))):
             return index
         if above[0].filled == 1 and options.header is not False and not options.names:
@@ -292,7 +307,7 @@ def _is_header(
         if not any(above):
             if list(values) == [0] and all(first.cells[1:]):
                 return True  # an index, as pandas and R write one
-        elif len(above) < 2 or not (years or counted):
+        elif not (years or (counted and len(above) > 1)):
             return False
     elif not any(
         c and c == d for row in rows for c, d in zip(first.cells, row.cells, strict=False)

@@ -78,7 +78,7 @@ class CsvSource(FileSource):
                 require([name], columns)
         for column in columns.values():
             if column.numeric and BAD in column.witnesses and not all_flags(column) & NUMERIC:
-                raise InputError(f"the command needs numbers, but {column.witnesses[BAD]}")
+                raise InputError(f"{column.witnesses[BAD]}, which needs numbers")
 
     def _column(self, name: str) -> Column:
         alike = (type_ for other, type_ in self._declared.items() if folded(other) == folded(name))

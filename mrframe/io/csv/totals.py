@@ -25,7 +25,7 @@ def without_totals(fields: Fields, tally: Tally) -> Fields:
     if layout.totals is False or last < 0 or not fields.window.final:
         return fields
     cells = [fields.cell(last, index) for index in range(len(layout.names))]
-    label = next(filter(_LABEL.match, cells), None)
+    label = _LABEL.match(first := next(filter(None, cells), "")) and first
     sparse = not cells[0] and layout.content.file.size < SMALL_BYTES
     if not (layout.totals or label or sparse) or not _ends_file(fields):
         return fields
