@@ -15,7 +15,7 @@ from mrframe.algebra import schedules
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
 from mrframe.kernels import array_methods
-from mrframe.kernels.operands import Operands
+from mrframe.kernels.operands import Operands, checked_array
 
 __all__ = ["expand", "reduce", "reduce_by_key", "scan", "segmented_reduce", "segmented_scan"]
 
@@ -67,6 +67,8 @@ def scan(
     parallel schedules, which combine in other orders and take longer on one core.
     """
     _require("method", method, ["left", *schedules.SCANS])
+    if isinstance(axis, tuple | list):
+        raise UsageError(f"a scan runs along one axis, not {axis}")
     operands = Operands(x, op)
     along = _axes(axis, operands.shape)
     order = [*(i for i in range(len(operands.shape)) if i not in along), *along]
@@ -120,7 +122,7 @@ def reduce_by_key(
     by the keys themselves, which must be integers in a modest range.
     """
     _require("strategy", strategy, ["auto", *array_methods.STRATEGIES])
-    operands, keys = Operands(x, op, flat=True), np.asarray(keys)
+    operands, keys = Operands(x, op, flat=True), checked_array(keys)
     if keys.shape != operands.shape:
         raise UsageError(f"the keys have shape {keys.shape}, but the values have {operands.shape}")
     return array_methods.reduce_by_key(operands, keys, strategy)

@@ -216,3 +216,18 @@ def test_expand():
 def test_misuse_is_named(misuse, message):
     with pytest.raises(mr.UsageError, match=message):
         misuse()
+
+
+def test_objects_and_missing_values():
+    assert arrays.reduce(np.array([{"a": 1}, {"b": 2}]), mr.Monoid({}, operator.ior)) == {
+        "a": 1,
+        "b": 2,
+    }
+    assert arrays.scan([2**62, 2**62 + 1], mr.Monoid(0, operator.add)).tolist() == [
+        2**62,
+        2**63 + 1,
+    ]
+    for copies in 3, 1024:
+        assert arrays.reduce(np.array([5, None] * copies), mr.Min()) == 5
+    for keys in np.array(["b", "a"], object), np.array(["2024-02", "2024-01"], "M8[M]"):
+        assert arrays.reduce_by_key(keys, [1, 2])[1].tolist() == [2, 1]

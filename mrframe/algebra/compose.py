@@ -4,7 +4,7 @@ import copy
 from collections import namedtuple
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -16,8 +16,8 @@ from mrframe.errors import UsageError
 def compose(*monoids: Monoid, **named: Monoid) -> Monoid:
     """One monoid that does the work of several. Its result is a tuple, or a named one.
 
-    The parts take the same values, unless they have columns of their own; then a row with a null
-    in any part's column is skipped. It is compiled when every part is, over columns of numbers.
+    The parts take the same values, unless they have columns of their own. It is compiled when
+    every part is, over columns of numbers.
 
     >>> from mrframe import Max, Min
     >>> compose(low=Min(), high=Max()).reduce([3, 1, 2])
@@ -53,19 +53,31 @@ class _Composed(Monoid):
         return [self._own_columns.index(name) for name in part.columns] or list(range(width))
 
     def _combine(self, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
-        return tuple(part.combine(x, y) for part, x, y in zip(self._parts, a, b, strict=True))
+        return tuple([part.combine(x, y) for part, x, y in zip(self._parts, a, b, strict=True)])
+
+    def on(self, *columns: str) -> Self:
+        if self._own_columns:
+            raise UsageError(f"the parts of {self} already have their columns")
+        return super().on(*columns)
+
+    @property
+    def _skips_rows(self) -> bool:
+        return False  # each part skips its own
 
     def _update(self, states: tuple[Any, ...], *row: Any) -> tuple[Any, ...]:
-        def step(part: Monoid, state: Any) -> Any:
+        updated = []
+        for part, state in zip(self._parts, states, strict=True):
             values = [row[place] for place in self._places(part, len(row))]
-            skipped = part._skips_none and any(value is None for value in values)
-            return state if skipped else part._step(len(values))(state, *values)
+            skipped = self._skips(part) and any(value is None for value in values)
+            updated.append(state if skipped else part._step(len(values))(state, *values))
+        return tuple(updated)
 
-        return tuple(map(step, self._parts, states))
+    def _skips(self, part: Monoid) -> bool:
+        return part._skips_rows or (bool(self.columns) and not self._own_columns)
 
     def _finalize(self, states: tuple[Any, ...]) -> tuple[Any, ...]:
-        results = tuple(map(Monoid._result, self._parts, states))
-        return _result_type(self._names)(*results) if self._names else results
+        results = [part._result(state) for part, state in zip(self._parts, states, strict=True)]
+        return _named(self._names, tuple(results)) if self._names else tuple(results)
 
     def _survey(self) -> Monoid | None:
         for part in self._parts:
@@ -74,16 +86,24 @@ class _Composed(Monoid):
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         places = [self._places(part, len(types)) for part in self._parts]
-        given = [tuple(types[place] for place in taken) for taken in places]
-        bindings = [part._bind(taken) for part, taken in zip(self._parts, given, strict=True)]
+        bindings = [
+            part._bind([types[place] for place in taken])
+            for part, taken in zip(self._parts, places, strict=True)
+        ]
         monoid = copy.copy(self)
-        monoid.compiled = all(map(is_number, types)) and all(
-            binding.monoid.compiled and binding.inputs in ((), taken)
-            for binding, taken in zip(bindings, given, strict=True)
-        )
-        if monoid.compiled:
-            vars(monoid).update(_fused(bindings, places, len(types), self._names))
-        return Binding(monoid, tuple(types))
+        monoid.compiled = all(map(is_number, types)) and all(b.monoid.compiled for b in bindings)
+        if not monoid.compiled:
+            return Binding(monoid, tuple(types), sources=tuple(range(len(types))))
+        # Each part gets the validity of the columns that it must have, and then its own inputs.
+        sources, inputs, rows = list[int](), list[pa.DataType](), []
+        for part, binding, taken in zip(self._parts, bindings, places, strict=True):
+            checked = [~place for place in taken] if self._skips(part) else []
+            names = [f"x{len(sources) + k}" for k in range(len(checked) + len(binding.inputs))]
+            rows.append((names[: len(checked)], names[len(checked) :]))
+            sources += [*checked, *taken[: len(binding.inputs)]]
+            inputs += [*[pa.bool_()] * len(checked), *binding.inputs]
+        vars(monoid).update(_fused([binding.monoid for binding in bindings], rows, self._names))
+        return Binding(monoid, tuple(inputs), sources=tuple(sources))
 
 
 @cache
@@ -100,7 +120,7 @@ def _named(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 
 
 def _fused(
-    bindings: Sequence[Binding], places: Sequence[list[int]], width: int, names: tuple[str, ...]
+    parts: Sequence[Monoid], rows: Sequence[tuple[list[str], list[str]]], names: tuple[str, ...]
 ) -> dict[str, Any]:
     """The three functions written out, since compiled code cannot loop over unlike parts."""
     scope: dict[str, Any] = {"__name__": __name__, "Result": _result_type(names)}
@@ -118,19 +138,19 @@ def _fused(
         return name
 
     combines, updates, results = [], [], []
-    for i, (binding, taken) in enumerate(zip(bindings, places, strict=True)):
-        part, state = binding.monoid, f"a[{i}]"
-        values = [f"x{place}" for place in taken] if binding.inputs else []
+    for i, (part, (checks, values)) in enumerate(zip(parts, rows, strict=True)):
+        state = f"a[{i}]"
         combines.append(call(part.combine, state, f"b[{i}]"))
         if part.update is not None:
-            updates.append(call(part.update, state, *values))
+            update = call(part.update, state, *values)
         else:
             lifted = call(part.lift, *values) if part.lift else f"({', '.join(values)})"
-            updates.append(call(part.combine, state, lifted))
+            update = call(part.combine, state, lifted)
+        updates.append(f"{update} if {' and '.join(checks)} else {state}" if checks else update)
         results.append(call(part.finalize, state) if part.finalize else state)
-    row = ", ".join(f"x{place}" for place in range(width))
+    row = ", ".join(name for checks, values in rows for name in checks + values)
     return {
-        "identity": tuple(binding.monoid.identity for binding in bindings),
+        "identity": tuple(part.identity for part in parts),
         "combine": eval(f"lambda a, b: ({', '.join(combines)},)", scope),
         "update": eval(f"lambda a, {row}: ({', '.join(updates)},)", scope),
         "finalize": eval(f"lambda a: {'Result' * bool(names)}({', '.join(results)},)", scope),

@@ -16,6 +16,7 @@ from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.algebra.vectors import real
 from mrframe.errors import UsageError
 
+DEFAULT_BINS = 10
 BELOW, ABOVE, NAN = -3, -2, -1
 TICK_BITS = 20
 TICKS = 1 << TICK_BITS
@@ -49,12 +50,16 @@ class Histogram(Aggregate):
         self,
         column: str | None = None,
         *,
-        bins: int | ArrayLike = 10,
+        bins: int | ArrayLike | None = None,
         range: tuple[float, float] | None = None,
         edges: ArrayLike | None = None,
     ) -> None:
         super().__init__([column], None, operator.iadd)
-        self._bins = _checked_bins(bins if edges is None else np.atleast_1d(edges))
+        if edges is not None:
+            if bins is not None:
+                raise UsageError("a Histogram takes bins or edges, not both")
+            bins = np.atleast_1d(edges)
+        self._bins = _checked_bins(DEFAULT_BINS if bins is None else bins)
         self._range = range
         self._extremes: tuple[Any, ...] | None = None  # what the first pass found
         if range is not None and not isinstance(self._bins, int):

@@ -7,6 +7,7 @@ bits. Registers merge by maximum. The hash is part of the saved format, and must
 import math
 import struct
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import Aggregate, checked, machine_dtype, plain
 from mrframe.algebra.monoid import Binding
+from mrframe.algebra.vectors import UNROUNDED
 
 Registers = NDArray[np.uint8]
 U = np.uint64
@@ -80,6 +82,8 @@ def _note_bytes(registers: Registers, data: Any) -> Registers:
 
 def _note_python(registers: Registers, value: Any) -> Registers:
     with np.errstate(over="ignore"):
+        if isinstance(value, Decimal) and value.is_finite():
+            value = int(value) if value == int(value) else value.normalize(UNROUNDED)
         if isinstance(value := plain(value), float):
             return _note_float(registers, value)
         if isinstance(value, int) and -(2**63) <= value < 2**64:

@@ -86,9 +86,14 @@ class Monoid:
         name = self.name or f"Monoid[{function_name(self.combine)}]"
         return f"{name}({', '.join(self.columns)})"
 
+    @property
+    def _skips_rows(self) -> bool:
+        """Whether a row of Python values with a `None` in it is passed over."""
+        return self._skips_none or bool(self.columns)
+
     def _fold(self, values: Iterable[Any]) -> Any:
         state, step = self._empty(), self._step()
-        skips = self._skips_none or bool(self.columns)
+        skips = self._skips_rows
         for value in values:
             row = value if len(self.columns) > 1 else (value,)
             if not (skips and any(item is None for item in row)):
@@ -121,7 +126,14 @@ class Monoid:
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         """Specialise to the types of the input columns, or refuse them."""
-        return Binding(self, tuple(types))
+        import pyarrow as pa
+
+        def computable(type_: pa.DataType) -> pa.DataType:
+            if pa.types.is_decimal(type_):
+                return pa.float64()
+            return pa.int64() if pa.types.is_null(type_) else type_
+
+        return Binding(self, tuple(map(computable, types) if self.compiled else types))
 
     def _survey(self) -> Monoid | None:
         """A reduction of the whole input whose result `_informed` needs first, if there is one."""
@@ -146,6 +158,8 @@ class Binding:
     monoid: Monoid
     inputs: tuple[pa.DataType, ...]  # the columns that `lift` takes are cast to these
     result: pa.DataType | None = None  # None: whatever `finalize` turns out to return
+    # If given, no row is skipped, and input k is column sources[k], or the validity of its `~`.
+    sources: tuple[int, ...] | None = None
     coordinates: int | None = None  # for vectors: the above is about each of this many numbers
     kernel: str | None = None  # the name of one that holds this monoid's states better, by key
 

@@ -1,6 +1,5 @@
 """Counts, sums and means: the monoid (0, +). A sum of integers is exact or raises."""
 
-import decimal
 import math
 import operator
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from mrframe.algebra import exact as superaccumulator
 from mrframe.algebra import integers
 from mrframe.algebra.builtin import INT64_DIGITS, Aggregate
 from mrframe.algebra.monoid import Binding, Function
-from mrframe.algebra.vectors import Coordinatewise, addend, finished, real
+from mrframe.algebra.vectors import UNROUNDED, Coordinatewise, addend, finished, real
 
 Total = tuple[int, Any]  # a count and a sum
 Compensated = tuple[float, float]  # a sum, and the rounding errors made in it
@@ -84,8 +83,9 @@ class Sum(Coordinatewise):
         if type_.precision <= INT64_DIGITS:
             return wide(pa.decimal128(38, type_.scale), integers.as_int128)
         widest = pa.decimal256(76, type_.scale) if type_.precision > 38 else None
-        unrounded = decimal.Context(decimal.MAX_PREC).add
-        return bound(widest or pa.decimal128(38, type_.scale), combine=unrounded, compiled=False)
+        return bound(
+            widest or pa.decimal128(38, type_.scale), combine=UNROUNDED.add, compiled=False
+        )
 
 
 class Mean(Coordinatewise):

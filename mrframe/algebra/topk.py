@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.builtin import Aggregate, checked, is_number, machine_dtype
+from mrframe.algebra.builtin import Aggregate, checked, machine_dtype
 from mrframe.algebra.extrema import outranks
 from mrframe.algebra.monoid import Binding
+from mrframe.errors import UsageError
 
 Ranking = tuple[int, Any, Any]
 
@@ -34,6 +35,8 @@ class TopK(Aggregate):
         largest: bool = True,
     ) -> None:
         self._k = checked("k", k, lambda k: isinstance(k, int) and k > 0, "a positive integer")
+        if column is None and witness is not None:
+            raise UsageError("TopK needs a column to rank by, as well as the witness")
         super().__init__(
             [column, witness],
             (0, [None] * self._k, [None] * self._k),
@@ -50,7 +53,7 @@ class TopK(Aggregate):
         inputs = tuple(self._inputs(types, 2 if len(types) == 2 else 1))
         value, witness = self._flat(inputs[0]), inputs[-1]
         parts: dict[str, Any] = {"update": self._with_witness} if len(inputs) == 2 else {}
-        if machine_dtype(value) is None or not is_number(witness):
+        if machine_dtype(value) is None or machine_dtype(witness) is None:
             parts["compiled"] = False
         else:
             parts["identity"] = (

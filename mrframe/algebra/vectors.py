@@ -3,14 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import Aggregate, is_list, plain
 from mrframe.algebra.monoid import Binding
 from mrframe.errors import UsageError
+
+UNROUNDED = Context(MAX_PREC)
 
 
 class Coordinatewise(Aggregate):
@@ -31,15 +35,28 @@ class Vector(np.ndarray[Any, Any]):
         shapes = sorted({x.shape for x in inputs if isinstance(x, Vector)})
         if len(shapes) > 1:
             raise UsageError(f"vectors must have equal lengths, not {shapes[0]} and {shapes[1]}")
+        if ufunc in (np.add, np.subtract) and any(np.ndim(x) == 0 and x != 0 for x in inputs):
+            raise UsageError("vectors must have equal lengths, but some values are single numbers")
         result = getattr(ufunc, method)(*map(unwrapped, inputs), **options)
         return result.view(Vector) if isinstance(result, np.ndarray) else result
 
 
+class _Unrounded(Decimal):
+    """Adds exactly, whatever the precision of the thread's context."""
+
+    def __add__(self, other: Any) -> Decimal:
+        return _Unrounded(UNROUNDED.add(self, other))
+
+    __radd__ = __add__
+
+
 def addend(value: Any) -> Any:
-    """A Python value in a form that adds without wrapping."""
+    """A Python value in a form that adds without wrapping or rounding."""
+    if type(value) is int or type(value) is float:
+        return value
     if not isinstance(value, list | tuple | np.ndarray):
-        return plain(value)
-    array = np.asarray(value)
+        return _Unrounded(value) if isinstance(value, Decimal) else plain(value)
+    array = value if isinstance(value, np.ndarray) else array_of(value)
     return array.astype(np.float64 if array.dtype.kind == "f" else object).view(Vector)
 
 
@@ -57,4 +74,16 @@ def unwrapped(value: Any) -> Any:
 
 def finished(value: Any) -> Any:
     """A result as the caller gets it: a vector in the narrowest type that holds it."""
-    return np.array(value.tolist()) if isinstance(value, Vector) else value
+    if isinstance(value, _Unrounded):
+        return Decimal(value)
+    return array_of(value.tolist()) if isinstance(value, Vector) else value
+
+
+def array_of(items: Any) -> NDArray[Any]:
+    """As `np.array`, which makes floats of some integers that int64 cannot hold."""
+    array = np.array(items)
+    if array.dtype.kind == "f" and np.any(abs(array) >= 2**53):
+        objects = np.array(items, object)
+        if all(isinstance(item, int | np.integer) for item in objects.flat):
+            return objects
+    return array

@@ -135,9 +135,10 @@ def scan_by_schedule(
 
 
 def reduce_by_key(operands: Operands, key: Array, strategy: str) -> tuple[Array, Array]:
+    if key.dtype.hasobject and all(isinstance(item, str) for item in key):  # as pandas gives text
+        key = key.astype(np.dtypes.StringDType())
     if key.dtype.kind not in "biufmMSUT":
         raise UsageError(f"keys must be numbers, times, text or bytes, not {key.dtype}")
-    key = key.astype(key.dtype.newbyteorder("="), copy=False) if key.dtype.kind != "T" else key
     if not len(key):
         return key, reduce_segments(operands, np.zeros(1, np.int64))
     if strategy == "auto":
@@ -164,7 +165,8 @@ def _dense(operands: Operands, key: Array) -> tuple[Array, Array]:
 
 def _hash(operands: Operands, key: Array) -> tuple[Array, Array]:
     table = KeyTable()
-    pieces = [key[start : start + CHUNK] for start in range(0, len(key), CHUNK)]
+    words = key.view(np.int64) if key.dtype.kind in "mM" else key
+    pieces = [words[start : start + CHUNK] for start in range(0, len(key), CHUNK)]
     ids = np.concatenate([table.ids(keys.encode([column_of(piece)])) for piece in pieces])
     rows = np.empty(table.count, np.int64)
     rows[ids] = np.arange(len(ids))  # any row of each key

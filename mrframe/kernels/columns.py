@@ -1,6 +1,7 @@
 """Arrow arrays as the NumPy arrays that loops take, and back, without copying where that can be."""
 
 import dataclasses
+import datetime as dt
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -161,6 +162,10 @@ def lists(items: pa.Array, sizes: NDArray[Any], mask: pa.Array | None = None) ->
 
 def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
     """The inverse of `values`: machine numbers as the type that they stand for."""
+    if pa.types.is_list(type_):
+        return pa.ListArray.from_arrays(
+            array.offsets, reinterpreted(array.values, type_.value_type)
+        )
     if not pa.types.is_decimal(type_):
         return array.view(type_) if pa.types.is_temporal(type_) else array.cast(type_)
     if pa.types.is_list(array.type):  # already the two words of each 128-bit value
@@ -187,24 +192,60 @@ def to_python(array: pa.Array) -> list[Any]:
     """As `to_pylist`, which makes an Arrow scalar of each value on the way."""
     if not array.null_count and is_number(array.type):
         return values(array).tolist()  # type: ignore[no-any-return]
+    if array.type == pa.time64("ns") and (values(array.drop_null()) % 1000).any():
+        raise UsageError("Python's time has no nanoseconds; cast the column to int64 first")
     if is_variable(array.type):
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     return array.to_pylist()  # type: ignore[no-any-return]
 
 
-def from_python(items: Sequence[Any], type_: pa.DataType | None = None) -> pa.Array:
-    """Python values as a column: records as structs, counters as maps, sets as sorted lists."""
+def from_python(
+    items: Sequence[Any], type_: pa.DataType | None = None, *, maps: bool = False
+) -> pa.Array:
+    """Python values as a column: records as structs, sets as sorted lists, counters as maps.
+
+    With `maps`, every dict is one.
+    """
     sample = next((item for item in items if item is not None), None)
-    if type_ is None and isinstance(sample, dict) and _is_map(items):
+    if type_ is None and isinstance(sample, dict) and (maps or _is_map(items)):
         entries = [entry for item in items for entry in (item or {}).items()]
         keys, counts = (from_python([entry[side] for entry in entries]) for side in (0, 1))
+        sizes, mask = np.array([len(item or ()) for item in items]), [i is None for i in items]
+        offsets = lists(keys, sizes).offsets
         if not entries:
             return pa.nulls(len(items))
-        return pa.array(items, pa.map_(keys.type, counts.type))
+        return pa.MapArray.from_arrays(offsets, keys, counts, mask=from_numpy(np.array(mask)))
+    if type_ is None and isinstance(sample, str | bytes | dt.date | dt.timedelta):
+        type_ = _unmixed_type(items)
     if not isinstance(sample, str | bytes | int | float):
         items = [_arrow_friendly(item) for item in items]
+    if type_ is None and isinstance(first := next((i for i in items if i is not None), None), dict):
+        names = list(dict.fromkeys(name for item in items for name in item or ()))
+        if first and all(
+            isinstance(item, dict | None) for item in items
+        ):  # field by field, as above
+            fields = [from_python([(item or {}).get(n) for item in items]) for n in names]
+            nulls = from_numpy(np.array([item is None for item in items]))
+            return pa.StructArray.from_arrays(fields, names, mask=nulls)
     array = pa.array(items, type_)
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _unmixed_type(items: Sequence[Any]) -> pa.DataType | None:
+    """Arrow would make bytes of text, dates of datetimes, and microseconds of nanoseconds."""
+    kinds = set(map(type, items)) - {type(None)}
+    for kind in (str, dt.datetime):
+        if len({issubclass(other, kind) for other in kinds}) > 1:
+            raise TypeError(f"they mix {' and '.join(sorted(k.__name__ for k in kinds))}")
+    if not any(issubclass(kind, dt.datetime | dt.timedelta) for kind in kinds):
+        return None
+    times = [item for item in items if item is not None]
+    if len({getattr(time, "tzinfo", None) is None for time in times}) > 1:
+        raise TypeError("they mix times with and without a time zone")
+    if not any(getattr(t, "nanosecond", 0) or getattr(t, "nanoseconds", 0) for t in times):
+        return None
+    coarse = pa.array(times[:1]).type
+    return pa.duration("ns") if pa.types.is_duration(coarse) else pa.timestamp("ns", coarse.tz)
 
 
 def _is_map(items: Sequence[Any]) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.algebra.builtin import element_dtype, machine_dtype
+from mrframe.algebra.builtin import Aggregate, element_dtype, machine_dtype
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels import columns, results
@@ -51,7 +51,10 @@ def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], lis
     """Which rows count, and the columns that `lift` takes."""
     # A dictionary's nulls may be among its values, where only decoding shows them.
     plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
-    return columns.validity(plain), list(map(columns.cast, plain, binding.inputs))
+    if binding.sources is None:
+        return columns.validity(plain), list(map(columns.cast, plain, binding.inputs))
+    chosen = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.sources]
+    return columns.ALL_VALID, list(map(columns.cast, chosen, binding.inputs))
 
 
 class Folder(ABC):
@@ -105,6 +108,10 @@ class Folder(ABC):
             if not exclusive:
                 out[own] = self.copies(states, running)
         return out
+
+    def running(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> pa.Array:
+        """The results of `scan_by`."""
+        return self.finalize(self.scan_by(states, ids, arrays, exclusive))
 
     def merge(self, states: States, others: States) -> None:
         """states[i] = combine(states[i], others[i])"""
@@ -198,9 +205,10 @@ class CompiledFolder(Folder):
         return array if type_ in (None, array.type) else columns.reinterpreted(array, type_)
 
     def results(self, states: States) -> list[Any]:
-        if self.binding.result is not None:
+        if self.binding.result is not None or results.is_number(
+            self._loops.module("finalize").FORM
+        ):
             return columns.to_python(self.finalize(states))
-        self._loops.module("finalize")  # what does not compile by key is refused here too
         try:
             return [self.monoid._result(self.layout.unpack(record)) for record in states]
         except NumericError as error:
@@ -259,10 +267,29 @@ class PythonFolder(Folder):
         for group, other in zip(ids.tolist(), others, strict=True):
             states[group] = combine(states[group], other)
 
+    def running(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> pa.Array:
+        """Finalizes row by row, so that no row keeps a copy of a state that may be large."""
+        monoid, values = self.monoid, []
+        spares_state = isinstance(monoid, Aggregate) and monoid.finalize is not None
+
+        def result(state: Any) -> Any:
+            return monoid._result(state if spares_state else copy.deepcopy(state))
+
+        for group, own in zip(ids.tolist(), self.lift(arrays, len(ids)), strict=True):
+            before = result(states[group]) if exclusive else None
+            states[group] = monoid.combine(states[group], own)
+            values.append(before if exclusive else result(states[group]))
+        return self._column(values)
+
     def finalize(self, states: States) -> pa.Array:
-        values = self.results(states)
+        return self._column(self.results(states))
+
+    def _column(self, values: list[Any]) -> pa.Array:
+        dicts = [value for value in values if isinstance(value, dict)]
+        # The keys of a state are data, and so are keys that differ from group to group.
+        maps = self.monoid.finalize is None or any(d.keys() != dicts[0].keys() for d in dicts)
         try:
-            return columns.from_python(values, self.binding.result)
+            return columns.from_python(values, self.binding.result, maps=maps)
         except (pa.ArrowException, OverflowError, TypeError) as error:
             too_large = self.binding.result is not None or isinstance(error, OverflowError)
             kind = NumericError if too_large else UsageError

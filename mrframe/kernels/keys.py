@@ -34,6 +34,7 @@ _IN_ORDER = np.empty(0, np.int32)
 
 
 def encode(arrays: Sequence[pa.Array]) -> Keys:
+    arrays = [getattr(array, "storage", array) for array in arrays]  # of a UUID, for one
     if _is_lone_text([array.type for array in arrays]):
         return _encode_text(columns.cast(arrays[0], columns.decoded(arrays[0].type)))
     fields = [_Field(array) for array in arrays]
@@ -56,6 +57,14 @@ def encode(arrays: Sequence[pa.Array]) -> Keys:
 
 def decode(keys: Keys, types: Sequence[pa.DataType]) -> list[pa.Array]:
     """`types` are the columns' `decoded` types."""
+    stored = _decode(keys, [getattr(type_, "storage_type", type_) for type_ in types])
+    return [
+        type_.wrap_array(array) if isinstance(type_, pa.BaseExtensionType) else array
+        for type_, array in zip(types, stored, strict=True)
+    ]
+
+
+def _decode(keys: Keys, types: Sequence[pa.DataType]) -> list[pa.Array]:
     if _is_lone_text(types):
         return [_decode_text(keys, types[0])]
     arrays, cursors = [], keys.offsets[:-1].copy()

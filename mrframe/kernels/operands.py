@@ -13,6 +13,7 @@ from mrframe.algebra.builtin import is_number
 from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.named import named_monoid
+from mrframe.algebra.vectors import array_of
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.fold import Folder, bind, folder_of
@@ -23,7 +24,7 @@ from mrframe.kernels.stores import Store, StoreMaker
 class Operands:
     def __init__(self, x: Any, op: str | Monoid, *, flat: bool = False) -> None:
         several = isinstance(x, tuple) and isinstance(op, Monoid) and x and np.ndim(x[0]) > 0
-        self.arrays = [_array(item) for item in (x if several else [x])]
+        self.arrays = [checked_array(item) for item in (x if several else [x])]
         self.shape: tuple[int, ...] = self.arrays[0].shape
         if any(array.shape != self.shape for array in self.arrays):
             raise UsageError(f"the arrays' shapes differ: {[a.shape for a in self.arrays]}")
@@ -36,7 +37,16 @@ class Operands:
         else:
             self.name = str(op)
             self.monoid, self.dtype = named_monoid(self.name, self.arrays[0].dtype)
+        if not self.monoid.compiled and type(op) is Monoid and self.arrays[0].dtype.hasobject:
+            self._refer_to_objects()
         self.lane = self.arrays[0].size  # the length after which a position starts again from 0
+
+    def _refer_to_objects(self) -> None:
+        """A trip through Arrow would change Python objects, so the column holds their positions."""
+        flat, step = [array.ravel() for array in self.arrays], self.monoid._step(len(self.arrays))
+        self.monoid = copy.copy(self.monoid)
+        self.monoid.update = lambda state, i: step(state, *[copy.deepcopy(a[i]) for a in flat])
+        self.arrays = [np.arange(flat[0].size).reshape(self.shape)]
 
     def transposed(self, order: Sequence[int], lane: int) -> Self:
         return self._with(arrays=[array.transpose(order) for array in self.arrays], lane=lane)
@@ -125,13 +135,13 @@ def ndarray_of(column: pa.Array) -> NDArray[Any]:
 def _from_objects(results: list[Any]) -> NDArray[Any]:
     objects = np.fromiter(results, object, len(results))
     try:
-        numbers = np.array(results) if not any(isinstance(r, list) for r in results) else objects
+        numbers = array_of(results) if not any(isinstance(r, list) for r in results) else objects
     except ValueError:  # of unequal shapes
         return objects
     return numbers if numbers.dtype.kind in "biufc" else objects
 
 
-def _array(x: Any) -> NDArray[Any]:
+def checked_array(x: Any) -> NDArray[Any]:
     if isinstance(x, np.ma.MaskedArray):
         raise UsageError(
             "a masked array's mask would be ignored; pass x.compressed() or x.filled()"
@@ -140,4 +150,4 @@ def _array(x: Any) -> NDArray[Any]:
         array = np.asarray(x)
     except (ValueError, TypeError) as error:
         raise UsageError(f"cannot make a NumPy array of the input: {error}") from None
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))

@@ -37,6 +37,10 @@ def form_of(type_: Any) -> Form | None:
     return None
 
 
+def is_number(form: Form) -> bool:
+    return bool(form[0] == "scalar" or (form[0] == "optional" and is_number(form[1])))
+
+
 class Writer:
     """Source that stores the results `i` in range(n): `setup`, the loop's `body`, `outputs`."""
 

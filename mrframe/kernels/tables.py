@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.algebra.builtin import is_number
+from mrframe.algebra.builtin import is_list, is_number
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
 
@@ -127,7 +127,15 @@ def _ndarray(array: pa.Array) -> NDArray[Any]:
     if pa.types.is_fixed_size_list(array.type) and not array.null_count:
         flat = _ndarray(array.flatten())
         return flat.reshape(len(array), array.type.list_size, *flat.shape[1:])
+    if pa.types.is_nested(array.type) and not _is_plain_list(array):
+        return np.fromiter(array.to_pylist(), object, len(array))  # NumPy would round integers
     return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
+
+
+def _is_plain_list(array: pa.Array) -> bool:
+    return (
+        is_list(array.type) and is_number(array.type.value_type) and not array.flatten().null_count
+    )
 
 
 def _array(values: Any) -> Any:

@@ -32,14 +32,15 @@ def has_scalar_states(folder: Folder) -> bool:
 
 
 def reduce_lanes(folder: Folder, arrays: Columns, lanes: int, length: int) -> States:
-    """A state for each of `lanes` runs of `length` rows, none of them null."""
+    """A state for each of `lanes` runs of `length` rows."""
     if not length:
         return folder.empty(lanes)
     blocks, rest = divmod(length, BLOCK)
     totals = np.empty((lanes, blocks + bool(rest)), folder.dtype)
     if blocks:
         whole = _part(arrays, lanes, 0, length - rest)
-        if isinstance(folder, CompiledFolder) and has_scalar_states(folder):
+        dense = not any(array.null_count for array in arrays)
+        if isinstance(folder, CompiledFolder) and has_scalar_states(folder) and dense:
             reduced = folder.fold_blocks(lanes * blocks, whole)
         else:
             reduced = _reduce_rows(

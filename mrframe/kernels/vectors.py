@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.vectors import array_of
 from mrframe.kernels import columns
 from mrframe.kernels.fold import Columns, CompiledFolder, Folder, Ids
 from mrframe.kernels.layout import States
@@ -46,7 +47,7 @@ class VectorFolder(Folder):
         return columns.lists(numbers, present * self._width, columns.from_numpy(~present))
 
     def results(self, states: States) -> list[Any]:
-        return [None if row is None else np.array(row) for row in self.finalize(states).to_pylist()]
+        return [None if row is None else array_of(row) for row in self.finalize(states).to_pylist()]
 
     def _flat(self, states: States) -> States:
         return states["coordinates"].reshape(-1)

@@ -194,7 +194,7 @@ def _takes_no_value(monoid: Monoid) -> bool:
 def key_type(name: str, type_: pa.DataType | None) -> pa.DataType | None:
     if type_ is not None:
         type_ = columns.decoded(type_)
-        if pa.types.is_nested(type_) or isinstance(type_, pa.BaseExtensionType):
+        if pa.types.is_nested(getattr(type_, "storage_type", type_)):
             raise UsageError(f"column {name!r} holds {type_}, which cannot be a key")
     return type_
 

@@ -4,6 +4,7 @@ A reducer sorts its rows by group, and each group is then one segment of the sor
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from typing import Any, Self
@@ -13,9 +14,9 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
 from mrframe.dataflow import BATCH_ROWS, Batch, Columns, require
-from mrframe.errors import TaskError
+from mrframe.errors import Error, TaskError
 from mrframe.kernels import columns, tables
-from mrframe.mapreduce.aggregation import Partitioning, key_type
+from mrframe.mapreduce.aggregation import Partitioning, Shard, key_type
 from mrframe.mapreduce.plan import Exchange, Scattered
 from mrframe.mapreduce.settling import settled
 
@@ -61,12 +62,22 @@ class Groups(Exchange):
             for shard, (start, stop) in zip(shards, pairwise(starts), strict=True):
                 if stop > start:
                     shard.append(batch.take(columns.from_numpy(order[start:stop])))
-        return Scattered(shards, sum(map(len, chain(*shards))), schema if had_rows else None)
+        records, empty = (
+            sum(map(len, chain(*shards))),
+            [] if schema is None else [tables.empty_batch(schema)],
+        )
+        sent = [Shard(schema, had_rows, shard or empty) for shard in shards]
+        return Scattered(sent, records, schema if had_rows else None)
 
-    def gather(self, shards: Sequence[list[pa.RecordBatch]]) -> Iterator[Batch]:
-        if pieces := list(chain(*shards)):
-            results = (self._apply(group) for group in self._groups(tables.concat(pieces)))
+    def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
+        table = tables.concat([batch for shard in shards for batch in shard.contents])
+        if table.num_rows:
+            results = (self._apply(group) for group in self._groups(table))
             yield from tables.rebatched(chain.from_iterable(results), BATCH_ROWS)
+        elif table.num_columns and not any(shard.had_rows for shard in shards):
+            # Only to learn the columns. A function need not be ready for no rows.
+            with suppress(Error, IndexError):
+                yield self._apply(table)[0].slice(0, 0)
 
     def _groups(self, table: pa.Table) -> Iterator[pa.Table]:
         from mrframe.kernels.groups import Grouper

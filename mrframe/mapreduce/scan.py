@@ -4,7 +4,7 @@ The totals are shuffled by key, as in `reduce_by_key`. A reducer meets them in t
 and sends each block the states that its keys had reached before it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -38,11 +38,14 @@ class Running(ByKey):
 
     def columns(self, given: Columns) -> Columns:
         results = super().columns(given) or {}
-        if taken := [name for name in self.aggregates if name in (given or ())]:
-            raise UsageError(f"a scan adds columns, but there is already one named {taken[0]!r}")
+        self._require_new(given or ())
         if given is None:
             return None
         return {**given, **{name: results[name] for name in self.aggregates}}
+
+    def _require_new(self, existing: Collection[str]) -> None:
+        if taken := [name for name in self.aggregates if name in existing]:
+            raise UsageError(f"a scan adds columns, but there is already one named {taken[0]!r}")
 
     def needs_for(self, wanted: Needs) -> Needs:
         passed = wanted and {n: Use.VALUES for n in wanted if n not in self.aggregates}
@@ -83,14 +86,15 @@ class Running(ByKey):
         # Every row has a state of its own for a moment, and states can be wide.
         width = sum(store.folder.dtype.itemsize for store in _arrays(states))
         for batch in tables.rebatched(block, max(RUNNING_BYTES // width, 1)):
+            self._require_new(batch.schema.names)
             inputs = tables.cast(self._sized(batch), schema)
             ids = grouper.ids(folds.key_arrays(inputs))
             states.extend(grouper.table.count)
             for name, store, arrays in zip(
                 folds.names, _arrays(states), folds.inputs(inputs), strict=True
             ):
-                running = store.folder.scan_by(store.packed(), ids, arrays, self.exclusive)
-                batch = batch.append_column(name, store.folder.finalize(running))
+                running = store.folder.running(store.packed(), ids, arrays, self.exclusive)
+                batch = batch.append_column(name, running)
             yield batch
 
     def _folds(self, schema: pa.Schema) -> "Folds":

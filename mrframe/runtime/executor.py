@@ -1,11 +1,12 @@
 """Whatever runs a stage's calls: the pool of actors, or this process."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mrframe.runtime.calls import Feed, Outcome, Work
+from mrframe.runtime.calls import Feed, Outcome, Reduce, Work
 
 Handle = Any  # to one of a call's outputs; only its executor knows what is inside
 
@@ -58,7 +59,10 @@ class InProcess(Executor):
     ) -> list[Result]:
         results = []
         for call in calls:
-            results.append(Result(*work.perform(call.feed, call.inputs)))
+            # A reducer may use its shards up, and a stage that feeds an exchange may run again.
+            reread = isinstance(call.feed, Reduce) and work.exchange is not None
+            inputs = copy.deepcopy(call.inputs) if reread else call.inputs
+            results.append(Result(*work.perform(call.feed, inputs)))
             on_result()
             if results[-1].outcome.revision is not None:
                 break

@@ -47,7 +47,7 @@ def init(
     as text such as "512MB". Calling `init` again replaces the settings.
     """
     global _settings
-    if workers is not None and (not isinstance(workers, int) or workers < 0):
+    if workers is not None and (not hasattr(workers, "__index__") or workers < 0):
         raise UsageError(f"workers must be 0 or a positive integer, not {workers!r}")
     if workers == 0 and address is not None:
         raise UsageError(f"workers=0 runs in this process, so it cannot use {address}")
@@ -57,7 +57,7 @@ def init(
             shutdown()
         elif workers != _settings.workers:
             _close_executor()
-        _settings = Settings(address, workers, limit)
+        _settings = Settings(address, None if workers is None else int(workers), limit)
         try:
             executor()
         except (UsageError, WorkerError):

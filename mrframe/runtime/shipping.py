@@ -18,6 +18,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import ray
 from numpy.typing import NDArray
 from ray.cloudpickle import cloudpickle
@@ -105,6 +106,8 @@ class _Packer(cloudpickle.Pickler):
         if isinstance(value, ray.ObjectRef):
             self._parcel.references.append(value)
             return _reference, (len(self._parcel.references) - 1,)
+        if isinstance(value, pa.RecordBatch) and not value.num_columns:
+            return _bare_rows, (value.num_rows,)  # Arrow's own pickle would forget how many
         if self._by_value and isinstance(value, FunctionType | type | ModuleType):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             module = sys.modules.get(name)
@@ -127,6 +130,10 @@ class _Unpacker(pickle.Unpickler):
         if (module, name) == (__name__, _reference.__name__):
             return self._references.__getitem__
         return super().find_class(module, name)
+
+
+def _bare_rows(count: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(count)], [""]).select([])
 
 
 def _reference(index: int) -> Any:

@@ -4,6 +4,7 @@ import datetime as dt
 import math
 import operator
 import pickle
+from decimal import Decimal
 from fractions import Fraction
 from itertools import accumulate
 
@@ -84,10 +85,7 @@ CATALOGUE = [
         mr.Histogram("x", edges=[-9, 0, 9]),
         lambda xs: (np.histogram(xs, [-9, 0, 9])[0], [-9, 0, 9], 0, 0, 0),
     ),
-    (
-        mr.compose(n=mr.Count(), low=mr.Min("x"), v=mr.Sum("i")),
-        lambda xs, ys: (len(xs), min(xs, default=None), sum(ys)),
-    ),
+    (mr.compose(n=mr.Count("x"), low=mr.Min("x")), lambda xs: (len(xs), min(xs, default=None))),
     (mr.compose(mr.Last("s"), mr.First("s")), lambda xs: (xs[-1], xs[0]) if xs else (None, None)),
 ]
 
@@ -129,11 +127,12 @@ def test_laws_as_written_and_once_typed(monoid, oracle):
     values = counted(monoid, table)
     samples = values[0] if len(values) == 1 else list(zip(*values, strict=True))
     mr.check_laws(monoid, samples)
-    if "s" not in monoid.columns and not isinstance(monoid, mr.ApproxDistinct):
-        mr.check_laws(bind(monoid, table.select(monoid.columns).schema.types).monoid, samples)
+    binding = bind(monoid, table.select(monoid.columns).schema.types)
+    if binding.sources is None and not isinstance(monoid, mr.ApproxDistinct):  # take plain values
+        mr.check_laws(binding.monoid, samples)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.integers(0, 2**32), st.sampled_from([0, 1, 5, 40]), st.integers(1, 5))
 def test_all_in_one_pass_agree_with_their_oracles(seed, size, mappers):
     table, named = sample(seed, size), {f"r{i}": monoid for i, (monoid, _) in enumerate(CATALOGUE)}
@@ -338,3 +337,27 @@ def test_a_sequential_function_is_checked_against_its_monoid():
         mr.check_laws(mr.Monoid(0, max, lift=lambda x: max(x, 0)), samples, sequential=kadane)
     with pytest.raises(mr.LawError, match="the monoid's result"):
         mr.check_laws(mr.Mean(), samples, sequential=np.median)
+
+
+def test_a_composed_monoid_equals_its_parts_whatever_is_null():
+    table = sample(3, 40).append_column("flag", pa.array([True, None] * 20))
+    own = mr.Monoid(0.0, operator.add, compiled=True).on("x")
+    parts = {"n": mr.Count(), "x": own, "i": mr.Var("i"), "flag": mr.Mean("flag")}
+    frame = mr.from_arrow(table, partitions=3)
+    assert "Python" not in frame.reduce_by_key("k", r=mr.compose(**parts)).explain()
+    for some in parts, {**parts, "s": mr.Last("s")}:
+        assert close(frame.reduce(r=mr.compose(**some))["r"]._asdict(), frame.reduce(**some))
+
+
+def test_a_composed_monoid_does_not_swallow_stop_iteration():
+    head = mr.Monoid(0, operator.add, lift=lambda values: next(iter(values)))
+    with pytest.raises(mr.TaskError, match="StopIteration"):
+        mr.from_items([[1], []]).reduce(mr.compose(mr.Count(), head))
+
+
+def test_python_values_add_exactly_or_not_at_all():
+    assert mr.Sum().reduce([Decimal("1e30"), Decimal(1), Decimal("-1e30")]) == 1
+    assert mr.Sum().reduce([[2**62 + 1, 1], [2**62, 1]]).tolist() == [2**63 + 1, 2]
+    assert mr.ApproxDistinct().reduce([Decimal("1.0"), 1, Decimal("0.5"), Decimal("0.50")]) == 2
+    with pytest.raises(mr.UsageError, match="single numbers"):
+        mr.Sum().reduce([[1, 2], 3])

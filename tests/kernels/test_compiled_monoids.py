@@ -3,6 +3,7 @@
 import math
 import operator
 import types
+from decimal import Decimal
 from functools import partial
 from typing import NamedTuple
 
@@ -212,3 +213,15 @@ def test_a_second_process_loads_what_the_first_compiled(tmp_path):
     first, second = (python(script(tmp_path, source), env=env).stdout for _ in range(2))
     assert "data saved" in first and "data saved" not in second and "data loaded" in second
     assert first.endswith("{'r': 9}\n") and second.endswith("{'r': 9}\n")
+
+
+def test_decimals_come_as_floats_and_nulls_as_nothing():
+    add = mr.Monoid(0.0, operator.add, compiled=True)
+    assert total(add, [Decimal("1.50"), Decimal("2.25")]) == 3.75
+    assert total(add, [None]) == total(add, []) == 0
+
+
+def test_finalize_has_the_machines_arithmetic_globally_too():
+    assert math.isnan(
+        total(mr.Monoid(0.0, operator.add, finalize=lambda s: s**0.5, compiled=True), [-1.0])
+    )

@@ -51,3 +51,8 @@ def test_numpy_groups_on_actors(ray_session):
 def test_an_error_names_the_group():
     with pytest.raises(mr.TaskError, match=r"ZeroDivisionError.* on the group \{'k': 'a'\}"):
         mr.from_arrow({"k": ["a"]}).map_groups("k", lambda group: 1 / 0).to_arrow()
+
+
+def test_no_groups_keep_their_columns():
+    nothing = mr.from_arrow({"k": [1], "x": [1]}, partitions=2).filter(mr.col("x") > 5)
+    assert nothing.map_groups("k", lambda group: group).to_arrow().to_pydict() == {"k": [], "x": []}

@@ -1,6 +1,7 @@
 """A Frame's keyed reductions, against DuckDB and against the uncompiled monoids."""
 
 import operator
+import uuid
 from collections import Counter
 from dataclasses import dataclass
 
@@ -192,3 +193,22 @@ def test_the_users_partitioner_is_checked(answer, message):
     frame = mr.from_arrow({"k": [1, 2]}).with_options(partitions=2, partitioner=lambda *_: answer)
     with pytest.raises(mr.UsageError, match=message):
         frame.reduce_by_key("k").to_arrow()
+
+
+def test_a_stage_that_runs_again_finds_its_shards_as_they_were():
+    sizes = (
+        mr.from_items([("a", 1)] * 4, partitions=2).group_by_key().map(lambda pair: len(pair[1]))
+    )
+    assert sizes.to_frame("n").reduce(n=mr.Sum("n"), two_passes=mr.Histogram("n"))["n"] == 4
+
+
+def test_a_state_that_is_a_dict_becomes_a_map():
+    seen = mr.Monoid({}, operator.or_, lift=lambda word: {word: 1}).on("x")
+    frame = mr.from_arrow({"k": [1, 2], "x": ["a", "b"]}).with_options(partitions=5)
+    assert rows(frame.reduce_by_key("k", d=seen)) == [(1, [("a", 1)]), (2, [("b", 1)])]
+
+
+def test_uuids_are_keys():
+    ids = [uuid.UUID(int=1), None, uuid.UUID(int=1)]
+    frame = mr.from_arrow({"k": pa.array([i and i.bytes for i in ids], pa.uuid())}, partitions=2)
+    assert rows(frame.reduce_by_key("k", n=mr.Count())) == [(None, 1), (ids[0], 2)]

@@ -189,3 +189,19 @@ def test_shards_are_read_by_other_processes():
     total = ray.remote(num_cpus=0)(lambda shard: int(shard.to_numpy()["x"].sum()))
     expected = [sum(range(start, start + 30_000)) for start in (0, 30_000, 60_000)]
     assert ray.get([total.remote(shard) for shard in shards]) == expected
+
+
+def test_rows_with_no_column_left_still_count():
+    frame = mr.from_numpy(np.arange(100_000))
+    for counted in frame, frame.repartition(3), frame.scan(i=mr.Count()):
+        assert counted.reduce(n=mr.Count()) == {"n": 100_000}
+    assert frame.scan(i=mr.Count()).reduce(last=mr.Max("i")) == {"last": 100_000}
+    assert rows(frame.with_columns(one=1).reduce_by_key("one", n=mr.Count())) == [(1, 100_000)]
+
+
+def test_a_trivial_job_takes_one_call_unless_it_has_a_function(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text("x")
+    for lines, calls in (text := mr.read_text(tmp_path), 1), (text.map_batches(lambda t: t), 2):
+        assert rows(lines.reduce_by_key("line", n=mr.Count())) == [("x", 2)]
+        assert mr.last_report().stages[0].calls == calls

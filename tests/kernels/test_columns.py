@@ -1,0 +1,43 @@
+"""Values that cross between Python and Arrow are never changed on the way."""
+
+import datetime as dt
+
+import pyarrow as pa
+import pytest
+
+import mrframe as mr
+
+pytestmark = pytest.mark.usefixtures("in_process")
+
+NOON = dt.datetime(2020, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    "type_", [pa.timestamp("ns"), pa.timestamp("ns", "Asia/Tokyo"), pa.duration("ns")], ids=str
+)
+def test_nanoseconds_survive(type_):
+    table = pa.table({"k": [0, 0], "t": pa.array([1, 2], type_)})
+    frame = mr.from_arrow(table)
+    assert frame.records().to_frame().to_arrow().equals(table)
+    result = frame.reduce_by_key(
+        "k", c=mr.compose(low=mr.Min("t")), top=mr.TopK("t", k=1)
+    ).to_arrow()
+    assert (result["c"][0]["low"].value, result["top"][0][0].value) == (1, 2)
+
+
+def test_nanoseconds_that_python_cannot_hold_are_refused():
+    with pytest.raises(mr.UsageError, match="no nanoseconds"):
+        mr.from_arrow({"t": pa.array([1], pa.time64("ns"))}).reduce(c=mr.Collect("t"))
+
+
+@pytest.mark.parametrize(
+    "values", [[NOON.date(), NOON], [NOON, NOON.replace(tzinfo=dt.UTC)], ["x", b"x"], [b"x", "x"]]
+)
+def test_values_that_would_merge_are_refused(values):
+    with pytest.raises(mr.UsageError, match="they mix"):
+        mr.from_items(values, partitions=1).to_frame().to_arrow()
+
+
+def test_nested_integers_stay_exact_in_numpy_batches():
+    table = pa.table({"list": [[2**53 + 1, None]], "struct": [{"a": 2**53 + 1}], "plain": [[1, 2]]})
+    assert mr.from_arrow(table).map_batches(lambda d: d, format="numpy").to_arrow().equals(table)
