@@ -9,6 +9,7 @@ import statistics
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import mrframe as mr
@@ -52,13 +53,29 @@ def memory_growth(data):
             for worker in workers:
                 Path(f"/proc/{worker.pid}/clear_refs").write_text("5")
             job(copies).to_arrow()
-            peak = max(map(peak_bytes, workers)) / 1e6
+            # Pages of the object store stay mapped once touched, but are not the worker's own.
+            peak = max(peak_bytes(w) - w.memory_info().shared for w in workers) / 1e6
             print(f"{name}, the input {copies} times over: {peak:.0f} MB a worker")
+
+
+def exact_sum_memory():
+    """In this process, so that the peak is the job's own."""
+    mr.init(workers=0)
+    rng, groups = np.random.default_rng(0), 1_000_000
+    rows = {"k": rng.integers(0, groups, 10 * groups), "x": rng.normal(size=10 * groups)}
+    for size in 1000, 10 * groups:  # the first only loads the compiled code
+        frame = mr.from_numpy({name: column[:size] for name, column in rows.items()})
+        Path("/proc/self/clear_refs").write_text("5")
+        before = peak_bytes(psutil.Process())
+        found = frame.reduce_by_key("k", s=mr.Sum("x", exact=True)).to_arrow().num_rows
+    grown = (peak_bytes(psutil.Process()) - before) / 1e6
+    print(f"an exact sum by key, {found:,} groups: {grown:.0f} MB")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, default="benchmarks/data")
+    exact_sum_memory()
     mr.init(workers=2)
     small_jobs()
     memory_growth(parser.parse_args().data)

@@ -109,6 +109,20 @@ def add_to_windows(
     return spilled
 
 
+@kernel
+def list_terms(windows: Float64s, spills: Float64s, starts: OutInt64s, terms: OutFloat64s) -> None:
+    """Each group's window, less its zeros, and its spills. `starts` goes from those to these."""
+    used = first = 0
+    for group in range(len(starts) - 1):
+        for k in range(WINDOW):
+            terms[used] = windows[group * (WINDOW + 1) + k]
+            used += terms[used] != 0
+        for spill in spills[first : starts[group + 1]]:
+            terms[used] = spill
+            used += 1
+        first, starts[group + 1] = starts[group + 1], used
+
+
 @helper
 def _load(total: OutInt64s, terms: Float64s) -> None:
     for i in range(len(total)):

@@ -25,9 +25,8 @@ class Partials(NamedTuple):
         """Some rows that pickle without the rest. Being read-only, they are sent without a copy."""
         (data, offsets), states = self.between(start, stop)
         keys = Keys(data[offsets[0] : offsets[-1]], offsets - offsets[0])
-        states = [
-            part if isinstance(part, np.ndarray) else pa.concat_arrays([part]) for part in states
-        ]
+        if stop - start < self.keys.rows:
+            states = [p if isinstance(p, np.ndarray) else pa.concat_arrays([p]) for p in states]
         for array in (keys.data, keys.offsets, *states):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
@@ -60,8 +59,8 @@ def sort_by_bucket(
 
 def _moved(parts: Sequence[Any], places: Sequence[NDArray[np.int64]], total: int) -> Any:
     if not isinstance(parts[0], np.ndarray):
-        order = np.empty(total, np.int64)
-        order[np.concatenate(places)] = np.arange(total)
+        order = allocate(total, np.int64)
+        order[places[0] if len(places) == 1 else np.concatenate(places)] = np.arange(total)
         return (parts[0] if len(parts) == 1 else pa.concat_arrays(parts)).take(from_numpy(order))
     target = allocate(total, parts[0].dtype)
     for part, place in zip(parts, places, strict=True):

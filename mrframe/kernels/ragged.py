@@ -53,11 +53,6 @@ class _Log:
         self._owners.append(owners)
         self._values.append(values)
 
-    def copy(self) -> "_Log":
-        other = _Log()
-        other.size, other._owners, other._values = self.size, [*self._owners], [*self._values]
-        return other
-
     def segments(self, groups: int) -> tuple[Floats, Starts]:
         return segments.sort_pieces(self._owners, self._values, groups)
 
@@ -156,11 +151,11 @@ class ExactSums(_Ragged):
             self._limit = max(MIN_SPILLS, 2 * self._spills.size)
 
     def _terms(self) -> tuple[Floats, Starts]:
-        log = self._spills.copy()
-        for column in self._table().T[: exact.WINDOW]:
-            owners = np.flatnonzero(column)
-            log.add(owners.astype(np.int32), column[owners])
-        return log.segments(self.groups)
+        spills, starts = self._spills.segments(self.groups)
+        windows = self._table()
+        terms = columns.allocate(len(spills) + np.count_nonzero(windows[:, :-1]) + 1, np.float64)
+        exact.list_terms(self._windows, spills, starts, terms)
+        return terms[:-1], starts
 
 
 class _Tallies(_Ragged):

@@ -18,6 +18,7 @@ from mrframe.mapreduce.folds import Folds, GroupStates
 # them up costs more than shuffling the rows as they are.
 TRIAL_ROWS = 1 << 18
 NEARLY_ALL = 0.95
+LARGE_BYTES = 1 << 26  # growing this far leaves as much again behind, in sizes that nothing reuses
 MAX_BYPASS_STATE_BYTES = 128  # a wider state for every row would dwarf the rows themselves
 
 
@@ -52,7 +53,13 @@ class Combiner:
             futile = self._may_bypass and rows >= TRIAL_ROWS and table.count > NEARLY_ALL * rows
             if futile or table.nbytes + states.nbytes > self._budget:
                 break
-        return (Partials(table.keys(), states.packed()), futile) if rows else None
+        found, size = table.keys(), table.nbytes + states.nbytes
+        del grouper, table  # its slots are the larger part, and packing needs room
+        partials = Partials(found, states.packed())
+        del states
+        if size > LARGE_BYTES:
+            pa.default_memory_pool().release_unused()
+        return (partials, futile) if rows else None
 
     def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
         """A state for each row, up to the budget. Then combining gets another try."""

@@ -93,7 +93,8 @@ def test_long_arrays_equal_fsum(monkeypatch, spread):
 
 
 def test_carries_move_before_a_limb_can_overflow():
-    total = exact.observe(np.zeros(exact.SIZE, np.int64), LARGEST / 2**200)
+    total = np.zeros(exact.SIZE, np.int64)
+    exact.add_float(total, LARGEST / 2**200)
     for _ in range(100):
         total = exact.merge(total, total.copy())
     assert exact.sum_of(total.tolist()) == LARGEST / 2**100
