@@ -75,7 +75,8 @@ class Range:
                 if len(rest := data[window.used :]) > MAX_RECORD_BYTES:
                     limit = f"the limit of {MAX_RECORD_BYTES >> 20} MiB"
                     raise InputError(f"{window.place(data, 0)}: a {self.unit} is over {limit}")
-                offset, lines = offset + window.used, lines + count_line_ends(data[: window.used])
+                offset += window.used
+                lines += window.line_ends or count_line_ends(data[: window.used])
 
 
 class Place(NamedTuple):
@@ -100,6 +101,7 @@ class Window:
     lines_before: int  # in its range
     final: bool
     used: int
+    line_ends: int = 0  # in what is used, if the reader has counted them anyway
     _counted: tuple[int, int] = (0, 0)  # a place, and the line ends before it
 
     def place(self, text: Text, at: int) -> Place:
@@ -131,14 +133,14 @@ class Window:
 
     def cut_after_last(self, mark: re.Pattern[bytes]) -> None:
         """Use the window up to its last boundary."""
-        end, reach = len(self.data) - (self.data[-1:].tobytes() == b"\r"), 256
+        end, reach = len(self.data) - (self.data[-1:].tobytes() == b"\r"), 32
         while not self.final:
             start = max(end - reach, 0)
             found = [match.end() for match in mark.finditer(self.data.data, start, end)]
             if found or not start:
                 self.used = found[-1] if found else 0
                 return
-            end, reach = start, min(2 * reach, CHUNK_BYTES)
+            end, reach = start, min(4 * reach, CHUNK_BYTES)
 
 
 def part_of(whole: Range, start: int, stop: int, mark: re.Pattern[bytes]) -> Range | None:

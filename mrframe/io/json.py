@@ -23,7 +23,7 @@ from mrframe.io.blocks import Range, Text, Window
 from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.declared import declared_types
 from mrframe.io.files import File
-from mrframe.io.json_shapes import Misfit, Shape, arrow_type, conformed, widened
+from mrframe.io.json_shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
 from mrframe.io.source import FileSource, FileSplit, Inputs, batch_of, holds_middle
 from mrframe.kernels import columns, json_records
 from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
@@ -35,7 +35,8 @@ MAX_FIRST_BYTES = 1 << 22  # searched for the end of a file's first object
 MAX_DEPTH = 100
 
 _FORMS = {LINES: "an object a line", OBJECTS: "objects in sequence", ARRAY: "an array of objects"}
-_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,}\]]")
+# Integers that a float does not keep as they are.
+_ODD_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,}|-0)\s*[,}\]]")
 
 
 class _Bad(Exception):
@@ -82,6 +83,7 @@ class JsonSource(FileSource):
         self._bodies = {file: _body(file, self._encoding) for file in files}
         shape = dict(self._declared)
         names: dict[str, Any] = {}
+        seen: set[tuple[Any, ...]] = set()
         self._remarks: dict[str, str] = {}
         size, first_fault = max(SAMPLE_BYTES // len(files), MIN_SAMPLE_BYTES), None
         for body, form in self._bodies.values():
@@ -93,6 +95,10 @@ class JsonSource(FileSource):
                 except _Bad as bad:
                     first_fault = first_fault or f"{block.place(start)}: {bad}"
                     continue
+                kinds = (*record, *map(type, record.values()))
+                if kinds in seen and depth == 1:
+                    continue  # what else it may widen, the workers find
+                seen.add(kinds)
                 names |= record
                 for name in record.keys() - self._remarks.keys():
                     if isinstance(record[name], str):
@@ -163,7 +169,10 @@ class JsonSplit(FileSplit):
         starts, ends, depths = block.records.T
         if not block.valid or depths.min() == UNSOUND or depths.max() > MAX_DEPTH:
             return None
-        text = block.text
+        types = {name: parsed_as(shape) for name, shape in self.shape.items()}
+        if any(type_ is None for type_ in types.values()):
+            return None
+        text, parsing = block.text, pa.schema(types)
         if self.form == ARRAY:  # blank out the brackets and commas between the objects
             text, after, before = text.copy(), np.r_[0, ends], np.r_[starts, len(text)]
             gaps = before - after
@@ -175,15 +184,15 @@ class JsonSplit(FileSplit):
             table = arrow_json.read_json(
                 pa.BufferReader(text),
                 arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                arrow_json.ParseOptions(schema, True, others),
+                arrow_json.ParseOptions(parsing, True, others),
             ).select(schema.names)
             table.validate(full=nested or b"\\u" in text.tobytes())
+            arrays = {f.name: columns.cast(table[f.name].combine_chunks(), f.type) for f in schema}
         except (pa.ArrowException, UnicodeError):
             return None
-        if table.schema != schema or (len(schema) and table.num_rows != len(starts)):
+        if table.schema != parsing or (len(schema) and table.num_rows != len(starts)):
             return None
-        arrays = {name: table[name].combine_chunks() for name in schema.names}
-        if any(map(_has_huge_floats, arrays.values())) and _LONG_INTEGER.search(text.data):
+        if any(map(_has_odd_floats, arrays.values())) and _ODD_INTEGER.search(text.data):
             return None
         return batch_of(arrays, len(starts))
 
@@ -223,12 +232,15 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _has_huge_floats(array: pa.Array) -> bool:
+def _has_odd_floats(array: pa.Array) -> bool:
     if pa.types.is_struct(array.type):
-        return any(map(_has_huge_floats, array.flatten()))
+        return any(map(_has_odd_floats, array.flatten()))
     if pa.types.is_list(array.type):
-        return _has_huge_floats(array.values)
-    return pa.types.is_float64(array.type) and bool((np.abs(columns.values(array)) >= 2**53).any())
+        return _has_odd_floats(array.values)
+    if not pa.types.is_floating(array.type):
+        return False
+    values = columns.values(array)
+    return bool(((np.abs(values) >= 2**53) | ((values == 0) & np.signbit(values))).any())
 
 
 def _body(file: File, encoding: str | None) -> tuple[Range, int]:

@@ -7,6 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from mrframe.algebra.builtin import is_number
+from mrframe.kernels.columns import is_text
+
 # None for null, a scalar's name, a list of one shape, a dict of shapes, or a declared Arrow type.
 Shape = Any
 
@@ -59,7 +62,7 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
         return "string" if kind == "string" else "number"
     if kind in _NUMBERS and shape in _NUMBERS:
         return max(shape, kind, key=_NUMBERS.index)
-    if kind == shape or (kind, shape) == ("NaN", "string"):
+    if (kind and kind == shape) or (kind, shape) == ("NaN", "string"):
         return shape
     held = {"dict": "objects", "list": "arrays"}.get(type(shape).__name__, f"{shape or 'integer'}s")
     raise Misfit(column, held, value)
@@ -81,6 +84,20 @@ def arrow_type(shape: Shape) -> pa.DataType:
     return pa.null() if shape is None else _SCALARS[shape] if isinstance(shape, str) else shape
 
 
+def parsed_as(shape: Shape) -> pa.DataType | None:
+    """The type for Arrow's parser, if it has one that takes only what `conformed` takes."""
+    if isinstance(shape, pa.DataType):
+        if pa.types.is_temporal(shape):
+            return pa.string()
+        return shape if is_number(shape) or is_text(shape) else None
+    return None if _is_long(shape) else arrow_type(shape)
+
+
+def _is_long(shape: Shape) -> bool:
+    inner = shape.values() if isinstance(shape, dict) else shape if isinstance(shape, list) else ()
+    return shape == "long integer" or any(map(_is_long, inner))
+
+
 def conformed(shape: Shape, value: Any, column: str) -> Any:
     """A value that `shape` holds, as Arrow takes it."""
     if value is None:
@@ -100,7 +117,7 @@ def conformed(shape: Shape, value: Any, column: str) -> Any:
 
 
 def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
-    if pa.types.is_string(type_) or pa.types.is_large_string(type_):
+    if is_text(type_):
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     try:
         if pa.types.is_floating(type_) and type(value) in (int, float):

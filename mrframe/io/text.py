@@ -60,11 +60,12 @@ class TextSplit(FileSplit):
                 text = self._without_bad_lines(window, text, tally)
             if self.whole_lines:
                 rows = split_lines(text)
-                tally.rows += len(rows)
+                lines = len(rows)
             else:
                 rows = columns.from_spans(pa.large_string(), text, np.array([0, len(text)]))
-                tally.rows += count_line_ends(text)
+                lines = count_line_ends(text)
                 unended = int(text[-1]) not in b"\r\n" if len(text) else unended
+            tally.rows, window.line_ends = tally.rows + lines, lines if valid else 0
             yield pa.RecordBatch.from_arrays([rows], names=["line"])
         tally.rows += unended and span.stop is None
 

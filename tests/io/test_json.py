@@ -108,6 +108,19 @@ def test_a_bad_record_is_named_or_skipped(saved, bad, message):
 
 
 @pytest.mark.parametrize(
+    ("first", "second", "types"),
+    [
+        ("99999999999999999999", '"7"', None),
+        ('"2024-01-05"', "1", {"v": "date"}),
+        ("null", "9" * 45, None),
+    ],
+)
+def test_arrows_parser_takes_nothing_that_a_record_alone_would_refuse(saved, first, second, types):
+    with pytest.raises(mr.InputError, match="line 2: column 'v' holds"):
+        mr.read_json(saved(f'{{"v":{first}}}\n{{"v":{second}}}'), types=types).to_arrow()
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ('[{"v":1},\n{"v":2}', "line 2: the array never ends"),
