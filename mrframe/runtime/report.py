@@ -3,13 +3,15 @@
 import numbers
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
 from mrframe.dataflow import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
 from mrframe.errors import InputWarning, UsageError
+from mrframe.mapreduce.aggregation import Total
+from mrframe.mapreduce.record_reduce import Whole
 from mrframe.runtime.calls import Work
 from mrframe.runtime.executor import Result
 
@@ -27,7 +29,8 @@ class StageReport:
     retries: int  # calls run again, after a worker died or a column's type widened
     seconds: float
     _tallies: Sequence[Tally] = field(default=(), repr=False, compare=False)
-    _work: Hashable = field(default=None, repr=False, compare=False)  # its input and functions
+    _inputs: Sequence[str] = field(default=(), repr=False, compare=False)
+    _is_total: bool = field(default=False, repr=False, compare=False)  # as a first pass is
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,6 @@ def of_stage(
 ) -> StageReport:
     outcomes = [result.outcome for result in results]
     shuffled = outcomes if work.exchange is not None and work.then is None else []
-    functions = tuple(id(step) for step in work.mapper.steps if hasattr(step, "function"))
     return StageReport(
         name,
         calls=len(outcomes),
@@ -95,14 +97,19 @@ def of_stage(
         retries=repeated + sum(result.retries for result in results),
         seconds=seconds,
         _tallies=[outcome.tally for outcome in outcomes],
-        _work=(tuple(outcome.where for outcome in outcomes), functions),
+        _inputs=[outcome.where for outcome in outcomes],
+        _is_total=isinstance(work.exchange, Total | Whole),
     )
 
 
 def finish(stages: Sequence[StageReport], seconds: float) -> None:
     """Raises if the calls together skipped more than the limit."""
     # A first pass, as for a histogram's range, meets the same records as the pass after it.
-    passes = {stage._work: stage for stage in stages}.values()
+    passes = [
+        stage
+        for number, stage in enumerate(stages, 1)
+        if not (stage._is_total and any(s._inputs == stage._inputs for s in stages[number:]))
+    ]
     tallies = [tally for stage in passes for tally in stage._tallies]
     counters = Counter[str]()
     for tally in tallies:

@@ -63,6 +63,9 @@ class TestInProcess:
             frame = mr.read_csv(path, partitions=partitions).with_options(on_error="skip")
             frame.map_batches(counted).reduce(h=mr.Histogram("v"))
             assert (mr.last_report().counters, mr.last_report().skipped) == ({"rows": 300_001}, 1)
+        twice = mr.from_arrow({"k": [1, 2]}, partitions=2).map_groups("k", counted)
+        twice.map_groups("k", counted).repartition(2).reduce(h=mr.Histogram("k"))
+        assert mr.last_report().counters == {"rows": 4}
         with pytest.raises(mr.UsageError, match="only in a function that a job runs"):
             mr.increment("rows")
 
