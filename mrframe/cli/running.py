@@ -86,7 +86,9 @@ class Job:
         bound = _bound(frame, aggregates)
         # Made for its checks, so that a fault is found before Ray starts.
         with self.running(mr.Frame(Plan(Shuffle(frame._plan, Total(aggregates=bound))))):
-            return frame.reduce(**bound)
+            results = frame.reduce(**bound)
+        _warn_of_text_order(frame, bound)
+        return results
 
     def summarise(
         self, frame: mr.Frame, by: Sequence[str], aggregates: Mapping[str, mr.Monoid], raw: bool
@@ -103,9 +105,19 @@ class Job:
         frame = frame if raw else frame._next(frame._plan.then(CleanKeys(keys, self._is_csv)))
         with self.running(grouped := frame.reduce_by_key(keys, **bound)):
             table = grouped.to_arrow().sort_by([(key, "ascending") for key in keys])
+        _warn_of_text_order(frame, bound)
         for key in () if raw else keys:
             _warn_of_lookalikes(key, table[key])
         self.destination.write(table.rename_columns([*by, *names]))
+
+
+def _warn_of_text_order(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> None:
+    """One stray word makes a CSV column text, in which 10 comes before 9."""
+    source, ranking = frame._plan.source(), mr.Min | mr.Max | mr.ArgMin | mr.ArgMax | mr.TopK
+    for name in {m.columns[0]: None for m in aggregates.values() if isinstance(m, ranking)}:
+        has_numbers = getattr(source, "has_numbers", None)
+        if has_numbers and has_numbers(name) and (remark := source.remarks().get(name)):
+            say(f"warning: numbers were ranked as text, since {remark}")
 
 
 def _warn_of_lookalikes(name: str, keys: pa.ChunkedArray) -> None:

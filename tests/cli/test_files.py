@@ -60,6 +60,13 @@ def test_stats_names_the_cause_and_a_flag_settles_it(on, content, message, flags
     assert on(content, f"{STATS} {flags}")[:2] == on(CLEAN)[:2]
 
 
+def test_booleans_add_up_and_numbers_are_not_ranked_as_text_in_silence(on):
+    assert on("v\ntrue\nfalse\n", "aggregate in --agg any:v --agg sum:v")[1].endswith("true,1\n")
+    assert on("v\n10\n9\n", "aggregate in --agg min:v") == (0, "min_v\n9\n", "")
+    warning = on("v\n10\n9\noops\n", "aggregate in --agg min:v")[2]
+    assert "ranked as text" in warning and "line 4 has 'oops'" in warning
+
+
 def test_dates_are_never_guessed(on):
     content = "day,shop,amount\n01/02/2024,a,1\n"
     assert on(content)[::2] == (1, on(content)[2]) and "give --date-order" in on(content)[2]

@@ -125,6 +125,8 @@ class Column:
             )
         if self.declared is not None:
             return Reading(self.declared, notations, doubt)
+        if self.numeric and flags & (BOOLEAN | NUMERIC) == BOOLEAN:
+            return Reading(pa.bool_(), notations)
         if self.numeric:
             return Reading(pa.float64() if flags & FRACTION else pa.int64(), notations, doubt)
         type_ = _type_of(flags)

@@ -91,6 +91,9 @@ class CsvSource(FileSource):
     def remarks(self) -> Mapping[str, str]:
         return {name: text for name, column in self._found.items() if (text := column.remark())}
 
+    def has_numbers(self, name: str) -> bool:
+        return name in self._found and bool(all_flags(self._found[name]) & NUMERIC)
+
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         names = [name for name in self._found if needs is None or name in needs]
         self._settle(names)
