@@ -14,7 +14,7 @@ import pyarrow as pa
 from mrframe.errors import InputError, UsageError
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
-BATCH_RECORDS = 1 << 10  # Python objects are large, and a step may multiply them
+BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and a step may multiply them
 MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
 KEPT_BAD_RECORDS = 10_000
 KEPT_CHARACTERS = 1_000  # of each

@@ -163,3 +163,21 @@ def test_frames_and_records_alternate():
     counts = words.reduce_by_key("word", n=mr.Count())
     assert rows(counts) == sorted(Counter(" ".join(text).split()).items())
     assert counts.records().map(lambda row: row["n"]).reduce(max) == 3
+
+
+def test_columns_are_fields_of_dicts_or_objects():
+    records = mr.from_items([Named(1, None), Data(None, "x"), {"a": 2, "b": "y"}], partitions=2)
+    assert records.reduce(mr.compose(mr.Count(), mr.Sum("a"), mr.Concat("b"))) == (3, 3, "xy")
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: mr.from_items([{"price": 1}]).to_frame("prcie").to_arrow(), "no field 'prcie'"),
+        (lambda: mr.from_items([(1, 2)]).to_frame("a", "a"), "same name twice"),
+        (lambda: mr.from_items([("a", 5)]).reduce_by_key(mr.Count), "with its parentheses"),
+    ],
+)
+def test_misuse_is_named(misuse, message):
+    with pytest.raises(mr.UsageError, match=message):
+        misuse()

@@ -153,7 +153,9 @@ class ExactSums(_Ragged):
     def _terms(self) -> tuple[Floats, Starts]:
         spills, starts = self._spills.segments(self.groups)
         windows = self._table()
-        terms = columns.allocate(len(spills) + np.count_nonzero(windows[:, :-1]) + 1, np.float64)
+        terms = columns.allocate(
+            len(spills) + int(np.count_nonzero(windows[:, :-1])) + 1, np.float64
+        )
         exact.list_terms(self._windows, spills, starts, terms)
         return terms[:-1], starts
 

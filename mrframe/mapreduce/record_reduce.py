@@ -4,9 +4,9 @@ A `dict` groups the keys, but their encoding has the last word on which are equa
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Self
 
 from mrframe.algebra.monoid import Monoid, function_name
@@ -28,6 +28,8 @@ class Reduction:
     operation: Monoid | Callable[[Any, Any], Any]
 
     def __post_init__(self) -> None:
+        if isinstance(self.operation, type) and issubclass(self.operation, Monoid):
+            raise UsageError(f"write {self.operation.__name__}(), with its parentheses")
         if not (isinstance(self.operation, Monoid) or callable(self.operation)):
             raise UsageError(f"expected a Monoid or a function of two values: {self.operation!r}")
 
@@ -38,11 +40,13 @@ class Reduction:
             return lambda v: v if type(v) in _IMMUTABLE else copy.deepcopy(v), monoid
         step = fold = monoid._step()
         if monoid.columns:
-            fields, single = itemgetter(*monoid.columns), len(monoid.columns) == 1
+            items, attributes = itemgetter(*monoid.columns), attrgetter(*monoid.columns)
+            single, skips = len(monoid.columns) == 1, monoid._skips_rows
 
             def step(state: Any, record: Any) -> Any:
-                row = (fields(record),) if single else fields(record)
-                return state if any(item is None for item in row) else fold(state, *row)
+                found = items(record) if isinstance(record, Mapping) else attributes(record)
+                row = (found,) if single else found
+                return state if skips and any(v is None for v in row) else fold(state, *row)
 
         elif monoid._skips_none:
 

@@ -23,7 +23,8 @@ from mrframe.mapreduce.plan import Step
 
 Lists = Iterator[list[Any]]
 
-FRAME_RECORDS = 1 << 16  # converted at once
+CONVERTED_ROWS = 1 << 10  # become Python objects at once
+FRAME_RECORDS = 1 << 16  # become a batch of columns at once
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
@@ -144,16 +145,14 @@ class ToRecords(Step):
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Lists:
         for batch in batches:
             self.columns(tables.columns_of(batch.schema))
-            for start in range(0, batch.num_rows, BATCH_RECORDS):
-                piece = batch.slice(start, BATCH_RECORDS)
-                if self.column is not None:
-                    yield columns.to_python(piece.column(self.column))
-                else:
-                    names, rows = (
-                        piece.schema.names,
-                        zip(*map(columns.to_python, piece.columns), strict=True),
-                    )
-                    yield [dict(zip(names, row, strict=True)) for row in rows]
+            for start in range(0, batch.num_rows, CONVERTED_ROWS):
+                yield from in_lists(self._records(batch.slice(start, CONVERTED_ROWS)))
+
+    def _records(self, batch: pa.RecordBatch) -> Iterable[Any]:
+        if self.column is not None:
+            return columns.to_python(batch.column(self.column))
+        names, rows = batch.schema.names, zip(*map(columns.to_python, batch.columns), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
 
     def columns(self, given: Columns) -> Columns:
         require([] if self.column is None else [self.column], given)
@@ -170,13 +169,23 @@ class ToRecords(Step):
 class ToFrame(Step):
     names: tuple[str, ...]
 
+    def __post_init__(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            raise UsageError(f"to_frame was given the same name twice: {self.names}")
+
     def __call__(self, batches: Lists) -> Iterator[pa.RecordBatch]:
         if self.names:
             yield tables.empty_batch(pa.schema([(name, pa.null()) for name in self.names]))
         for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
             rows = [record if type(record) is dict else self._fields(record) for record in records]
             names = self.names or dict.fromkeys(chain.from_iterable(rows))
-            yield pa.RecordBatch.from_pydict({name: _column(rows, name) for name in names})
+            wanted = set(self.names)
+            for row in rows if wanted else ():
+                if not row.keys() >= wanted:  # a misspelt name would be a column of nulls
+                    missing = next(name for name in self.names if name not in row)
+                    raise UsageError(f"to_frame found no field {missing!r} {on_record(row)}")
+            arrays = {name: _column([row.get(name) for row in rows], name) for name in names}
+            yield pa.RecordBatch.from_pydict(arrays)
 
     def _fields(self, record: Any) -> Mapping[str, Any]:
         if isinstance(record, Mapping):
@@ -203,10 +212,10 @@ class ToFrame(Step):
         return f"to_frame {', '.join(self.names)}".rstrip()
 
 
-def _column(rows: list[Mapping[str, Any]], name: str) -> pa.Array:
+def _column(values: list[Any], name: str) -> pa.Array:
     if not isinstance(name, str):
         raise UsageError(f"a column's name must be text, not {name!r}")
     try:
-        return columns.from_python([row.get(name) for row in rows])
+        return columns.from_python(values)
     except (pa.ArrowException, OverflowError, TypeError, Error) as error:
         raise UsageError(f"the values of {name!r} do not fit one column: {error}") from None
