@@ -55,10 +55,10 @@ class Combiner:
                 break
         found, size = table.keys(), table.nbytes + states.nbytes
         del grouper, table  # its slots are the larger part, and packing needs room
+        _release_if_large(size)
         partials = Partials(found, states.packed())
         del states
-        if size > LARGE_BYTES:
-            pa.default_memory_pool().release_unused()
+        _release_if_large(size)
         return (partials, futile) if rows else None
 
     def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
@@ -73,3 +73,8 @@ class Combiner:
             size += len(encoded.data) + encoded.rows * (8 + self._state_bytes)
             if size > self._budget:
                 return
+
+
+def _release_if_large(size: int) -> None:
+    if size > LARGE_BYTES:
+        pa.default_memory_pool().release_unused()
