@@ -1,4 +1,5 @@
 from . import arrays as arrays
+from . import linalg as linalg
 from .algebra.compose import compose as compose
 from .algebra.containers import Collect as Collect
 from .algebra.containers import Concat as Concat
@@ -28,6 +29,7 @@ from .algebra.quantiles import ApproxQuantile as ApproxQuantile
 from .algebra.quantiles import Median as Median
 from .algebra.quantiles import Quantile as Quantile
 from .algebra.segment_sum import MaxSegmentSum as MaxSegmentSum
+from .algebra.semiring import Semiring as Semiring
 from .algebra.sums import Count as Count
 from .algebra.sums import KahanSum as KahanSum
 from .algebra.sums import Mean as Mean
@@ -59,6 +61,8 @@ from .readers import read_numpy as read_numpy
 from .readers import read_parquet as read_parquet
 from .readers import read_text as read_text
 from .records import Records as Records
+from .runtime.broadcast import Broadcast as Broadcast
+from .runtime.broadcast import broadcast as broadcast
 from .runtime.group import Group as Group
 from .runtime.group import join_group as join_group
 from .runtime.group import ring_all_reduce as ring_all_reduce

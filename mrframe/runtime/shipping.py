@@ -22,8 +22,9 @@ import pyarrow as pa
 import ray
 from numpy.typing import NDArray
 from ray.cloudpickle import cloudpickle
+from ray.exceptions import RayError
 
-from mrframe.errors import UsageError
+from mrframe.errors import UsageError, WorkerError
 
 _registry_lock = threading.RLock()  # cloudpickle has one by-value registry a process
 
@@ -75,6 +76,23 @@ def loads(parcel: Parcel) -> Any:
             os.chdir(folder)
         sys.path.extend(entry for entry in path if entry not in sys.path)
     return _Unpacker(parcel).load()
+
+
+def put(value: Any) -> Any:
+    """A reference to a copy in the object store, which `fetch` reads on any node."""
+    return ray.put(dumps(value))
+
+
+def fetch(reference: Any, what: str) -> Any:
+    try:
+        return loads(ray.get(reference))
+    except RayError as error:
+        raise WorkerError(f"{what} was lost: {gist(error)}") from error
+
+
+def gist(error: BaseException) -> str:
+    """Ray's last line says the most; the whole message stays in the error's cause."""
+    return str(error).strip().splitlines()[-1][:300]
 
 
 class _Packer(cloudpickle.Pickler):
