@@ -1,12 +1,13 @@
 """Where compiled code is kept, so that a loop is compiled once a machine.
 
-Numba's own cache watches only the file that defines a function, and its index has no lock. So the
-folder is named after everything that a kernel can depend on, and each entry has a file lock.
+Numba's own cache watches only the file that defines a function, and its index has no lock. So each
+entry is named after all the sources that it can depend on, and has a file lock.
 """
 
 import atexit
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -21,18 +22,19 @@ import numpy as np
 from filelock import FileLock
 from numba.core.compiler_lock import global_compiler_lock
 
+_ROOT = Path(__file__).parents[2]
+# Read as text, since parsing would add to every start; a test holds this to the syntax tree.
+_IMPORT = re.compile(r"from (mrframe[\w.]*) import (\([^)]*\)|.*)")
+
 
 @cache
 def folder() -> Path:
     """`MRFRAME_CACHE_DIR`, the user's cache folder or, if neither is writable, a temporary one."""
     settings = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
-    digest = hashlib.sha256(repr(settings).encode())
-    package = Path(__file__).parents[1]
-    for source in sorted([*package.glob("algebra/*.py"), *package.glob("kernels/*.py")]):
-        digest.update(source.read_bytes())
+    name = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
     try:
         default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mrframe"
-        path = Path(os.environ.get("MRFRAME_CACHE_DIR") or default) / digest.hexdigest()[:16]
+        path = Path(os.environ.get("MRFRAME_CACHE_DIR") or default) / name
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
     except (OSError, RuntimeError):
@@ -41,15 +43,42 @@ def folder() -> Path:
     return path.absolute()
 
 
+@cache
+def digest(module: str) -> str:
+    """Changes with the source of `module`, and of whatever it imports from mrframe at any depth."""
+    reached = [module]
+    for name in reached:
+        reached += sorted(imports(name).difference(reached))
+    return hashlib.sha256("".join(map(_source, reached)).encode()).hexdigest()[:16]
+
+
+@cache
+def imports(module: str) -> frozenset[str]:
+    names = set()
+    for parent, members in _IMPORT.findall(_source(module)):
+        names |= {parent, *(f"{parent}.{member}" for member in re.findall(r"\w+", members))}
+    return frozenset(name for name in names if _source(name))
+
+
+@cache
+def _source(module: str) -> str:
+    """Empty for a mere name, and for a package, whose own file holds no loops."""
+    try:
+        return (_ROOT / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+
+
 def lock(name: str) -> FileLock:
     return FileLock(folder() / f"{name}.lock")
 
 
 def compile_cached(function: Callable[..., Any], signature: tuple[Any, ...], **options: Any) -> Any:
     """Compile `function` for one signature, or load it. The caller holds the entry's `lock`."""
+    entries = folder() / digest(function.__module__)
     with global_compiler_lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", numba.NumbaWarning)
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder())
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(entries)
         try:
             return numba.njit([signature], cache=True, nogil=True, **options)(function)
         finally:

@@ -15,6 +15,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from mrframe.kernels import cache
+
 # Numba has its own versions of these packages' functions, and cannot compile theirs.
 _KNOWN_TO_NUMBA = {"cmath", "collections", "heapq", "math", "numba", "numpy", "operator", "random"}
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum)
@@ -40,7 +42,9 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
         shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_varnames)
         body = (value.co_code, value.co_exceptiontable, value.co_names, value.co_freevars)
         return shape, body, _describe(value.co_consts, (), seen)
-    if _is_known_to_numba(value) or _is_built_in(value):
+    if _is_built_in(value):
+        return value.__module__, value.__name__, cache.digest(value.__module__)
+    if _is_known_to_numba(value):
         return getattr(value, "__module__", None), getattr(value, "__name__", repr(value))
     if (id(value), names) in seen:
         return seen[id(value), names]
@@ -122,7 +126,7 @@ def _is_known_to_numba(value: Any) -> bool:
 
 
 def _is_built_in(value: Any) -> bool:
-    """The cache folder's name already covers the source of mrframe's own monoids."""
+    """One of mrframe's own, whose module's digest covers all that it reaches."""
     return (
         isinstance(value, FunctionType)
         and (value.__module__ or "").startswith("mrframe.algebra.")

@@ -25,6 +25,7 @@ from mrframe.kernels.jit import array_type
 from mrframe.kernels.layout import Layout
 
 ROLES = ("combine", "lift", "update", "finalize")
+_SUPPORT = "mrframe.kernels.support"
 
 _loaded: dict[str, ModuleType] = {}
 
@@ -64,7 +65,8 @@ class Loops:
             (layout.numba_type(), self._constant_types, self._columns, monoid.commutative)
         )
         functions, classes = list(self._functions.items()), list(layout.classes.values())
-        self._fingerprint = fingerprint((functions, classes, typing))
+        sources = [cache.digest(module) for module in (__name__, _SUPPORT)]
+        self._fingerprint = fingerprint((functions, classes, typing, sources))
 
     def run(self, loop: str, n: int, states: Any, *arguments: Any) -> Any:
         function = self.module(loop).compiled
@@ -111,7 +113,7 @@ class Loops:
         )
         arrays = [name for name, type_ in parameters.items() if isinstance(type_, types.Array)]
         lines = [*(f"{name} = borrowed({name})" for name in arrays), *getattr(author, loop)()]
-        head = f"from mrframe.kernels.support import *\n\nFORM = {author.form!r}\n\n\n"
+        head = f"from {_SUPPORT} import *\n\nFORM = {author.form!r}\n\n\n"
         body = "".join(f"    {line}\n" for line in lines)
         return f"{head}def {loop}_loop({', '.join(parameters)}):\n{body}"
 
