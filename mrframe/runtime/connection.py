@@ -3,18 +3,18 @@
 import logging
 import os
 import socket
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import ray
 
 from mrframe.errors import UsageError, WorkerError
-from mrframe.runtime.embedded import EmbeddedRay
+from mrframe.runtime.embedded import EmbeddedRay, quiet_driver
 
 CONNECT_SECONDS = 5  # Ray itself would retry a dead address for minutes
 
 
 class Connection:
-    def __init__(self, address: str | None) -> None:
+    def __init__(self, address: str | None, object_store_memory: int | None = None) -> None:
         self.address = address
         self.embedded: EmbeddedRay | None = None
         self._ours = not ray.is_initialized()  # to disconnect from, at the end
@@ -23,7 +23,7 @@ class Connection:
             if address not in (None, "auto", ray.get_runtime_context().gcs_address):
                 raise UsageError(f"cannot join {address}: this process is already on another Ray")
         elif (address := address or os.environ.get("RAY_ADDRESS") or "local") == "local":
-            self.embedded = EmbeddedRay()
+            self.embedded = EmbeddedRay(object_store_memory)
         else:
             _join(address)
 
@@ -62,7 +62,9 @@ def _join(address: str) -> None:
             if not (host and port.isdigit()):
                 raise UsageError(f"a Ray address is host:port or 'auto', not {address!r}")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+        with ExitStack() as joining:
+            quiet_driver(joining)
+            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except UsageError:
         raise
     except Exception as error:

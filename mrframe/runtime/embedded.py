@@ -37,7 +37,8 @@ class EmbeddedRay:
     And Ctrl-C cannot then land in the middle of the start.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, object_store_memory: int | None = None) -> None:
+        self._object_store_memory = object_store_memory
         self._started: Future[None] = Future()
         self._stopped = threading.Event()
         self._cleanup = ExitStack()
@@ -68,6 +69,10 @@ class EmbeddedRay:
         root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
         folder = tempfile.mkdtemp(prefix="mr-", dir=root if len(root) <= MAX_TEMP_ROOT else "/tmp")
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        spill = tempfile.mkdtemp(prefix="mr-spill-", dir=_spill_root(root))
+        self._cleanup.callback(shutil.rmtree, spill, ignore_errors=True)
+        janitor = _start_janitor(folder, spill)
+        self._cleanup.callback(janitor.communicate, "\ndone")
         if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & set(os.environ):
             # A token of its own, or Ray would write one into the user's home.
             forget_token = import_module("ray._raylet").AuthenticationTokenLoader.instance
@@ -77,48 +82,81 @@ class EmbeddedRay:
         with ExitStack() as starting:
             for name, value in _variables().items():
                 _set_variable(starting, name, value)
-            for (module, path), value in _replacements().items():
-                *parents, name = path.split(".")
-                owner = import_module(f"ray._private.{module}")
-                for parent in parents:
-                    owner = getattr(owner, parent)
-                starting.callback(setattr, owner, name, getattr(owner, name))
-                setattr(owner, name, value)
+            _replace(starting, _replacements())
             ray.init(
                 address="local",
                 num_cpus=_usable_cpus(),
+                object_store_memory=self._object_store_memory,
+                object_spilling_directory=spill,
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
                 _temp_dir=folder,
                 _system_config=dict(SYSTEM_CONFIG),
             )
-        janitor = _start_janitor(folder)
-        self._cleanup.callback(janitor.communicate, b"done")
+        print(*_agents(), file=janitor.stdin, flush=True)
 
 
-def _start_janitor(folder: str) -> "subprocess.Popen[bytes]":
+def _spill_root(temporary: str) -> str:
+    """Spilling to a /tmp that is held in memory would free none."""
+    if chosen := os.environ.get("RAY_object_spilling_directory"):  # noqa: SIM112
+        Path(chosen).mkdir(parents=True, exist_ok=True)
+        return chosen
+    mounts = import_module("psutil").disk_partitions(all=True)  # Ray brings its own psutil
+
+    def on_disk(folder: str) -> bool:
+        kinds = {m.mountpoint: m.fstype for m in mounts}
+        path = Path(folder).resolve()
+        kind = next((kinds[str(p)] for p in (path, *path.parents) if str(p) in kinds), None)
+        return kind not in ("tmpfs", "ramfs") and os.access(folder, os.W_OK)
+
+    return next(filter(on_disk, (temporary, "/var/tmp")), temporary)
+
+
+def _start_janitor(*folders: str) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-IS", str(Path(__file__).with_name("janitor.py")), *folders]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def _agents() -> list[int]:
     (raylet,) = import_module("ray._private.worker")._global_node.all_processes["raylet"]
-    psutil = import_module("psutil")  # Ray brings its own
-    pids = [str(child.pid) for child in psutil.Process(raylet.process.pid).children()]
-    command = [sys.executable, "-IS", str(Path(__file__).with_name("janitor.py")), folder, *pids]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    return [child.pid for child in import_module("psutil").Process(raylet.process.pid).children()]
+
+
+def quiet_driver(undo: ExitStack) -> None:
+    """Until `undo` closes, `ray.init` makes a driver as quiet as the embedded Ray's."""
+    _replace(undo, _DRIVER_REPLACEMENTS)
+
+
+def _replace(undo: ExitStack, replacements: dict[tuple[str, str], Any]) -> None:
+    for (module, path), value in replacements.items():
+        *parents, name = path.split(".")
+        owner = import_module(f"ray._private.{module}")
+        for parent in parents:
+            owner = getattr(owner, parent)
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+_DRIVER_REPLACEMENTS: dict[tuple[str, str], Any] = {
+    ("ray_constants", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"): False,  # do not upload the folder
+    # This thread prints to standard output what mrframe reports as an error or retries.
+    ("worker", "listen_error_messages"): _nothing,
+}
 
 
 def _replacements() -> dict[tuple[str, str], Any]:
-    def nothing(*_: Any, **__: Any) -> None:
-        pass
-
-    return {
+    return _DRIVER_REPLACEMENTS | {
         # This process asks cloud metadata addresses who the provider is, whatever the settings.
         ("services", "start_api_server"): lambda *_, **__: (None, None),
         ("ray_constants", "ENABLE_RAY_CLUSTER"): False,  # bind loopback
-        ("ray_constants", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"): False,  # do not upload the folder
-        # This thread prints to standard output what mrframe reports as an error or retries.
-        ("worker", "listen_error_messages"): nothing,
         # One machine needs no autoscaler, log relay or metrics server, and each slows the start.
-        ("node", "Node.start_monitor"): nothing,
-        ("node", "Node.start_log_monitor"): nothing,
+        ("node", "Node.start_monitor"): _nothing,
+        ("node", "Node.start_log_monitor"): _nothing,
         ("utils", "get_dashboard_dependency_error"): ImportError,
     }
 
