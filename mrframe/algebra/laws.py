@@ -1,4 +1,4 @@
-"""Search for a counterexample to a monoid's laws."""
+"""Search for a counterexample to a monoid's or a semiring's laws."""
 
 import copy
 import dataclasses
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mrframe.algebra.monoid import Function, Monoid
+from mrframe.algebra.semiring import Semiring
 from mrframe.errors import LawError, UsageError
 
 TRIPLES = 500  # all triples of up to seven states; a seeded sample beyond
@@ -24,7 +25,7 @@ _shown.maxtuple = _shown.maxlist = 12
 
 
 def check_laws(
-    monoid: Monoid, samples: Iterable[Any], *, sequential: Function | None = None
+    monoid: Monoid | Semiring, samples: Iterable[Any], *, sequential: Function | None = None
 ) -> None:
     """Raise `LawError`, with a counterexample, if `monoid` breaks a law on these input values.
 
@@ -36,15 +37,24 @@ def check_laws(
     h(xs + ys) == combine(h(xs), h(ys)), and h gives the monoid's own states. If the monoid has a
     `finalize`, h gives results instead, and must equal the monoid's however the list is cut.
 
+    For a `Semiring` the samples are elements. Both operations are checked as monoids, and then
+    distributivity and the annihilating zero, each from both sides.
+
     >>> check_laws(Monoid(0, lambda a, b: a - b, name="minus"), [1, 2])
     Traceback (most recent call last):
     mrframe.errors.LawError: minus() breaks the law combine(identity, a) == a: with a = 1, -1 != 1
     """
-    if not isinstance(monoid, Monoid):
-        raise UsageError(f"check_laws takes a Monoid, not {monoid!r}")
-    samples = [sample for sample in samples if sample is not None or not monoid._skips_none]
+    if not isinstance(monoid, Monoid | Semiring):
+        raise UsageError(f"check_laws takes a Monoid or a Semiring, not {monoid!r}")
+    skips_none = isinstance(monoid, Monoid) and monoid._skips_none
+    samples = [sample for sample in samples if sample is not None or not skips_none]
     if not samples:
         raise UsageError("check_laws needs at least one sample")
+    if isinstance(monoid, Semiring):
+        if sequential is not None:
+            raise UsageError(f"sequential= is for a Monoid, and {monoid} is a Semiring")
+        _check_semiring(monoid, samples)
+        return
     if (survey := monoid._survey()) is not None:
         monoid = monoid._informed(survey.reduce(samples))
     checker = _Checker(monoid)
@@ -53,9 +63,42 @@ def check_laws(
         checker.compare(sequential, samples)
 
 
+def _check_semiring(semiring: Semiring, samples: list[Any]) -> None:
+    zero, one = semiring.zero, semiring.one
+    sums = _Checker(semiring.add.on(), semiring, "add", "zero")
+    products = _Checker(Monoid(one, semiring.multiply), semiring, "multiply", "one")
+    add, multiply, expect = sums.join, products.join, products.expect
+    for a, b in product(samples[:LONGEST_LIST], repeat=2):
+        multiply(a, b)  # says so if it raises
+        semiring.multiply(left := copy.deepcopy(a), copy.deepcopy(b))
+        if not _agree(left, a, 0.0):
+            raise products.broken("multiply(a, b) leaves a unchanged", left, a, a=a, b=b)
+    for checker in sums, products:
+        checker.run([(sample,) for sample in samples])
+    for a in [*samples, one, zero]:
+        expect("multiply(zero, a) == zero", multiply(zero, a), zero, a=a)
+        expect("multiply(a, zero) == zero", multiply(a, zero), zero, a=a)
+    for a, b, c in products.triples([*samples, one, zero]):
+        law = "multiply(a, add(b, c)) == add(multiply(a, b), multiply(a, c))"
+        terms = multiply(a, b), multiply(a, c)
+        expect(law, multiply(a, add(b, c)), add(*terms), *terms, a=a, b=b, c=c)
+        law = "multiply(add(a, b), c) == add(multiply(a, c), multiply(b, c))"
+        terms = multiply(a, c), multiply(b, c)
+        expect(law, multiply(add(a, b), c), add(*terms), *terms, a=a, b=b, c=c)
+
+
 class _Checker:
-    def __init__(self, monoid: Monoid) -> None:
-        self.monoid = monoid
+    """Errors blame the `owner`, if the monoid is part of one, and use its words."""
+
+    def __init__(
+        self,
+        monoid: Monoid,
+        owner: Semiring | None = None,
+        combine: str = "combine",
+        identity: str = "identity",
+    ) -> None:
+        self.monoid, self.owner = monoid, owner or monoid
+        self.combine, self.identity = combine, identity
         self.random = random.Random(0)
 
     def run(self, rows: list[tuple[Any, ...]]) -> None:
@@ -101,14 +144,15 @@ class _Checker:
         try:
             joined = self.monoid.combine(copy.deepcopy(a), right)
         except Exception as error:
-            failure = f"combine({_shown.repr(a)}, {_shown.repr(b)}) raises {error!r}"
-            raise LawError(f"{self.monoid} cannot combine all its states: {failure}") from error
+            failure = f"{self.combine}({_shown.repr(a)}, {_shown.repr(b)}) raises {error!r}"
+            raise LawError(f"{self.owner} cannot combine all its states: {failure}") from error
         if not _agree(right, b, 0.0):
             raise self.broken("combine(a, b) leaves b unchanged", right, b, a=a, b=b)
         return joined
 
-    def expect(self, law: str, left: Any, right: Any, **operands: Any) -> None:
-        scale = max(_magnitudes([left, right, *operands.values()]), default=0.0)
+    def expect(self, law: str, left: Any, right: Any, *terms: Any, **operands: Any) -> None:
+        """`terms` arose on the way, and may have been rounded at their own scale."""
+        scale = max(_magnitudes([left, right, *terms, *operands.values()]), default=0.0)
         if _agree(left, right, scale):
             return
         # Two states may spell one result differently, as a compensated sum's do.
@@ -124,7 +168,8 @@ class _Checker:
     def broken(self, law: str, left: Any, right: Any, **operands: Any) -> LawError:
         given = ", ".join(f"{name} = {_shown.repr(value)}" for name, value in operands.items())
         found = f"{_shown.repr(left)} != {_shown.repr(right)}"
-        return LawError(f"{self.monoid} breaks the law {law}: with {given}, {found}")
+        law = law.replace("combine", self.combine).replace("identity", self.identity)
+        return LawError(f"{self.owner} breaks the law {law}: with {given}, {found}")
 
 
 def _parts(value: Any) -> Mapping[Any, Any] | None:
