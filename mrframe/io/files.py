@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from mrframe.errors import InputError, UsageError
-from mrframe.io.storage import UNCOMMITTED, FileSystem, Location, locate, translated
+from mrframe.io.storage import (
+    SHARE_IT,
+    UNCOMMITTED,
+    FileSystem,
+    Location,
+    locate,
+    this_host,
+    translated,
+)
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -25,12 +33,16 @@ class File:
     modified: int
     folders: tuple[str, ...] = ()  # between the one that was named and the file
     remote: Location | None = field(default=None, compare=False)
+    host: str = field(default_factory=this_host, compare=False)  # where it was found
+    inode: int = field(default=0, compare=False)
 
     def open(self) -> BinaryIO:
         """Refuses a file that has changed under the job, whose splits would be wrong."""
         stream: Any
         with self.reading():
             if self.remote is None:
+                if self.host != this_host():
+                    self._require_shared()
                 stream = open(self.path, "rb", buffering=0)  # noqa: PTH123, SIM115
                 shrunk = os.fstat(stream.fileno()).st_size < self.size
             else:
@@ -40,6 +52,20 @@ class File:
             stream.close()
             raise self.changed()
         return stream  # type: ignore[no-any-return]
+
+    def _require_shared(self) -> None:
+        """A copy will do. A network file system keeps the inode of a file that has grown."""
+        try:
+            status = Path(self.path).stat()
+        except OSError as error:
+            problem = f"cannot see {self.path} ({error.strerror}), which {self.host} can"
+        else:
+            if status.st_size == self.size or status.st_ino == self.inode:
+                return
+            problem = (
+                f"sees {status.st_size:,} bytes in {self.path}, where {self.host} saw {self.size:,}"
+            )
+        raise InputError(f"a worker on {this_host()} {problem}: {SHARE_IT}")
 
     def mapped(self) -> Any:
         """Open for Arrow, which then copies nothing from a local file."""
@@ -74,10 +100,15 @@ class Pattern:
         if files:
             return files
         if _WILDCARD.search(self.given):
-            raise InputError(f"no file matches {self.given}")
-        if files is None:
-            raise InputError(f"no such file or folder: {self.given}")
-        raise InputError(f"the folder {self.given} holds no data files")
+            problem = f"no file matches {self.given}"
+        elif files is None:
+            problem = f"no such file or folder: {self.given}"
+        else:
+            problem = f"the folder {self.given} holds no data files"
+        here = this_host()
+        if local and (sender := os.environ.get("MRFRAME_SUBMITTED_FROM", here)) != here:
+            problem += f" on {here}, which runs the job and cannot see {sender}'s disk: {SHARE_IT}"
+        raise InputError(problem)
 
     def _on_disk(self) -> list[File] | None:
         path = Path(self.location.path)
@@ -150,7 +181,8 @@ def _walk(path: Path, root: Path, above: tuple[tuple[int, int], ...]) -> Iterato
         status = path.stat()
         names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
     if stat.S_ISREG(status.st_mode):
-        yield File(str(path), status.st_size, status.st_mtime_ns, path.parts[len(root.parts) : -1])
+        folders = path.parts[len(root.parts) : -1]
+        yield File(str(path), status.st_size, status.st_mtime_ns, folders, inode=status.st_ino)
     elif not stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a pipe or a device, not a file; save it to one first")
     elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop

@@ -2,22 +2,26 @@
 
 import os
 import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 import pyarrow as pa
 
-from mrframe.errors import Error, UsageError
+from mrframe.errors import Error, OutputError, UsageError
 
 FileSystem = Any  # a `pyarrow.fs.FileSystem`
 
 # In a folder on a store that cannot rename one, this file lists the parts that a reader must pass
 # over: the new ones while they arrive, then the old ones while they go.
 UNCOMMITTED = "_UNCOMMITTED"
+
+SHARE_IT = "use a file system that every node mounts at the same path, or a store such as s3://"
 
 _URI = re.compile(
     r"([a-z][a-z0-9+]+)://([^/]*@)?([^/]*)(.*?)(\?\w+=.*)?", re.IGNORECASE | re.DOTALL
@@ -38,6 +42,24 @@ class Location:
 
     def __str__(self) -> str:
         return self.scheme + self.path
+
+    def require_shared(self) -> None:
+        """For a worker that is about to write into this folder, which the driver made."""
+        if self.filesystem is None and not (folder := Path(self.path)).is_dir():
+            raise OutputError(
+                f"a worker on {this_host()} cannot see what the driver writes in {folder.parent}: "
+                f"{SHARE_IT}"
+            )
+
+
+@cache
+def this_host() -> str:
+    return socket.gethostname()
+
+
+def is_in_store(path: str) -> bool:
+    uri = _URI.fullmatch(path)
+    return uri is not None and uri[1].lower() != "file"
 
 
 def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Location:

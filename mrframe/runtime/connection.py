@@ -1,16 +1,12 @@
 """Which Ray this process is on: the user's own, one at an address, or an embedded one."""
 
-import logging
 import os
-import socket
-from contextlib import ExitStack, suppress
 
 import ray
 
-from mrframe.errors import UsageError, WorkerError
-from mrframe.runtime.embedded import EmbeddedRay, quiet_driver
-
-CONNECT_SECONDS = 5  # Ray itself would retry a dead address for minutes
+from mrframe.errors import UsageError
+from mrframe.runtime.embedded import EmbeddedRay
+from mrframe.runtime.joining import join
 
 
 class Connection:
@@ -25,7 +21,7 @@ class Connection:
         elif (address := address or os.environ.get("RAY_ADDRESS") or "local") == "local":
             self.embedded = EmbeddedRay(object_store_memory)
         else:
-            _join(address)
+            join(address)
 
     def wait(self) -> None:
         """Until Ray is up. After Ctrl-C it goes on starting, and may be waited for again."""
@@ -51,23 +47,3 @@ def _identity() -> tuple[str, str] | None:
         return None
     context = ray.get_runtime_context()
     return context.get_node_id(), context.get_job_id()
-
-
-def _join(address: str) -> None:
-    if "://" in address:
-        raise UsageError(f"cannot join {address}: give a Ray cluster as host:port, or 'auto'")
-    try:
-        if address != "auto":
-            host, _, port = address.rpartition(":")
-            if not (host and port.isdigit()):
-                raise UsageError(f"a Ray address is host:port or 'auto', not {address!r}")
-            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        with ExitStack() as joining:
-            quiet_driver(joining)
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except UsageError:
-        raise
-    except Exception as error:
-        with suppress(Exception):
-            ray.shutdown()
-        raise WorkerError(f"cannot reach Ray at {address}: {error}") from error

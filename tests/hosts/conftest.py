@@ -4,10 +4,20 @@ from tests.hosts.rig import Rig, namespaces_allowed
 
 
 @pytest.fixture(scope="session")
-def rig():
-    """Two hosts of two CPUs, shared between tests: leave them as you found them."""
-    with Rig(hosts=2, cpus=2) as shared:
+def rig(tmp_path_factory):
+    """Two hosts of two CPUs, shared between tests: leave them as you found them.
+
+    They have a Jobs server, and an mrframe that cannot be imported, so a job must bring its own.
+    """
+    decoy = tmp_path_factory.mktemp("decoy")
+    (decoy / "mrframe.py").write_text("raise ImportError('the mrframe that was on this host')")
+    with Rig(hosts=2, cpus=2, jobs=True, environment={"PYTHONPATH": str(decoy)}) as shared:
         yield shared
+
+
+@pytest.fixture(scope="session")
+def laptop(rig):
+    return rig.add_laptop()
 
 
 @pytest.fixture

@@ -31,6 +31,7 @@ def start(*, report, head_report, jobs, **options):
         include_log_monitor=False,
         include_dashboard=jobs,
         num_gpus=0,
+        dashboard_agent_listen_port=0,
         webui=None if is_head else "",
         **options,
     )
@@ -46,7 +47,7 @@ def start(*, report, head_report, jobs, **options):
 def only_the_jobs_server(start_process):
     def start_with(command, kind, **options):
         if kind == "dashboard":
-            command += ["--modules-to-load=JobHead", "--disable-frontend"]
+            command.append("--modules-to-load=JobHead,NodeHead")
         return start_process(command, kind, **options)
 
     return start_with

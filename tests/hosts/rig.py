@@ -338,6 +338,7 @@ class Host:
         return {
             **inherited,
             **QUIET,
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), _PATH]),  # a job's `python`
             "HOME": str(own / "home"),
             "TMPDIR": str(own / "tmp"),
             "RAY_TMPDIR": str(own),
@@ -355,6 +356,11 @@ class Driver(subprocess.Popen):
 
     wrapped = False
 
+    def __exit__(self, kind, *rest):
+        if kind is not None:  # a test that has failed must not wait for it
+            self.kill()
+        return super().__exit__(kind, *rest)
+
     def send_signal(self, number):
         while self.wrapped and self.poll() is None:
             with suppress(psutil.NoSuchProcess):
@@ -364,6 +370,7 @@ class Driver(subprocess.Popen):
         return super().send_signal(number)
 
 
+_PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 _UNSHARE_HOST = ["unshare", "--net", "--uts", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
@@ -399,8 +406,7 @@ def _enter(pid):
 
 
 def _call(command):
-    path = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
-    done = subprocess.run(command, capture_output=True, text=True, env={"PATH": path})
+    done = subprocess.run(command, capture_output=True, text=True, env={"PATH": _PATH})
     if done.returncode:
         raise RigError(f"{shlex.join(command)}: {done.stderr}")
 

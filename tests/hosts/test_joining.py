@@ -1,0 +1,80 @@
+"""`mr.init(address)` on hosts that have no mrframe of any use."""
+
+import json
+import re
+
+from tests.support import ROOT
+
+
+def test_each_obstacle_is_one_message_and_the_next_attempt_works(rig):
+    source = """
+        import os, sys, ray, mrframe as mr
+
+        def attempt(address=os.environ["RAY_ADDRESS"]):
+            try:
+                mr.init(address, workers=1)
+            except mr.Error as error:
+                print(error)
+
+        token = os.environ.pop("RAY_AUTH_TOKEN")
+        attempt()
+        os.environ["RAY_AUTH_TOKEN"] = "stale"
+        attempt()
+        os.environ["RAY_AUTH_TOKEN"] = token
+        attempt(sys.argv[1])
+        attempt(sys.argv[1].removeprefix("http://"))
+        version, ray.__version__ = ray.__version__, "2.0.0"
+        attempt()
+        ray.__version__ = version
+        attempt()
+        print(mr.from_items([0]).map(lambda _: sys.modules["mrframe"].__file__).collect()[0])
+    """
+    done = rig.run(source, rig.jobs_url)
+    *messages, workers_mrframe = done.stdout.splitlines()
+    expected = [
+        "no token for Ray at",
+        "refused the token in RAY_AUTH_TOKEN",
+        "is a Jobs server: send the script there with `mrframe submit`",
+        "is a web server: give Ray's own port",
+        r"runs Ray 2\.\d+\.\d+, but this machine has Ray 2\.0\.0",
+    ]
+    for pattern, message in zip(expected, messages, strict=True):
+        assert re.search(pattern, message)
+    assert workers_mrframe.endswith("mrframe/__init__.py")
+    assert not workers_mrframe.startswith(str(ROOT))
+    assert done.stderr == ""
+
+
+def test_a_laptop_is_told_to_submit(links, rig, laptop):
+    done = laptop.run("import mrframe as mr; mr.init()", check=False)
+    assert f"from {laptop.name}, which is not one of its nodes" in done.stderr
+
+
+def test_files_that_only_some_hosts_have(links, rig):
+    head, other = rig.alive
+    for name, theirs in {"copied": "a\nb\n", "different": "x\ny\nz\n", "missing": None}.items():
+        (head.folder / name).write_text("a\nb\n")
+        if theirs:
+            (other.folder / name).write_text(theirs)
+    source = """
+        import json, sys, ray, mrframe as mr
+        from mrframe.io.files import find_files, patterns_of
+        mr.init(workers=0)
+        from mrframe.runtime.session import ensure_ray
+        ensure_ray()
+
+        @ray.remote(resources={"host1": 1})
+        def read(file):
+            try:
+                return file.open().read().decode()
+            except mr.InputError as error:
+                return str(error)
+
+        print(json.dumps([ray.get(read.remote(f)) for f in find_files(patterns_of(sys.argv[1:]))]))
+    """
+    paths = [rig.private / name for name in ("copied", "different", "missing")]
+    copied, different, missing = json.loads(rig.run(source, *paths).stdout)
+    assert copied == "a\nb\n"
+    assert different.startswith(f"a worker on host1 sees 6 bytes in {paths[1]}, where host0 saw 4")
+    assert missing.startswith(f"a worker on host1 cannot see {paths[2]} (No such file")
+    assert missing.endswith("every node mounts at the same path, or a store such as s3://")
