@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import mrframe
-from mrframe.cli import catalogue, pipelines, trace, trace_rounds
+from mrframe.cli import catalogue, jobs, pipelines, trace, trace_rounds
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -18,6 +18,8 @@ app.command()(pipelines.wordcount)
 app.command()(pipelines.histogram)
 app.command()(pipelines.stats)
 app.command(help=catalogue.HELP)(pipelines.aggregate)
+for command in (jobs.submit, jobs.status, jobs.logs, jobs.stop):
+    app.command()(command)
 trace.app.add_typer(trace_rounds.app)
 app.add_typer(trace.app, name="trace")
 
@@ -41,4 +43,5 @@ def root(
       mrframe wordcount books/ --top 20
       mrframe histogram trips.parquet --column fare --bins 20
       mrframe stats sales.csv --column amount --by region
+      mrframe submit job.py --address http://127.0.0.1:8265
     """

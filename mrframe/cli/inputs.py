@@ -33,16 +33,19 @@ _SUFFIXES = {
 _STARTS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 
 
+def refuse_streams(paths: Sequence[str]) -> None:
+    for path in filter(_is_stream, paths):
+        raise UsageError(f"a cluster's workers cannot read {path}; give them a shared file")
+
+
 @contextmanager
-def saved_streams(paths: Sequence[str], address: str | None) -> Iterator[list[str]]:
+def saved_streams(paths: Sequence[str]) -> Iterator[list[str]]:
     """The paths, with standard input and pipes saved to files: a job may read its input twice."""
     with ExitStack() as stack:
         saved = list(paths)
         for index, path in enumerate(paths):
-            if path != "-" and not (path == "/dev/stdin" or _is_pipe(path)):
+            if not _is_stream(path):
                 continue
-            if address is not None:
-                raise UsageError(f"a cluster's workers cannot read {path}; give them a shared file")
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="mrframe-"))
             copy = Path(folder, "standard input" if path == "-" else Path(path).name)
             with translated(InputError, f"cannot read {copy.name}"), copy.open("wb") as target:
@@ -54,9 +57,9 @@ def saved_streams(paths: Sequence[str], address: str | None) -> Iterator[list[st
         yield saved
 
 
-def _is_pipe(path: str) -> bool:
+def _is_stream(path: str) -> bool:
     try:
-        return Path(path).is_fifo()
+        return path in ("-", "/dev/stdin") or Path(path).is_fifo()
     except OSError:  # the reader will say why
         return False
 

@@ -9,6 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
+from mrframe.errors import UsageError
+from mrframe.runtime.access import is_jobs_address
+
 
 class Format(enum.StrEnum):
     TABLE = "table"
@@ -112,11 +115,23 @@ class Running:
         ),
     ] = None
     address: Annotated[
-        str | None, _option("--address", "ADDRESS", "A Ray cluster to join: host:port or auto.")
+        str | None,
+        _option(
+            "--address", "ADDRESS", "A Jobs server's URL, or a cluster to join: host:port or auto."
+        ),
     ] = None
     report: Annotated[
         bool, _option("--report", None, "Print what was detected and done to standard error.")
     ] = False
+    relay: Annotated[bool, _option("--relay", None, "See cli/relay.py.", hidden=True)] = False
+
+
+def for_bad_records(writing: Writing, running: Running) -> Writing | None:
+    if running.bad_records is None:
+        return None
+    if running.on_error is not OnError.SKIP:
+        raise UsageError("--bad-records needs --on-error skip")
+    return Writing(None, running.bad_records, writing.overwrite)
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -134,6 +149,10 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     def call(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(*(given.pop(key) for key in inspect.signature(group).parameters))
+        if "running" in given and is_jobs_address(given["running"].address):
+            from mrframe.cli.relay import run_command
+
+            raise typer.Exit(run_command(command.__name__, given))
         command(**given)
 
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]

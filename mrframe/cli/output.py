@@ -1,5 +1,6 @@
 """Deliver a result: as a table for a person, or as CSV, JSON or Parquet for a program."""
 
+import base64
 import io
 import math
 import os
@@ -74,6 +75,29 @@ class Destination:
             self._format.write(rows, table.schema, table.to_batches(BATCH_ROWS))
             self._format.join(sys.stdout.buffer, table.schema, [pa.BufferReader(rows.getvalue())])
         sys.stdout.flush()
+
+
+class Relayed:
+    """Stands in for a `Destination` on a cluster: it prints the table as a line, to be `read`."""
+
+    _START = "mrframe-table"
+
+    def __init__(self, role: str) -> None:
+        self._role = role
+
+    def write(self, table: pa.Table, *, bars: str | None = None) -> None:
+        sink, packing = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        with pa.ipc.new_stream(sink, table.schema, options=packing) as writer:
+            writer.write_table(table)
+        print(self._START, self._role, bars or "", base64.b64encode(sink.getvalue()).decode())
+
+    @classmethod
+    def read(cls, line: str) -> dict[str, tuple[pa.Table, str | None]]:
+        """The table and its `bars`, by role; nothing if this is some other line."""
+        if not line.startswith(cls._START):
+            return {}
+        _, role, bars, encoded = line.split(" ")
+        return {role: (pa.ipc.open_stream(base64.b64decode(encoded)).read_all(), bars or None)}
 
 
 def check_writable(path: str, overwrite: bool) -> None:

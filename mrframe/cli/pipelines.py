@@ -75,9 +75,10 @@ def histogram(
         note = f"in no bin: {below:,} below, {above:,} above, {nan:,} NaN" * any(
             (below, above, nan)
         )
-        if picture:
-            picture.draw(counts, edges, column, note)
         result = from_any({"low": edges[:-1], "high": edges[1:], "count": counts}, "the histogram")
+        result = result.replace_schema_metadata({"note": note} if note else None)
+        if picture:
+            picture.draw(result, column)
         job.destination.write(result, bars="count")
     if note:
         print(note, file=sys.stderr)

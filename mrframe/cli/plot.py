@@ -4,7 +4,8 @@ import importlib.util
 import io
 import warnings
 from pathlib import PurePath
-from typing import Any
+
+import pyarrow as pa
 
 from mrframe.cli import inert
 from mrframe.cli.output import check_writable, write_bytes
@@ -24,9 +25,15 @@ class Plot:
             raise UsageError("--plot needs Matplotlib: pip install 'mrframe[plot]'")
         check_writable(path, overwrite)
 
-    def draw(self, counts: Any, edges: Any, column: str, note: str) -> None:
+    def draw(self, bins: pa.Table, column: str) -> None:
+        """`bins` is the command's result, with a note for the title in its metadata."""
         from matplotlib.figure import Figure
 
+        counts, edges = (
+            bins["count"].to_pylist(),
+            [*bins["low"].to_pylist(), bins["high"][-1].as_py()],
+        )
+        note = (bins.schema.metadata or {}).get(b"note", b"").decode()
         figure = Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
         axes = figure.subplots()
         axes.stairs(counts, edges, fill=True)

@@ -11,9 +11,8 @@ import pyarrow as pa
 
 import mrframe as mr
 from mrframe.cli import inert, inputs, options, say
-from mrframe.cli.output import Destination
+from mrframe.cli.output import Destination, Relayed
 from mrframe.dataflow import require
-from mrframe.errors import UsageError
 from mrframe.io.source import folded
 from mrframe.kernels import columns
 from mrframe.mapreduce.aggregation import Total
@@ -32,21 +31,24 @@ MAX_COMPARED_KEYS = 10_000  # more are ids, and were not typed by hand
 def command(
     paths: Sequence[str], writing: options.Writing, running: options.Running
 ) -> Iterator["Job"]:
-    destination, rejects = Destination(writing), None
-    if running.bad_records is not None:
-        if running.on_error is not options.OnError.SKIP:
-            raise UsageError("--bad-records needs --on-error skip")
-        rejects = Destination(options.Writing(None, running.bad_records, writing.overwrite))
-    with inputs.saved_streams(paths, running.address) as saved:
-        yield Job(saved, running, destination, rejects)
+    def destination(role: str, given: options.Writing) -> Destination | Relayed:
+        relayed = running.relay and given.output in (None, "-")
+        return Relayed(role) if relayed else Destination(given)
+
+    result, rejects = destination("result", writing), options.for_bad_records(writing, running)
+    rejected = None if rejects is None else destination("rejects", rejects)
+    if running.address is not None:
+        inputs.refuse_streams(paths)
+    with inputs.saved_streams(paths) as saved:
+        yield Job(saved, running, result, rejected)
 
 
 @dataclass
 class Job:
     _paths: Sequence[str]
     _options: options.Running
-    destination: Destination
-    _rejects: Destination | None
+    destination: Destination | Relayed
+    _rejects: Destination | Relayed | None
     _is_csv: bool = False
 
     def read_text(self, given: options.Text) -> mr.Frame:
