@@ -1,6 +1,7 @@
 import pytest
 
-from tests.hosts.rig import Rig, namespaces_allowed
+from tests.hosts.namespaces import namespaces_allowed
+from tests.hosts.rig import Rig
 
 
 @pytest.fixture(scope="session")
