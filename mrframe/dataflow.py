@@ -157,6 +157,10 @@ class Source(ABC):
     def size(self) -> int:
         """About how many bytes there are to read."""
 
+    def size_of(self, needs: Needs) -> int:
+        """About how many bytes those columns take in memory."""
+        return self.size()
+
     @abstractmethod
     def useful_parts(self) -> int:
         """The most parts that are each worth a call."""
@@ -202,6 +206,10 @@ def checked_reducers(partitions: int | None) -> int | None:
     if (checked := checked_partitions(partitions)) and checked > MAX_REDUCERS:
         raise UsageError(f"a shuffle has at most {MAX_REDUCERS} partitions, not {checked}")
     return checked
+
+
+def checked_count(partitions: int) -> int:
+    return checked_partitions(0 if partitions is None else partitions) or 0
 
 
 def checked_partitions(partitions: int | None) -> int | None:

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.dataflow import Source, checked_partitions, checked_reducers
+from mrframe.dataflow import checked_count, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.io.files import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
 from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
+from mrframe.mapreduce.distinct import AllColumns
+from mrframe.mapreduce.explain import explain
 from mrframe.mapreduce.groups import Groups
-from mrframe.mapreduce.plan import Plan, Repartition, Scan, Shuffle
+from mrframe.mapreduce.join import FrameJoiner
+from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union
 from mrframe.mapreduce.record_steps import ToRecords
+from mrframe.mapreduce.routing import Route
 from mrframe.mapreduce.scan import Running
-from mrframe.mapreduce.stages import explain
+from mrframe.mapreduce.sort import ByColumns, first_rows
+from mrframe.options import KEEP, Options
 from mrframe.runtime import job
 from mrframe.runtime.shards import Shard, shards_of
 
@@ -31,10 +37,6 @@ if TYPE_CHECKING:
 
     from mrframe.records import Records
     from mrframe.runtime.writing import Target
-
-DEFAULT_MAX_ERRORS = 1000
-
-_KEEP: Any = object()
 
 
 def col(name: str) -> pc.Expression:
@@ -46,39 +48,6 @@ def col(name: str) -> pc.Expression:
     return pc.field(name)
 
 
-@dataclass(frozen=True)
-class _Options:
-    partitions: int | None = None
-    partitioner: Partitioning | None = None
-    on_error: str = "raise"
-    max_errors: int = DEFAULT_MAX_ERRORS
-
-    def __post_init__(self) -> None:
-        checked_reducers(self.partitions)
-        if not (self.partitioner is None or callable(self.partitioner)):
-            raise UsageError(f"a partitioner must be a function, not {self.partitioner!r}")
-        if self.on_error not in ("raise", "skip"):
-            raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
-        if not hasattr(self.max_errors, "__index__") or self.max_errors < 0:
-            raise UsageError(f"max_errors must be a number of records, not {self.max_errors!r}")
-
-    @property
-    def allowed_errors(self) -> int:
-        return int(self.max_errors) if self.on_error == "skip" else 0
-
-    def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, _Options]:
-        """Skipping reaches back to the files that this stage reads, as a reader has no options."""
-        options = replace(self, **{name: new for name, new in changes.items() if new is not _KEEP})
-        changed = options.allowed_errors != self.allowed_errors
-        if (
-            changed
-            and isinstance(plan.origin, Source)
-            and (options.allowed_errors or not plan.steps)
-        ):
-            plan = replace(plan, origin=plan.origin.skipping(options.allowed_errors))
-        return plan, options
-
-
 class Frame:
     """A table, computed when its result is asked for. `read_parquet` and its kin make one.
 
@@ -86,7 +55,7 @@ class Frame:
     of the wrong type.
     """
 
-    def __init__(self, plan: Plan, options: _Options = _Options()) -> None:
+    def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
         with _explained(plan):
             self._columns = plan.columns()
         self._plan, self._options = plan, options
@@ -121,7 +90,7 @@ class Frame:
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
         """One row for each distinct key, in no set order, with a column for each aggregate."""
-        exchange = ByKey(
+        exchange = self._on_device(ByKey)(
             keys=_names(keys, "reduce_by_key"),
             aggregates=aggregates,
             partitions=self._options.partitions,
@@ -133,7 +102,8 @@ class Frame:
         """Run, and return each aggregate over all the rows."""
         if not aggregates:
             raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
-        total = self._next(Plan(Shuffle(self._plan, Total(aggregates=aggregates))))
+        exchange = self._on_device(Total)(aggregates=aggregates)
+        total = self._next(Plan(Shuffle(self._plan, exchange)))
         ((results,),) = job.collect(total._plan)
         return dict(results)
 
@@ -167,31 +137,93 @@ class Frame:
         )
         return self._next(Plan(Shuffle(self._plan, exchange)))
 
-    def repartition(self, partitions: int) -> Frame:
-        """The same rows in the same order, dealt out evenly to this many calls."""
-        return self._next(Plan(Repartition(self._plan, _count(partitions))))
+    def join(
+        self,
+        other: Frame,
+        on: str | Sequence[str],
+        how: Literal["inner", "left", "right", "outer"] = "inner",
+        *,
+        right_on: str | Sequence[str] | None = None,
+        suffix: str = "_right",
+    ) -> Frame:
+        """A row for each pair of rows with equal keys, in no set order. Null matches nothing.
+
+        The columns are this Frame's, then `other`'s but for its keys, which are `right_on` if their
+        names differ. One whose name is taken gets `suffix`.
+        """
+        keys = _names(on, "join"), _names(on if right_on is None else right_on, "right_on")
+        parents = self._plan, _frame(other, "join")._plan
+        joiner = FrameJoiner(how=how, keys=keys, suffix=suffix)
+        return self._next(Plan(Join(parents, joiner, self._options.partitions)))
+
+    def union(self, *others: Frame) -> Frame:
+        """These rows, then each of the others'. Columns are matched by name, and types widen."""
+        parents = self._plan, *(_frame(other, "union")._plan for other in others)
+        return self._next(Plan(Union(parents, of_frames=True)))
+
+    def distinct(self) -> Frame:
+        """Each different row once, in no set order."""
+        kind, keys = (ByKey, tuple(self._columns)) if self._columns else (AllColumns, ())
+        exchange = kind(keys=keys, aggregates={}, partitions=self._options.partitions)
+        return self._next(Plan(Shuffle(self._plan, exchange)))
+
+    def sort(self, keys: str | Sequence[str], descending: bool | Sequence[bool] = False) -> Frame:
+        """The rows in order of `keys`; ties stay in input order. `descending` may be one a key.
+
+        Nulls come last either way, and NaN is greater than every number.
+        """
+        ordering = ByColumns.of(_names(keys, "sort"), descending)
+        return self._next(Plan(Sort(self._plan, ordering, self._options.partitions)))
+
+    def limit(self, rows: int) -> Frame:
+        """The first rows. Little more of the input is read than they need."""
+        return self._next(first_rows(self._plan, rows))
+
+    def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
+        """The same rows in the same order, dealt out evenly to this many calls.
+
+        With `by`, rows go by those keys' hash instead, so that a later join or reduction on them
+        need not shuffle.
+        """
+        if by is None:
+            return self._next(Plan(Repartition(self._plan, checked_count(partitions))))
+        route = Route(
+            keys=_names(by, "by"),
+            partitions=checked_reducers(checked_count(partitions)),
+            partitioner=self._options.partitioner,
+        )
+        return self._next(Plan(Shuffle(self._plan, route)))
+
+    def cache(self, *, lineage: bool = True) -> Frame:
+        """Run, and return a Frame that reads the rows from Ray's object store while it lives.
+
+        Rows that are lost with a node are computed again. With `lineage=False` they are copied to
+        a second node instead, as they also are once many rounds lie behind them.
+        """
+        return self._next(job.cache(self._plan, lineage))
 
     def with_options(
         self,
         *,
-        partitions: int | None = _KEEP,
-        partitioner: Partitioning | None = _KEEP,
-        device: str = "cpu",
-        on_error: Literal["raise", "skip"] = _KEEP,
-        max_errors: int = _KEEP,
+        partitions: int | None = KEEP,
+        partitioner: Partitioning | None = KEEP,
+        device: Literal["cpu", "cuda"] = KEEP,
+        on_error: Literal["raise", "skip"] = KEEP,
+        max_errors: int = KEEP,
     ) -> Frame:
         """Set options for every later transform. One that is not named keeps its value.
 
         `partitions` is the number of reducers. `partitioner(keys, n)` takes a table of keys, and
         returns for each an integer in range(n) that must depend on the key alone.
 
+        With `device="cuda"`, `reduce` and `reduce_by_key` fold their rows on GPUs.
+
         With `on_error="skip"`, a file's bad records, and the rows on which a mapper raises, are
         left out and kept in `last_report()`. More than `max_errors` (1,000) fail the job.
         """
-        if device != "cpu":
-            raise UsageError(f"device must be 'cpu', not {device!r}")
-        changes = {"partitions": partitions, "on_error": on_error, "max_errors": max_errors}
-        return Frame(*self._options.applied(self._plan, partitioner=partitioner, **changes))
+        shuffles = {"partitions": partitions, "partitioner": partitioner, "device": device}
+        errors = {"on_error": on_error, "max_errors": max_errors}
+        return Frame(*self._options.applied(self._plan, **shuffles, **errors))
 
     def records(self, column: str | None = None) -> Records:
         """That column's values, or else the rows as dicts, as Python objects."""
@@ -201,7 +233,7 @@ class Frame:
 
     def shards(self, count: int) -> list[Shard]:
         """Run, and return picklable handles to `count` equal runs of the rows, in order."""
-        return shards_of(self._plan, _count(count))
+        return shards_of(self._plan, checked_count(count))
 
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
@@ -279,6 +311,8 @@ class Frame:
         return f"Frame({', '.join(fields)})"
 
     def _scan(self, keys: Any, aggregates: dict[str, Monoid], *, exclusive: bool) -> Frame:
+        if self._options.device != "cpu":
+            raise UsageError("a Frame's scan runs on the CPU only; set device='cpu' before it")
         running = Running(
             keys=_names(keys, "scan") if keys else (),
             aggregates=aggregates,
@@ -286,6 +320,13 @@ class Frame:
             exclusive=exclusive,
         )
         return self._next(Plan(Scan(self._plan, running)))
+
+    def _on_device(self, exchange: type[ByKey | Total]) -> Any:
+        if self._options.device == "cpu":
+            return exchange
+        from mrframe.mapreduce.on_device import DeviceByKey, DeviceTotal
+
+        return DeviceByKey if exchange is ByKey else DeviceTotal
 
     def _next(self, plan: Plan) -> Frame:
         return Frame(plan, self._options)
@@ -297,7 +338,7 @@ def _explained(plan: Plan) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        for name, remark in plan.source().remarks().items():
+        for name, remark in chain.from_iterable(s.remarks().items() for s in plan.sources()):
             if f"{name!r} holds string" in str(error):
                 raise UsageError(f"{error}: {remark}") from None
         raise
@@ -312,16 +353,18 @@ def _names(names: Any, method: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _frame(other: Any, method: str) -> Frame:
+    if not isinstance(other, Frame):
+        raise UsageError(f"a Frame's {method} takes another Frame, not {type(other).__name__}")
+    return other
+
+
 def _wants_numpy(function: Any, format: str, method: str) -> bool:
     if not callable(function):
         raise UsageError(f"{method} takes a function, not {function!r}")
     if format not in ("arrow", "numpy"):
         raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
     return format == "numpy"
-
-
-def _count(count: int) -> int:
-    return checked_partitions(0 if count is None else count) or 0
 
 
 def _expression(value: Any, method: str | None) -> pc.Expression:

@@ -23,6 +23,13 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, type_) for type_ in schema.types], schema=schema)
 
 
+def batch_of(arrays: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
+    """Has its number of rows even with no columns."""
+    if not arrays:
+        return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
+    return pa.RecordBatch.from_arrays(list(arrays.values()), names=list(arrays))
+
+
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     """Every column of any of them, in a type that holds the values of all."""
     types: dict[str, list[pa.DataType]] = {}

@@ -1,10 +1,10 @@
 """A Frame's `reduce_by_key` and `reduce`, as exchanges."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from itertools import chain, starmap
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,12 @@ from mrframe.algebra.vectors import Coordinatewise
 from mrframe.dataflow import Batch, Columns, Needs, Use, merged, require
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels import columns, tables
+from mrframe.mapreduce.clustering import Clustering
 from mrframe.mapreduce.plan import Exchange, Scattered
 from mrframe.mapreduce.settling import Settled, settled
 
 if TYPE_CHECKING:
+    from mrframe.kernels.partition import Partials
     from mrframe.mapreduce.folds import Folds
 
 Partitioning = Callable[[pa.Table, int], Any]
@@ -119,27 +121,60 @@ class Aggregation(Exchange):
 
 @dataclass(frozen=True, kw_only=True)
 class ByKey(Aggregation):
+    merges: ClassVar[bool] = True
+    splits: ClassVar[bool] = True
     partitioner: Partitioning | None = None
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int | None) -> Scattered:
-        from mrframe.mapreduce.combiner import Combiner
+    def grouping(self) -> tuple[str, ...] | None:
+        return None if self.partitioner or self.device != "cpu" else self.keys or None
+
+    def clustering(self, partitions: int | None) -> Clustering | None:
+        return Clustering(self.keys, None if self.partitioner else partitions)
+
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int | None
+    ) -> Iterator[Scattered]:
         from mrframe.mapreduce.partitioner import Partitioner
 
         schema, had_rows, batches = self._settled(batches)
-        runs: list[list[Any]] = [[] for _ in range(partitions)]
-        if had_rows:
-            folds = self._folds(schema)
-            partitioner = Partitioner(folds, partitions, self.partitioner)
-            for pieces, distinct in Combiner(folds, budget)(batches):
-                for partition, run in zip(runs, partitioner(pieces, distinct), strict=True):
-                    partition.append(run)
-        records = sum(run.rows for run in chain.from_iterable(runs))
-        shards = [Shard(schema, had_rows, partition) for partition in runs]
-        return Scattered(shards, records, schema if had_rows else None)
+        if not had_rows:
+            yield Scattered([Shard(schema, False, [])] * partitions, 0)
+            return
+        folds = self._folds(schema)
+        partitioner = Partitioner(folds, partitions, self.partitioner)
+        for runs in starmap(partitioner, self._combined(folds, batches, budget)):
+            shards = [Shard(schema, True, [run]) for run in runs]
+            yield Scattered(shards, sum(shard.contents[0].rows for shard in shards), schema)
+            del shards  # before the next flush is built
 
-    def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
+    def _combined(
+        self, folds: "Folds", batches: Iterator[Batch], budget: int | None
+    ) -> Iterator[tuple[list["Partials"], bool]]:
+        from mrframe.mapreduce.combiner import Combiner
+
+        return Combiner(folds, budget)(batches)
+
+    def merge(self, shards: Iterable[Shard], spread: int) -> Shard:
+        from mrframe.mapreduce.partitioner import cut
         from mrframe.mapreduce.reducer import Reducer
 
+        shards = list(shards)
+        if not (runs := [run for shard in shards for run in shard.contents if run.rows]):
+            return next((shard for shard in shards if shard.had_rows), shards[0])
+        schema = self._schema_of(shards)
+        pieces = list(Reducer(self._folds(schema)).partials(runs))
+        return Shard(schema, True, cut(pieces, True, runs[0].buckets, spread, 1))
+
+    def split(self, shard: Shard, spread: int, ways: int) -> Sequence[Shard]:
+        from mrframe.mapreduce.partitioner import cut
+
+        cuts = [cut([r.partials], r.distinct, r.buckets, spread, ways) for r in shard.contents]
+        return [shard._replace(contents=[runs[way] for runs in cuts]) for way in range(ways)]
+
+    def gather(self, shards: Iterable[Shard]) -> Iterator[Batch]:
+        from mrframe.mapreduce.reducer import Reducer
+
+        shards = list(shards)
         reducer = Reducer(self._folds(self._schema_of(shards)))
         return reducer([run for shard in shards for run in shard.contents])
 
@@ -154,20 +189,25 @@ class Total(Aggregation):
 
     partitions: int | None = 1
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int
+    ) -> Iterator[Scattered]:
+        schema, had_rows, batches = self._settled(batches)
+        totals = self._totals(self._folds(schema), batches) if had_rows else None
+        yield Scattered([Shard(schema, had_rows, totals)], had_rows, schema if had_rows else None)
+
+    def _totals(self, folds: "Folds", batches: Iterator[Batch]) -> list[Any]:
         from mrframe.mapreduce.folds import GroupStates
 
-        schema, had_rows, batches = self._settled(batches)
-        if not had_rows:
-            return Scattered([Shard(schema, False, None)], 0)
-        totals = GroupStates(self._folds(schema))
+        totals = GroupStates(folds)
         for batch in batches:
             totals.fold_all(batch)
-        return Scattered([Shard(schema, True, totals.packed())], 1, schema)
+        return totals.packed()
 
-    def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
+    def gather(self, shards: Iterable[Shard]) -> Iterator[Batch]:
         from mrframe.mapreduce.folds import GroupStates
 
+        shards = list(shards)
         totals = GroupStates(self._folds(self._schema_of(shards)))
         totals.extend(1)
         for shard in shards:

@@ -4,7 +4,7 @@ Within a partition the states are sorted into buckets by hash, so that its reduc
 buckets at a time in a table that fits in cache.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,10 @@ class Run(NamedTuple):
     def rows(self) -> int:
         return self.partials.keys.rows
 
+    @property
+    def buckets(self) -> int:
+        return len(self.starts) - 1
+
 
 class Partitioner:
     def __init__(
@@ -38,20 +42,35 @@ class Partitioner:
         self._folds, self._partitions, self._function = folds, partitions, function
         self._buckets = max(MIN_BUCKETS, FAN_OUT // partitions)
 
-    def __call__(self, pieces: Sequence[Partials], distinct: bool) -> Iterator[Run]:
+    def __call__(self, pieces: Sequence[Partials], distinct: bool) -> list[Run]:
         """One run for each partition."""
         chosen = [(piece, self._choose(piece.keys)) for piece in pieces]
-        partials, starts = sort_by_bucket(chosen, self._partitions * self._buckets)
-        for partition in range(self._partitions):
-            bounds = starts[partition * self._buckets : (partition + 1) * self._buckets + 1]
-            yield Run(partials.detached(bounds[0], bounds[-1]), bounds - bounds[0], distinct)
+        return _runs(chosen, distinct, self._partitions, self._buckets)
 
     def _choose(self, keys: Keys) -> NDArray[np.int32]:
+        hashed, buckets = hash_buckets(keys, self._partitions * self._buckets), self._buckets
         if self._function is None:
-            return hash_buckets(keys, self._partitions * self._buckets)
+            return hashed
         table = pa.table(self._folds.decode(keys), names=self._folds.key_names)
         chosen = user_partitions(self._function, table, keys.rows, self._partitions)
-        return chosen * np.int32(self._buckets) + hash_buckets(keys, self._buckets)
+        return chosen * np.int32(buckets) + hashed % np.int32(buckets)
+
+
+def cut(
+    pieces: Sequence[Partials], distinct: bool, buckets: int, spread: int, ways: int
+) -> list[Run]:
+    """States of one of `spread` partitions, as a run for each of `ways` equal parts of it."""
+    places = ways * buckets
+    chosen = [(p, hash_buckets(p.keys, spread * places) % np.int32(places)) for p in pieces]
+    return _runs(chosen, distinct, ways, buckets)
+
+
+def _runs(
+    chosen: Sequence[tuple[Partials, NDArray[np.int32]]], distinct: bool, count: int, buckets: int
+) -> list[Run]:
+    partials, starts = sort_by_bucket(chosen, count * buckets)
+    bounds = (starts[index * buckets : (index + 1) * buckets + 1] for index in range(count))
+    return [Run(partials.detached(b[0], b[-1]), b - b[0], distinct) for b in bounds]
 
 
 def user_partitions(

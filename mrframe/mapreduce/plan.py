@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mrframe.dataflow import Batch, Columns, Needs, Source
 
 if TYPE_CHECKING:
+    from mrframe.mapreduce.clustering import Clustering
+    from mrframe.mapreduce.join import Joiner
     from mrframe.mapreduce.scan import Running
+    from mrframe.mapreduce.sort import Ordering
 
 
 class Step(ABC):
@@ -39,7 +42,7 @@ class Mapper:
 
 @dataclass(frozen=True)
 class Scattered:
-    """What the map side of an exchange gives: a shard for each partition."""
+    """One flush of the map side of an exchange: a shard for each partition."""
 
     shards: Sequence[Any]
     records: int
@@ -47,17 +50,43 @@ class Scattered:
 
 
 class Exchange(ABC):
-    """Brings equal keys together. Its `str` is its line in `explain`."""
+    """Brings rows together that belong together. Its `str` is its line in `explain`.
+
+    Partitions are equal ranges of a hash, so `spread`, the number of ranges that it has been cut
+    into so far, is all that is needed to cut one again.
+    """
 
     partitions: int | None = None  # None: the runtime chooses
+    device: ClassVar[str] = "cpu"  # that `scatter` runs on
+    merges: ClassVar[bool] = False  # whether it has `merge`
+    splits: ClassVar[bool] = False  # whether it has `split`
+    light: ClassVar[bool] = True  # whether `gather` is quick when there are few rows
 
     @abstractmethod
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
-        """Combine and partition, keeping what is being combined to about `budget` bytes."""
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int
+    ) -> Iterator[Scattered]:
+        """Combine and partition, flushing at about `budget` bytes, and at least once."""
 
     @abstractmethod
-    def gather(self, shards: Sequence[Any]) -> Iterator[Batch]:
+    def gather(self, shards: Iterable[Any]) -> Iterator[Batch]:
         """Reduce one partition's shards, which are in input order."""
+
+    def merge(self, shards: Iterable[Any], spread: int) -> Any:
+        """One shard, with each key once, in place of adjacent ones of a partition."""
+        raise NotImplementedError
+
+    def split(self, shard: Any, spread: int, ways: int) -> Sequence[Any]:
+        """A shard for each of the `ways` partitions that this one's is cut into."""
+        raise NotImplementedError
+
+    def grouping(self) -> tuple[str, ...] | None:
+        """The keys whose rows must meet, if it does not matter in which partition."""
+        return None
+
+    def clustering(self, partitions: int | None) -> Clustering | None:
+        """Of the output, if it has a block for each of these partitions; None if some were cut."""
+        return None
 
     def columns(self, given: Columns) -> Columns:
         return None
@@ -104,36 +133,115 @@ class Scan:
 
 
 @dataclass(frozen=True)
+class Sort:
+    parent: Plan
+    ordering: Ordering
+    partitions: int | None
+
+
+@dataclass(frozen=True)
+class Limit:
+    parent: Plan
+    rows: int
+
+
+@dataclass(frozen=True)
+class Join:
+    parents: tuple[Plan, Plan]
+    joiner: Joiner
+    partitions: int | None
+
+
+@dataclass(frozen=True)
+class Union:
+    """The rows of one plan after another's."""
+
+    parents: tuple[Plan, ...]
+    of_frames: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Cached:
+    """Rows that an earlier run has left with the runtime."""
+
+    blocks: Sequence[Any]
+    columns: Columns
+    clustering: Clustering | None
+
+    def __str__(self) -> str:
+        rows = sum(block.rows for block in self.blocks)
+        return f"a cache of {rows:,} rows" + f", {self.clustering}" * bool(self.clustering)
+
+
+Origin = Source | Cached | Shuffle | Repartition | Scan | Sort | Limit | Join | Union
+
+
+@dataclass(frozen=True)
 class Plan:
-    origin: Source | Shuffle | Repartition | Scan
+    origin: Origin
     steps: tuple[Step, ...] = ()
 
     def then(self, step: Step) -> Plan:
         return replace(self, steps=(*self.steps, step))
 
+    def origins(self) -> Iterator[Origin]:
+        """Its own and all before it, the earliest first."""
+        origin = self.origin
+        if not isinstance(origin, Source | Cached):
+            for parent in origin.parents if isinstance(origin, Join | Union) else [origin.parent]:
+                yield from parent.origins()
+        yield origin
+
+    def sources(self) -> list[Source]:
+        return list(dict.fromkeys(one for one in self.origins() if isinstance(one, Source)))
+
+    def devices(self) -> set[str]:
+        return {one.exchange.device for one in self.origins() if isinstance(one, Shuffle)}
+
     def source(self) -> Source:
-        return self.origin if isinstance(self.origin, Source) else self.origin.parent.source()
+        """Of a plan that has just one."""
+        (source,) = self.sources()
+        return source
 
     def columns(self) -> Columns:
         """Raises `UsageError` for whatever can be seen to be wrong before anything runs."""
-        return self._columns_by_step()[-1]
+        return self.columns_by_step()[-1]
 
     def narrowed(self, wanted: Needs) -> tuple[Mapper, Needs]:
         """The steps without the work that nobody wants, and what they need of the origin."""
         steps: list[Step] = []
-        for step, given in reversed(list(zip(self.steps, self._columns_by_step(), strict=False))):
+        history = self.columns_by_step() if self.steps else []
+        for step, given in reversed(list(zip(self.steps, history, strict=False))):
             step, wanted = step.narrowed(given, wanted)
             steps.insert(0, step)
         return Mapper(tuple(steps)), wanted
 
-    def _columns_by_step(self) -> list[Columns]:
-        match self.origin:
-            case Shuffle(parent, exchange) | Scan(parent, exchange):
-                history = [exchange.columns(parent.columns())]
-            case Repartition(parent):
-                history = [parent.columns()]
-            case _:
-                history = [self.origin.columns()]
+    def columns_by_step(self) -> list[Columns]:
+        """The origin's columns, and then each step's."""
+        history = [_columns(self.origin)]
         for step in self.steps:
             history.append(step.columns(history[-1]))
         return history
+
+
+def _columns(origin: Origin) -> Columns:
+    match origin:
+        case Shuffle(parent, maker) | Scan(parent, maker) | Sort(parent, maker):
+            return maker.columns(parent.columns())
+        case Repartition(parent) | Limit(parent):
+            return parent.columns()
+        case Join((left, right), joiner):
+            return joiner.columns(left.columns(), right.columns())
+        case Union(parents):
+            from mrframe.mapreduce.union import united
+
+            return united([parent.columns() for parent in parents])
+        case Cached():
+            return origin.columns
+    assert isinstance(origin, Source)
+    return origin.columns()
+
+
+def is_typed(columns: Columns) -> bool:
+    """Whether every column's name and type is known."""
+    return columns is not None and all(type_ is not None for type_ in columns.values())

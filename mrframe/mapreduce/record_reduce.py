@@ -4,17 +4,19 @@ A `dict` groups the keys, but their encoding has the last word on which are equa
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from mrframe.algebra.monoid import Monoid, function_name
 from mrframe.dataflow import Columns
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.mapreduce import record_keys
+from mrframe.mapreduce.clustering import PAIR_KEY, Clustering
 from mrframe.mapreduce.plan import Exchange, Scattered
-from mrframe.mapreduce.record_steps import Lists, in_lists, on_record
+from mrframe.mapreduce.record_steps import Lists, in_lists, on_record, require_pairs
+from mrframe.mapreduce.weights import weigh
 
 ENTRY_BYTES = 256  # a guess at a key, its state and their place in a dict
 _IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None)})
@@ -91,27 +93,32 @@ class _Reducing(Exchange):
 class Pairs(_Reducing):
     """Over (key, value) pairs. A shard is three lists: encoded keys, keys and states."""
 
+    merges: ClassVar[bool] = True
+    splits: ClassVar[bool] = True
     partitions: int | None = None
 
-    def scatter(self, batches: Lists, partitions: int, budget: int) -> Scattered:
-        shards: list[tuple[list[Any], ...]] = [([], [], []) for _ in range(partitions)]
-        for states in self._combined(batches, budget // ENTRY_BYTES):
-            for key, state in states.items():
-                encoded = record_keys.encode(key)
-                codes, keys, partials = shards[record_keys.partition_of(encoded, partitions)]
-                codes.append(encoded)
-                keys.append(key)
-                partials.append(state)
-        return Scattered(shards, sum(len(shard[0]) for shard in shards))
+    def grouping(self) -> tuple[str, ...] | None:
+        return PAIR_KEY
 
-    def _combined(self, batches: Lists, most_keys: int) -> Iterator[dict[Any, Any]]:
+    def clustering(self, partitions: int | None) -> Clustering | None:
+        return Clustering(PAIR_KEY, partitions)
+
+    def scatter(self, batches: Lists, partitions: int, budget: int) -> Iterator[Scattered]:
+        for states in self._combined(batches, budget):
+            entries = zip(map(record_keys.encode, states), states, states.values(), strict=True)
+            yield Scattered(_dealt(entries, partitions, partitions), len(states))
+
+    def split(self, shard: Any, spread: int, ways: int) -> Sequence[Any]:
+        return _dealt(zip(*shard, strict=True), spread * ways, ways)
+
+    def _combined(self, batches: Lists, budget: int) -> Iterator[dict[Any, Any]]:
         first, step = self.reduction.functions()
         states: dict[Any, Any] = {}
         spellings: dict[bytes, Any] = {}  # one object for each key, as NaN equals only itself
-        find, missing = states.get, _MISSING
+        find, missing, unweighed = states.get, _MISSING, 0
         for batch in batches:
             if not set(map(type, batch)) <= {tuple}:
-                _require_pairs(batch)
+                require_pairs(batch)
             pairs = iter(batch)
             try:
                 for key, value in pairs:
@@ -128,29 +135,38 @@ class Pairs(_Reducing):
                 raise
             except Exception as error:
                 record = batch[-1 - len(list(pairs))]
-                _require_pairs([record])
+                require_pairs([record])
                 record_keys.encode(record[0])
                 raise TaskError.of(error, on_record(record)) from error
-            if len(states) > most_keys:
+            # A state can grow only by what is folded into it, so it is seldom worth weighing.
+            unweighed += len(batch) * weigh(batch[0]) if batch else 0
+            if full := unweighed > budget // 2:
+                full, unweighed = sum(map(weigh, states.values())) > budget // 2, 0
+            if full or len(states) * ENTRY_BYTES > budget:
                 yield states
                 states.clear()
                 spellings.clear()
         yield states
 
-    def gather(self, shards: Sequence[Any]) -> Lists:
-        combine, result = self.reduction.combine, self.reduction.result
+    def merge(self, shards: Iterable[Any], spread: int) -> Any:
+        combine = self.reduction.combine
         keys: dict[bytes, Any] = {}
         states: dict[bytes, Any] = {}
-        key = None
-        try:
-            for shard in shards:
+        for shard in shards:
+            try:
                 for encoded, key, state in zip(*shard, strict=True):
                     if encoded in states:
                         states[encoded] = combine(states[encoded], state)
                     else:
                         keys[encoded], states[encoded] = key, state
-            pairs = []
-            for key, state in zip(keys.values(), states.values(), strict=True):
+            except Exception as error:
+                raise TaskError.of(error, f"for the key {key!r}") from error
+        return list(keys), list(keys.values()), list(states.values())
+
+    def gather(self, shards: Iterable[Any]) -> Lists:
+        (_, keys, states), result, pairs = self.merge(shards, 1), self.reduction.result, []
+        try:
+            for key, state in zip(keys, states, strict=True):
                 pairs.append((key, result(state)))
         except Exception as error:
             raise TaskError.of(error, f"for the key {key!r}") from error
@@ -167,11 +183,11 @@ class Whole(_Reducing):
     of_values: bool = False  # reduce the second of each pair
     partitions: int | None = 1
 
-    def scatter(self, batches: Lists, partitions: int, budget: int) -> Scattered:
+    def scatter(self, batches: Lists, partitions: int, budget: int) -> Iterator[Scattered]:
         (first, step), state = self.reduction.functions(), _MISSING
         for batch in batches:
             if self.of_values:
-                _require_pairs(batch)
+                require_pairs(batch)
             for record in batch:
                 value = record[1] if self.of_values else record
                 try:
@@ -179,9 +195,9 @@ class Whole(_Reducing):
                 except Exception as error:
                     raise TaskError.of(error, on_record(record)) from error
         shard = [] if state is _MISSING else [state]
-        return Scattered([shard], len(shard))
+        yield Scattered([shard], len(shard))
 
-    def gather(self, shards: Sequence[Any]) -> Lists:
+    def gather(self, shards: Iterable[Any]) -> Lists:
         states = [state for shard in shards for state in shard]
         if not states:
             if not isinstance(self.reduction.operation, Monoid):
@@ -196,7 +212,11 @@ class Whole(_Reducing):
         return "reduce"
 
 
-def _require_pairs(records: list[Any]) -> None:
-    for record in records:
-        if not isinstance(record, tuple | list) or len(record) != 2:
-            raise UsageError(f"expected (key, value) pairs, and failed {on_record(record)}")
+def _dealt(entries: Iterable[tuple[bytes, Any, Any]], spread: int, ways: int) -> list[Any]:
+    shards: list[tuple[list[Any], ...]] = [([], [], []) for _ in range(ways)]
+    for encoded, key, state in entries:
+        codes, keys, states = shards[record_keys.partition_of(encoded, spread) % ways]
+        codes.append(encoded)
+        keys.append(key)
+        states.append(state)
+    return shards

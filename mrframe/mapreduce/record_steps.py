@@ -34,6 +34,12 @@ def on_record(record: Any) -> str:
     return f"on the record {_brief.repr(record)}"
 
 
+def require_pairs(records: list[Any]) -> None:
+    for record in records:
+        if not isinstance(record, tuple | list) or len(record) != 2:
+            raise UsageError(f"expected (key, value) pairs, and failed {on_record(record)}")
+
+
 def in_lists(records: Iterable[Any], size: int = BATCH_RECORDS) -> Lists:
     iterator = iter(records)
     while batch := list(islice(iterator, size)):
@@ -90,6 +96,20 @@ class Map(_EachRecord):
     def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
         for record in records:
             out.append(function(record))
+
+
+class MapValues(_EachRecord):
+    verb = "map_values"
+
+    def __call__(self, batches: Lists) -> Lists:
+        for batch in batches:
+            require_pairs(batch)
+            yield from super().__call__(iter([batch]))
+
+    @staticmethod
+    def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
+        for key, value in records:
+            out.append((key, function(value)))
 
 
 class FlatMap(_EachRecord):

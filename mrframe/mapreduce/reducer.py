@@ -1,7 +1,7 @@
 """Merges one partition's partial states, in input order, and finalizes them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,13 @@ class Reducer:
 
     def __call__(self, runs: Sequence[Run]) -> Iterator[pa.RecordBatch]:
         """At least one batch, so that an empty result has its columns."""
+        return starmap(self._batch, self._groups(runs))
+
+    def partials(self, runs: Sequence[Run]) -> Iterator[Partials]:
+        """Merged, but not finalized."""
+        return (Partials(keys, states.packed()) for keys, states in self._groups(runs))
+
+    def _groups(self, runs: Sequence[Run]) -> Iterator[tuple[Keys, GroupStates]]:
         runs = [run for run in runs if run.rows]
         if not runs:
             yield self._reduce([], distinct=False)
@@ -29,7 +36,7 @@ class Reducer:
             pieces = [run.partials.between(run.starts[first], run.starts[last]) for run in runs]
             yield self._reduce(pieces, distinct=len(runs) == 1 and runs[0].distinct)
 
-    def _reduce(self, pieces: Sequence[Partials], *, distinct: bool) -> pa.RecordBatch:
+    def _reduce(self, pieces: Sequence[Partials], *, distinct: bool) -> tuple[Keys, GroupStates]:
         # Room for every row to be new is cheaper than growing, unless one key has most of them.
         expected = min(sum(piece.keys.rows for piece in pieces), 4 * PASS_ROWS)
         states = GroupStates(self._folds, expected)
@@ -42,7 +49,7 @@ class Reducer:
                 ids = table.ids(piece.keys)
                 states.merge(table.count, ids, piece.states)
             keys = table.keys()
-        return self._batch(keys, states)
+        return keys, states
 
     def _batch(self, keys: Keys, states: GroupStates) -> pa.RecordBatch:
         arrays = [*self._folds.decode(keys), *(store.finalize() for store in states.stores)]

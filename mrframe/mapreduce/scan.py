@@ -4,9 +4,9 @@ The totals are shuffled by key, as in `reduce_by_key`. A reducer meets them in t
 and sends each block the states that its keys had reached before it.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pyarrow as pa
 
@@ -27,6 +27,7 @@ RUNNING_BYTES = 1 << 22
 class Running(ByKey):
     """Its `gather` gives one record for each block: that block's carries."""
 
+    merges: ClassVar[bool] = False  # each block's totals must stay its own
     exclusive: bool
 
     def __post_init__(self) -> None:
@@ -51,15 +52,18 @@ class Running(ByKey):
         passed = wanted and {n: Use.VALUES for n in wanted if n not in self.aggregates}
         return merged(passed, dict.fromkeys(self.needs(), Use.VALUES))
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int | None) -> Scattered:
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int | None
+    ) -> Iterator[Scattered]:
         # A block's keys must each have one total, and they are in memory as it is.
         return super().scatter(batches, partitions, None)
 
-    def gather(self, shards: Sequence[Shard]) -> Iterator[Batch]:
+    def gather(self, shards: Iterable[Shard]) -> Iterator[Batch]:
         from mrframe.kernels.partition import Partials
         from mrframe.kernels.table import KeyTable
         from mrframe.mapreduce.folds import GroupStates
 
+        shards = list(shards)
         folds = self._folds(self._schema_of(shards))
         table, states = KeyTable(), GroupStates(folds)
         for shard in shards:
@@ -72,7 +76,7 @@ class Running(ByKey):
                 states.merge(table.count, ids, run.partials.states)
             yield [carries]
 
-    def rescan(self, block: Sequence[pa.RecordBatch], carries: Sequence[Any]) -> Iterator[Batch]:
+    def rescan(self, block: Iterable[pa.RecordBatch], carries: Sequence[Any]) -> Iterator[Batch]:
         from mrframe.kernels.groups import Grouper
         from mrframe.mapreduce.folds import GroupStates
 
@@ -112,12 +116,17 @@ def _arrays(states: "GroupStates") -> list["ArrayStore"]:
     return cast(list["ArrayStore"], states.stores)
 
 
-class Deal(Exchange):
+class ToBlocks(Exchange):
     """Sends its input's record i to partition i."""
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int) -> Scattered:
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int
+    ) -> Iterator[Scattered]:
         shards = [record for batch in batches for record in batch]
-        return Scattered(shards, sum(carry.keys.rows for shard in shards for carry in shard))
+        yield Scattered(shards, sum(carry.keys.rows for shard in shards for carry in shard))
 
-    def gather(self, shards: Sequence[Any]) -> Iterator[Batch]:
+    def gather(self, shards: Iterable[Any]) -> Iterator[Batch]:
         return iter(shards)
+
+    def __str__(self) -> str:
+        return "a scan's carries"

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from mrframe.dataflow import even_cuts, overlaps
+from mrframe.dataflow import Columns, even_cuts, overlaps
 from mrframe.kernels import tables
-from mrframe.runtime.calls import Slices
-from mrframe.runtime.executor import Call, Handle
+from mrframe.runtime.feeds import Slices
+from mrframe.runtime.handles import Handle
 
 
 @dataclass(frozen=True)
 class Block:
     handle: Handle
     rows: int
-    schemas: Sequence[pa.Schema]
+    schemas: Sequence[pa.Schema]  # none for Records
 
 
 def schema_of(blocks: Sequence[Block]) -> pa.Schema:
@@ -24,12 +24,16 @@ def schema_of(blocks: Sequence[Block]) -> pa.Schema:
     return tables.common_schema([schema for block in telling for schema in block.schemas])
 
 
-def slice_calls(blocks: Sequence[Block], partitions: int) -> list[Call]:
-    """Calls that each read an equal run of the blocks' rows."""
+def columns_of(blocks: Sequence[Block]) -> Columns:
+    known = any(block.schemas for block in blocks)
+    return tables.columns_of(schema_of(blocks)) if known else None
+
+
+def even_slices(blocks: Sequence[Block], partitions: int) -> list[Slices]:
+    """Feeds that each read an equal run of the blocks' rows."""
     sizes = [block.rows for block in blocks]
-    calls = []
+    feeds = []
     for spans in overlaps(sizes, even_cuts(sum(sizes), partitions)):
         spans = spans or [(sizes.index(max(sizes)), 0, 0)]  # no rows, but their columns
-        feed = Slices([(start, stop) for _, start, stop in spans])
-        calls.append(Call(feed, [blocks[index].handle for index, _, _ in spans]))
-    return calls
+        feeds.append(Slices([(blocks[index].handle, start, stop) for index, start, stop in spans]))
+    return feeds

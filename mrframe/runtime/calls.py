@@ -1,21 +1,29 @@
 """What a worker is asked to do: one call, a pure function of its arguments.
 
-A `Feed` gives batches, the `Mapper` transforms them, and a `Sink` makes the call's outputs of them.
+A `Feed` gives batches, and a `Sink` makes the call's outputs of them.
 """
 
-import os
+import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Revision, Split, Tally, current_tally
-from mrframe.errors import Error, TaskError
+from mrframe.dataflow import Batch, Revision, Tally, current_tally
+from mrframe.errors import Error, TaskError, WorkerError
 from mrframe.kernels import tables
-from mrframe.mapreduce.plan import Exchange, Mapper
+from mrframe.mapreduce.plan import Exchange
+from mrframe.mapreduce.weights import weigh
+from mrframe.runtime.handles import Shared
+
+PIECE_BYTES = 1 << 22  # of a block: worth a pickle of its own, and little to unpickle at once
+
+_PROCESS = uuid.uuid4().hex  # two hosts may use one process id
+
+Pieces = Iterator[tuple[int, Any]]  # each with the number of the output that it belongs to
 
 
 @dataclass
@@ -23,122 +31,128 @@ class Outcome:
     """What a call tells the driver. Its rows travel apart from this."""
 
     tally: Tally = field(default_factory=Tally)
+    rows: int = 0  # that reached an exchange
     records: int = 0  # in its outputs
+    weights: list[int] = field(default_factory=list)  # of each output
     size: int = 0  # of its outputs in the object store
-    schemas: Sequence[pa.Schema] = ()  # of its block
+    schemas: list[pa.Schema] = field(default_factory=list)  # of its block
     assumed: Any = None  # by the exchange
     revision: Revision | None = None
-    worker: int = field(default_factory=os.getpid)
+    restarts: int = 0  # within the call, with wider types
+    source: int | None = None  # the id of the last that it read
+    worker: str = field(default_factory=lambda: _PROCESS)
     where: str = ""  # the input being read
 
 
 class Feed(ABC):
+    """Its `str` names its input, in error messages."""
+
     @abstractmethod
-    def batches(self, inputs: Sequence[Any], outcome: Outcome) -> Iterator[Batch]:
-        """`inputs` are earlier calls' outputs."""
+    def batches(self, outcome: Outcome) -> Iterator[Batch]: ...
+
+
+class Sink(ABC):
+    outputs = 1
+
+    @abstractmethod
+    def drain(self, batches: Iterator[Batch], outcome: Outcome) -> Pieces: ...
 
 
 @dataclass(frozen=True)
-class Splits(Feed):
-    splits: Sequence[Split]
-    schema: pa.Schema | None  # so that a part with no rows still has columns
+class Call:
+    feed: Feed
+    sink: Sink
+    group: int | None = None  # the calls of one group had best run on one node
 
-    def batches(self, inputs: Sequence[Any], outcome: Outcome) -> Iterator[Batch]:
-        for split in self.splits:
-            outcome.where = f"while reading {split}"
-            yield from split.read(outcome.tally)
-        if self.schema is not None and not outcome.tally.rows:
-            yield tables.empty_batch(self.schema)
-
-    def __str__(self) -> str:
-        names = list(dict.fromkeys(map(str, self.splits)))
-        return f"{names[0]} to {names[-1]}" if len(names) > 3 else ", ".join(names) or "no input"
-
-
-@dataclass(frozen=True)
-class Reduce(Feed):
-    exchange: Exchange
-    partition: int
-
-    def batches(self, inputs: Sequence[Any], outcome: Outcome) -> Iterator[Batch]:
-        outcome.where = f"in {self}"
-        yield from self.exchange.gather(inputs)
-
-    def __str__(self) -> str:
-        return f"partition {self.partition} of {self.exchange}"
-
-
-@dataclass(frozen=True)
-class Slices(Feed):
-    """Rows `start` to `stop` of each of some blocks."""
-
-    spans: Sequence[tuple[int, int]]
-
-    def batches(self, inputs: Sequence[Any], outcome: Outcome) -> Iterator[Batch]:
-        for block, (start, stop) in zip(inputs, self.spans, strict=True):
-            position = 0
-            for batch in block:
-                if start == stop or (position < stop and position + len(batch) > start):
-                    yield batch[max(start - position, 0) : max(stop - position, 0)]
-                position += len(batch)
-
-    def __str__(self) -> str:
-        return "repartitioned rows"
-
-
-@dataclass(frozen=True)
-class Work:
-    """What all of a stage's calls share. With no exchange, a call outputs a block: its batches."""
-
-    mapper: Mapper
-    exchange: Exchange | None = None
-    partitions: int = 1
-    budget: int = 0
-    then: Mapper | None = (
-        None  # a lone call has nothing to shuffle: it reduces, and goes on to this
-    )
-
-    def perform(self, feed: Feed, inputs: Sequence[Any]) -> tuple[Outcome, Sequence[Any]]:
-        outcome = Outcome()
+    def perform(self, emit: Callable[[int, Any], None]) -> Outcome:
+        """Hand `emit` each piece of each output, as soon as it is made."""
+        outcome = Outcome(weights=[0] * self.sink.outputs)
         token = current_tally.set(outcome.tally)
         try:
-            return outcome, self._run(feed.batches(inputs, outcome), outcome)
+            for output, piece in self.sink.drain(self.feed.batches(outcome), outcome):
+                outcome.weights[output] += sum(map(weigh, piece))
+                emit(output, piece)
+                del piece
         except Revision as revision:
             outcome.revision = revision
-            return outcome, [None] * self.partitions
         except TaskError as error:
             error.args = (f"{error}, {outcome.where}".rstrip(", "),)
             raise
         except Error:
             raise
+        except MemoryError as error:
+            raise WorkerError(f"out of memory {outcome.where}; {LESS_MEMORY}") from error
         except (Exception, SystemExit) as error:
             raise TaskError.of(error, outcome.where) from error
         finally:
             current_tally.reset(token)
-
-    def _run(self, batches: Iterator[Batch], outcome: Outcome) -> Sequence[Any]:
-        batches = self.mapper(batches)
-        if self.exchange is None:
-            block = _block(batches)
-            outcome.records = sum(map(len, block))
-            schemas = (batch.schema for batch in block if isinstance(batch, pa.RecordBatch))
-            outcome.schemas = [schema for schema, _ in groupby(schemas)]
-            return [block]
-        scattered = self.exchange.scatter(batches, self.partitions, self.budget)
-        if self.then is not None:
-            return Work(self.then)._run(self.exchange.gather(scattered.shards), outcome)
-        outcome.records, outcome.assumed = scattered.records, scattered.assumed
-        return scattered.shards
+        return outcome
 
 
-def _block(batches: Iterator[Batch]) -> list[Batch]:
-    """The batches that have rows, or else one that has none."""
-    block, empty = [], []
-    for batch in batches:
-        if len(batch):
-            block.append(tables.compact(batch) if isinstance(batch, pa.RecordBatch) else batch)
-        else:
-            empty = [
-                tables.empty_batch(batch.schema) if isinstance(batch, pa.RecordBatch) else batch
-            ]
-    return block or empty
+LESS_MEMORY = (
+    "use fewer workers or a lower memory_limit, and mind that one group must fit in memory"
+)
+
+
+class Keep(Sink):
+    """One output, a block: the batches that have rows or else one that has none, in lists."""
+
+    def drain(self, batches: Iterator[Batch], outcome: Outcome) -> Pieces:
+        piece, size, empty = [], 0, []
+        for batch in batches:
+            is_frame = isinstance(batch, pa.RecordBatch)
+            if not len(batch):
+                empty = [tables.empty_batch(batch.schema) if is_frame else batch]
+                continue
+            if is_frame and outcome.schemas[-1:] != [batch.schema]:
+                outcome.schemas.append(batch.schema)
+            piece.append(tables.compact(batch) if is_frame else batch)
+            outcome.records += len(batch)
+            if (size := size + weigh(batch)) >= PIECE_BYTES:
+                yield 0, piece
+                piece, size = [], 0
+        if not outcome.records:
+            piece = empty
+            outcome.schemas = [b.schema for b in empty if isinstance(b, pa.RecordBatch)]
+        yield 0, piece
+
+
+@dataclass(frozen=True)
+class Scatter(Sink):
+    """An output for each `bundle` of adjacent partitions. A piece is a list of a shard for each."""
+
+    exchange: Shared[Exchange]
+    partitions: int
+    budget: int
+    bundle: int = 1
+
+    @property
+    def outputs(self) -> int:  # type: ignore[override]
+        return -(-self.partitions // self.bundle)
+
+    def drain(self, batches: Iterator[Batch], outcome: Outcome) -> Pieces:
+        def counted() -> Iterator[Batch]:
+            for batch in batches:
+                outcome.rows += len(batch)
+                yield batch
+
+        for flush in self.exchange.value.scatter(counted(), self.partitions, self.budget):
+            outcome.records += flush.records
+            outcome.assumed = flush.assumed
+            yield from enumerate(_bundles(flush.shards, self.bundle))
+            del flush  # before the next is built
+
+
+@dataclass(frozen=True)
+class Deal(Sink):
+    """For a feed whose batches are pairs: an output's number, and a shard for it."""
+
+    outputs: int = 1
+
+    def drain(self, batches: Iterator[Batch], outcome: Outcome) -> Pieces:
+        return ((output, [shard]) for output, shard in batches)
+
+
+def _bundles(shards: Sequence[Any], size: int) -> Iterator[list[Any]]:
+    remaining = iter(shards)
+    return iter(lambda: list(islice(remaining, size)), [])

@@ -1,20 +1,12 @@
 """Whatever runs a stage's calls: the pool of actors, or this process."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mrframe.runtime.calls import Feed, Outcome, Reduce, Work
-
-Handle = Any  # to one of a call's outputs; only its executor knows what is inside
-
-
-@dataclass(frozen=True)
-class Call:
-    feed: Feed
-    inputs: Sequence[Handle] = ()
+from mrframe.runtime.calls import Call, Outcome
+from mrframe.runtime.handles import Handle, Held
 
 
 @dataclass(frozen=True)
@@ -24,49 +16,60 @@ class Result:
     retries: int = 0
 
 
-def disagreements(results: Sequence[Result]) -> list[Any] | None:
-    """What the calls found of an exchange's input, if that is not all one and the same."""
-    findings = [r.outcome.assumed for r in results if r.outcome.assumed is not None]
-    if (revision := results[-1].outcome.revision) is not None:
-        return [*findings, revision.finding]
-    return None if all(finding == findings[0] for finding in findings) else findings
+@dataclass(frozen=True)
+class Terms:
+    """How a stage's calls are to be run."""
+
+    budget: int = 0  # bytes of its inputs, and of its outputs, that a call may hold at once
+    device: str = "cpu"
+    patient: bool = False  # an error waits until all the calls before it have succeeded
+    on_result: Callable[[], None] = lambda: None
 
 
 class Executor(ABC):
-    workers: int
+    copies = False  # whether `fetch` does
 
     @abstractmethod
-    def run(
-        self, work: Work, calls: Sequence[Call], *, patient: bool, on_result: Callable[[], None]
-    ) -> list[Result]:
-        """The calls' results in order, up to and including the first that asks for a revision.
+    def workers(self) -> int:
+        """How many a job that starts now should plan for."""
 
-        A call's error is raised at once or, if `patient`, once all before it have succeeded.
-        """
+    def nodes(self) -> int:
+        return 1
 
     @abstractmethod
-    def fetch(self, handles: Sequence[Handle]) -> list[Any]: ...
+    def run(self, calls: Sequence[Call], terms: Terms) -> list[Result]:
+        """The calls' results in order, up to and including the first that asks for a revision."""
+
+    @abstractmethod
+    def fetch(self, handles: Sequence[Handle]) -> list[Any]:
+        """Their pieces."""
+
+    def settle(self, handles: Sequence[Handle], *, lineage: bool) -> Sequence[Handle]:
+        """Handles to keep for long. Without `lineage`, they forget how they were made."""
+        return handles
 
     def close(self) -> None:  # noqa: B027
         pass
 
 
 class InProcess(Executor):
-    workers = 1
+    def workers(self) -> int:
+        return 1
 
-    def run(
-        self, work: Work, calls: Sequence[Call], *, patient: bool, on_result: Callable[[], None]
-    ) -> list[Result]:
+    def run(self, calls: Sequence[Call], terms: Terms) -> list[Result]:
         results = []
         for call in calls:
-            # A reducer may use its shards up, and a stage that feeds an exchange may run again.
-            reread = isinstance(call.feed, Reduce) and work.exchange is not None
-            inputs = copy.deepcopy(call.inputs) if reread else call.inputs
-            results.append(Result(*work.perform(call.feed, inputs)))
-            on_result()
+            results.append(_performed(call))
+            terms.on_result()
             if results[-1].outcome.revision is not None:
                 break
         return results
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
-        return list(handles)
+        return [p for h in handles for p in (h.values if isinstance(h, Held) else h.pieces())]
+
+
+def _performed(call: Call) -> Result:
+    outputs: list[list[Any]] = [[] for _ in range(call.sink.outputs)]
+    outcome = call.perform(lambda output, piece: outputs[output].append(piece))
+    return Result(outcome, list(map(Held, outputs, outcome.weights)))

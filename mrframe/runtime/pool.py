@@ -1,187 +1,130 @@
 """One warm pool of Ray actors, which play every role of every job.
 
-A call has an actor to itself, and starts only when its inputs exist. So jobs from several threads
-cannot deadlock, and an abandoned call can be killed without harming another job.
+A call starts only when its inputs exist, so jobs from several threads cannot deadlock.
 """
 
-import sys
-import threading
-from collections import Counter, deque
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, groupby
+from typing import Any, TypeVar, cast
 
 import ray
-from ray.exceptions import ActorUnavailableError, OutOfMemoryError, RayActorError, RayError
+from ray.exceptions import ObjectLostError, RayError
 
 from mrframe.errors import WorkerError
 from mrframe.runtime import shipping
-from mrframe.runtime.calls import Work
-from mrframe.runtime.executor import Call, Executor, Handle, Result
-from mrframe.runtime.failure import Failure
-from mrframe.runtime.reservation import Reservation
-from mrframe.runtime.worker import Reply, Worker
+from mrframe.runtime.calls import Call
+from mrframe.runtime.crew import Crew, GpuCrew
+from mrframe.runtime.dispatch import MAX_SETBACKS, Dispatch, lose_absent
+from mrframe.runtime.executor import Executor, Result, Terms
+from mrframe.runtime.handles import Handle
+from mrframe.runtime.lineage import Arrived, Stored, Task
+from mrframe.runtime.reservation import Linger, Reservation
 
-ATTEMPTS = 3  # a call that has killed this many workers will kill the next too
-GRACE_SECONDS = 0.5  # for an abandoned call to end, before its worker is replaced
-POLL_SECONDS = 0.02  # how soon a job notices an actor that another job has freed
-INLINE_BYTES = 100_000  # Ray would copy a larger argument into its store anew for every call
+T = TypeVar("T")
 
-Actor = Any
+MAX_LINEAGE = 16  # stages behind a cache; beyond that, a copy is cheaper than the way to rebuild it
+IDLE_SECONDS = 60.0  # before the other nodes' actors go
 
 
 class Pool(Executor):
-    """`shared`: whether others use this Ray too, and should see that its CPUs are busy."""
+    """`shared`: whether it is anything but the embedded Ray, which is one node and all ours."""
+
+    copies = True
 
     def __init__(self, workers: int | None, *, shared: bool) -> None:
-        self.workers = workers or max(1, int(ray.cluster_resources().get("CPU", 1)))
-        self._actor_class: Any = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(Worker)
-        self._reservation = Reservation(self.workers) if shared else None
-        self._freed = threading.Condition()
-        self._closed = False
-        self._actors: list[Actor] = [self._actor_class.remote() for _ in range(self.workers)]
-        self._idle = deque(self._actors)
+        self._size, self._shared = workers, shared
+        self._crew = Crew(workers, shared=shared)
+        self._reservation = Reservation()
+        self._idleness = Linger(IDLE_SECONDS, self._crew.thin_out)
 
-    def run(
-        self, work: Work, calls: Sequence[Call], *, patient: bool, on_result: Callable[[], None]
-    ) -> list[Result]:
-        stage = _Stage(self, work, calls, patient, on_result)
-        with self._reservation or nullcontext():
-            try:
-                return stage.run()
-            finally:
-                stage.abandon()
+    def workers(self) -> int:
+        self._crew.survey()
+        return self._size or max(1, sum(self._crew.cpus.values()))
+
+    def nodes(self) -> int:
+        return sum(map(bool, self._crew.cpus.values()))
+
+    def run(self, calls: Sequence[Call], terms: Terms) -> list[Result]:
+        def task(number: int) -> Task:
+            return Task(calls[number], terms.device, terms.budget)
+
+        return self._dispatch(task, [call.group for call in calls], terms)
 
     def fetch(self, handles: Sequence[Handle]) -> list[Any]:
-        return fetch(handles)
+        stored = [handle.checked() for handle in handles if isinstance(handle, Stored)]
+        fetched = iter(self._persist(stored, lambda: ray.get([h.reference for h in stored])))
+        local = (Arrived(next(fetched)) if isinstance(h, Stored) else h for h in handles)
+        return list(chain.from_iterable(handle.pieces() for handle in local))
+
+    def settle(self, handles: Sequence[Handle], *, lineage: bool) -> Sequence[Handle]:
+        tasks = [h.task for h in handles if isinstance(h, Stored) and h.task is not None]
+        if not tasks or (lineage and max(task.depth for task in tasks) <= MAX_LINEAGE):
+            return handles
+        stored = cast(Sequence[Stored], handles)
+        return self._persist(stored, lambda: self._with_spares(stored))
 
     def close(self) -> None:
-        with self._freed:
-            self._closed = True
-            self._freed.notify_all()
-            for actor in self._actors:
-                ray.kill(actor)
-        if self._reservation is not None:
-            self._reservation.release()
+        self._crew.close()
+        self._reservation.release()
 
-    def lease(self, *, wait: bool) -> Actor | None:
-        with self._freed:
-            self._freed.wait_for(lambda: self._idle or self._closed or not wait)
-            if self._closed:
-                raise WorkerError("the workers were shut down while this job was running")
-            return self._idle.popleft() if self._idle else None
+    def _dispatch(
+        self, task: Callable[[int], Task], groups: Sequence[int | None], terms: Terms
+    ) -> list[Result]:
+        rebuild = self._rebuild if self._shared else None
+        with self._engaged(terms.device, len(groups)) as (crew, backlog):
+            return Dispatch(crew, task, groups, terms, rebuild, backlog).run()
 
-    def give_back(self, actor: Actor, *, replace: bool = False) -> None:
-        with self._freed:
-            if replace and not self._closed:
-                ray.kill(actor)
-                self._actors = [other for other in self._actors if other is not actor]
-                self._actors.append(actor := self._actor_class.remote())
-            self._idle.append(actor)
-            self._freed.notify()
-
-
-def fetch(handles: Sequence[Handle]) -> list[Any]:
-    try:
-        return [shipping.loads(parcel) for parcel in ray.get(list(handles))]
-    except RayError as error:
-        raise WorkerError(f"part of the result was lost: {_gist(error)}") from error
-
-
-class _Stage:
-    """One run of a stage's calls."""
-
-    def __init__(
-        self,
-        pool: Pool,
-        work: Work,
-        calls: Sequence[Call],
-        patient: bool,
-        on_result: Callable[[], None],
-    ) -> None:
-        self._pool, self._calls, self._patient, self._on_result = pool, calls, patient, on_result
-        self._outputs, parcel = work.partitions, shipping.dumps(work)
-        self._work = ray.put(parcel) if parcel.size > INLINE_BYTES else parcel
-        self._waiting = deque(range(len(calls)))
-        self._leased: dict[int, Actor] = {}
-        self._running: dict[Any, tuple[int, list[Handle]]] = {}  # by the reference to its reply
-        self._ended: dict[int, Result | Failure] = {}
-        self._deaths = Counter[int]()
-        self._wanted = len(calls)  # no call after one that fails, or asks for a revision, matters
-
-    def run(self) -> list[Result]:
-        while self._waiting or self._running:
-            while self._waiting and (actor := self._pool.lease(wait=not self._running)):
-                self._start(self._waiting.popleft(), actor)
-            timeout = POLL_SECONDS if self._waiting else None
-            for reply in ray.wait(list(self._running), timeout=timeout)[0]:
-                self._finish(reply)
-            last = self._ended.get(self._wanted - 1)
-            if isinstance(last, Failure) and not (
-                self._patient
-                and any(index < self._wanted for index in (*self._leased, *self._waiting))
-            ):
-                raise last.exception()
-        return [r for _, r in sorted(self._ended.items())[: self._wanted] if isinstance(r, Result)]
-
-    def abandon(self) -> None:
-        unfinished = set(self._leased)
-        try:
-            if self._running and ray.is_initialized():
-                replies = list(self._running)
-                done, _ = ray.wait(replies, num_returns=len(replies), timeout=GRACE_SECONDS)
-                unfinished -= {self._running[reply][0] for reply in done}
-        finally:
-            for index, actor in self._leased.items():
-                self._pool.give_back(actor, replace=index in unfinished)
-
-    def _start(self, index: int, actor: Actor) -> None:
-        self._leased[index], call = actor, self._calls[index]
-        try:
-            feed = shipping.dumps(call.feed)
-        except Exception:
-            self._pool.give_back(self._leased.pop(index))
-            raise
-        method = actor.call.options(num_returns=1 + self._outputs)
-        reply, *outputs = method.remote(self._outputs, self._work, feed, *call.inputs)
-        self._running[reply] = index, outputs
-
-    def _finish(self, reference: Any) -> None:
-        index, outputs = self._running.pop(reference)
-        try:
-            reply: Reply = ray.get(reference)
-        except (RayActorError, ActorUnavailableError, OutOfMemoryError) as death:
-            self._pool.give_back(self._leased.pop(index), replace=True)
-            self._retry(index, death)
-            return
-        except RayError as error:
-            feed = self._calls[index].feed
-            raise WorkerError(f"Ray could not run the call on {feed}: {_gist(error)}") from error
-        self._pool.give_back(self._leased.pop(index))
-        for text, stream in ((reply.stdout, sys.stdout), (reply.stderr, sys.stderr)):
-            if text:
-                stream.write(text)
-        outcome = reply.outcome
-        if isinstance(outcome, Failure):
-            self._ended[index] = outcome
+    @contextmanager
+    def _engaged(self, device: str, calls: int) -> Iterator[tuple[Crew, Callable[[int], None]]]:
+        """Who runs a stage, and whom to tell how many of its calls are left."""
+        if device != "cpu":  # held for one stage only, as a Group may want the GPUs next
+            with closing(GpuCrew(calls)) as crew:
+                yield crew, lambda _: None
+        elif not self._shared:
+            yield self._crew, lambda _: None
         else:
-            self._ended[index] = Result(outcome, outputs, self._deaths[index])
-            self._on_result()
-        if isinstance(outcome, Failure) or outcome.revision is not None:
-            self._wanted = min(self._wanted, index + 1)
-            self._waiting = deque(other for other in self._waiting if other < self._wanted)
+            with self._idleness, self._reservation.held(self._crew, self._size) as backlog:
+                yield self._crew, backlog
 
-    def _retry(self, index: int, death: RayError) -> None:
-        self._deaths[index] += 1
-        if self._deaths[index] >= ATTEMPTS:
-            feed = self._calls[index].feed
+    def _rebuild(self, handles: Sequence[Stored]) -> int:
+        lost = [handle.task for handle in handles if handle.reference is None]
+        if None in lost:
             raise WorkerError(
-                f"{ATTEMPTS} workers died working on {feed}: {_gist(death)}"
-            ) from death
-        if index < self._wanted:
-            self._waiting.appendleft(index)
+                "cached rows were lost, and their copy too, after their lineage had been cut"
+            )
+        calls = 0
+        for device, some in groupby(dict.fromkeys(cast(list[Task], lost)), lambda t: t.device):
+            tasks = list(some)
+            results = self._dispatch(tasks.__getitem__, [None] * len(tasks), Terms(device=device))
+            calls += sum(1 + result.retries for result in results)
+        return calls
 
+    def _persist(self, handles: Sequence[Stored], action: Callable[[], T]) -> T:
+        """Do something with these handles, and again if some of them turn out to be lost."""
+        for _ in range(MAX_SETBACKS):
+            if lose_absent(handles, self._crew):
+                self._rebuild(handles)
+            try:
+                return action()
+            except RayError as error:
+                failure, cause = error, getattr(error, "cause", error)
+            if not self._shared:
+                break
+            self._crew.survey(now=True)
+            missing = cause.object_ref_hex if isinstance(cause, ObjectLostError) else None
+            for handle in handles:
+                if handle.reference.hex() == missing:
+                    handle.lose()
+        raise WorkerError(f"part of the result was lost: {shipping.gist(failure)}") from failure
 
-def _gist(error: RayError) -> str:
-    """Ray's last line says the most; the whole message stays in the error's cause."""
-    return str(error).strip().splitlines()[-1][:300]
+    def _with_spares(self, handles: Sequence[Stored]) -> list[Stored]:
+        """Without their lineage, but with a copy on a second node if there is one."""
+        orphans, receipts = [handle.orphaned() for handle in handles], []
+        for turn, orphan in enumerate(orphans):
+            if orphan.node and (member := self._crew.elsewhere(orphan.node, turn)):
+                receipt, copy = member.actor.copy.options(num_returns=2).remote(orphan.reference)
+                orphan.spare = copy, member.node
+                receipts.append(receipt)
+        ray.get(receipts)
+        return orphans

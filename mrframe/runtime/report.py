@@ -5,14 +5,11 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from mrframe.dataflow import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
 from mrframe.errors import InputWarning, UsageError
-from mrframe.mapreduce.aggregation import Total
-from mrframe.mapreduce.record_reduce import Whole
-from mrframe.runtime.calls import Work
 from mrframe.runtime.executor import Result
 
 SHOWN_WARNINGS = 10
@@ -26,11 +23,13 @@ class StageReport:
     rows_read: int
     records_shuffled: int
     bytes_shuffled: int  # through Ray's object store, so none in process
-    retries: int  # calls run again, after a worker died or a column's type widened
+    retries: int  # calls run again, after a death, a loss or a widened type, or beside a straggler
     seconds: float
     _tallies: Sequence[Tally] = field(default=(), repr=False, compare=False)
-    _inputs: Sequence[str] = field(default=(), repr=False, compare=False)
-    _is_total: bool = field(default=False, repr=False, compare=False)  # as a first pass is
+
+    def _uncounted(self) -> "StageReport":
+        """For a first pass, which meets the same records as the pass after it."""
+        return replace(self, _tallies=())
 
 
 @dataclass(frozen=True)
@@ -83,10 +82,10 @@ progress: ContextVar[Callable[[str, int, int], None]] = ContextVar(
 
 
 def of_stage(
-    name: str, work: Work, results: Sequence[Result], repeated: int, seconds: float
+    name: str, results: Sequence[Result], shuffles: bool, repeated: int, seconds: float
 ) -> StageReport:
     outcomes = [result.outcome for result in results]
-    shuffled = outcomes if work.exchange is not None and work.then is None else []
+    shuffled = outcomes if shuffles else []
     return StageReport(
         name,
         calls=len(outcomes),
@@ -94,23 +93,15 @@ def of_stage(
         rows_read=sum(outcome.tally.rows for outcome in outcomes),
         records_shuffled=sum(outcome.records for outcome in shuffled),
         bytes_shuffled=sum(outcome.size for outcome in shuffled),
-        retries=repeated + sum(result.retries for result in results),
+        retries=repeated + sum(result.retries + result.outcome.restarts for result in results),
         seconds=seconds,
         _tallies=[outcome.tally for outcome in outcomes],
-        _inputs=[outcome.where for outcome in outcomes],
-        _is_total=isinstance(work.exchange, Total | Whole),
     )
 
 
 def finish(stages: Sequence[StageReport], seconds: float) -> None:
     """Raises if the calls together skipped more than the limit."""
-    # A first pass, as for a histogram's range, meets the same records as the pass after it.
-    passes = [
-        stage
-        for number, stage in enumerate(stages, 1)
-        if not (stage._is_total and any(s._inputs == stage._inputs for s in stages[number:]))
-    ]
-    tallies = [tally for stage in passes for tally in stage._tallies]
+    tallies = [tally for stage in stages for tally in stage._tallies]
     counters = Counter[str]()
     for tally in tallies:
         counters.update(tally.counters)

@@ -6,19 +6,25 @@ are busy, and the autoscaler that more are wanted.
 """
 
 import threading
+import time
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager
 from typing import Any
 
 import ray
 
 LINGER_SECONDS = 0.3  # bridges the gaps between stages, and between jobs in a loop
+BACKLOG_SECONDS = 1.0  # a stage that ends sooner has no use for another machine
+MIN_GROWTH = 8  # the CPUs asked for beyond the pool's own are as many again, or this many
 
 
-class Reservation:
-    def __init__(self, cpus: int) -> None:
-        self._cpus = cpus
+class Linger:
+    """A context. Once no thread has been in it for so many seconds, `action` runs."""
+
+    def __init__(self, seconds: float, action: Callable[[], None]) -> None:
+        self._seconds, self._action = seconds, action
         self._lock = threading.Lock()
         self._users = 0
-        self._groups: list[Any] = []
         self._timer: threading.Timer | None = None
 
     def __enter__(self) -> None:
@@ -26,18 +32,48 @@ class Reservation:
             self._users += 1
             if self._timer is not None:
                 self._timer.cancel()
-            # A group for each CPU, so that those that are free are held even if others are not.
-            while len(self._groups) < self._cpus:
-                self._groups.append(ray.util.placement_group([{"CPU": 1}]))
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
-            self._timer = threading.Timer(LINGER_SECONDS, self.release)
+            self._timer = threading.Timer(self._seconds, self._expire)
             self._timer.daemon = True
             self._timer.start()
 
-    def release(self) -> None:
+    def _expire(self) -> None:
         with self._lock:
-            while self._groups and not self._users and ray.is_initialized():
+            if not self._users:
+                self._action()
+
+
+class Reservation:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._groups: list[Any] = []
+        self._use = Linger(LINGER_SECONDS, self.release)
+
+    @contextmanager
+    def held(self, crew: Sized, most: int | None) -> Iterator[Callable[[int], None]]:
+        """Yields a function, to be told how many calls are left; they may ask for more CPUs."""
+        started = time.monotonic()
+
+        def backlog(calls: int) -> None:
+            own = len(crew)
+            grown = most or own + max(own, MIN_GROWTH)
+            lasting = time.monotonic() - started > BACKLOG_SECONDS
+            self._resize(max(own, min(calls, grown) if lasting else 0))
+
+        with self._use:
+            self._resize(len(crew))
+            yield backlog
+
+    def release(self) -> None:
+        self._resize(0)
+
+    def _resize(self, cpus: int) -> None:
+        with self._lock:
+            # A group for each CPU, so that those that are free are held even if others are not.
+            while len(self._groups) < cpus:
+                self._groups.append(ray.util.placement_group([{"CPU": 1}]))
+            while len(self._groups) > cpus and ray.is_initialized():
                 ray.util.remove_placement_group(self._groups.pop())

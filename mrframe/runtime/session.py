@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
 MIN_MEMORY_LIMIT = 1 << 20
+MIN_OBJECT_STORE = 80 << 20
 _UNITS = {"": 1} | {
     prefix + binary: (1024 if binary else 1000) ** power
     for power, prefix in enumerate("kmgt", 1)
@@ -28,6 +29,7 @@ class Settings:
     address: str | None = None
     workers: int | None = None  # None: one for each of Ray's CPUs
     memory_limit: int = DEFAULT_MEMORY_LIMIT
+    object_store_memory: int | None = None  # None: Ray's choice
 
 
 _lock = threading.RLock()
@@ -37,29 +39,40 @@ _executor: Executor | None = None
 
 
 def init(
-    address: str | None = None, *, workers: int | None = None, memory_limit: int | str | None = None
+    address: str | None = None,
+    *,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    object_store_memory: int | str | None = None,
 ) -> None:
     """Choose where jobs run, and start the workers. Optional: the first job does so otherwise.
 
     With no `address` ("host:port" or "auto"), the Ray that this process is already on is used,
     else the one at `RAY_ADDRESS`, else an embedded one. `workers` defaults to one a CPU, and
     `workers=0` runs jobs in this process, without Ray. `memory_limit` is one worker's, in bytes or
-    as text such as "512MB". Calling `init` again replaces the settings.
+    as text such as "512MB". `object_store_memory` is the embedded Ray's, beyond which it spills to
+    disk. Calling `init` again replaces the settings.
     """
     global _settings
     if workers is not None and (not hasattr(workers, "__index__") or workers < 0):
         raise UsageError(f"workers must be 0 or a positive integer, not {workers!r}")
     if workers == 0 and address is not None:
         raise UsageError(f"workers=0 runs in this process, so it cannot use {address}")
-    limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes(memory_limit)
+    limit = DEFAULT_MEMORY_LIMIT if memory_limit is None else _bytes("memory_limit", memory_limit)
+    store = None
+    if object_store_memory is not None:
+        store = _bytes("object_store_memory", object_store_memory, MIN_OBJECT_STORE)
     with _lock:
-        if _connection is not None and address not in (None, _connection.address):
+        moved = _connection is not None and address not in (None, _connection.address)
+        if moved or store not in (None, _settings.object_store_memory):
             shutdown()
         elif workers != _settings.workers:
             _close_executor()
-        _settings = Settings(address, None if workers is None else int(workers), limit)
+        _settings = Settings(address, None if workers is None else int(workers), limit, store)
         try:
             executor()
+            if store and _connection is not None and _connection.embedded is None:
+                raise UsageError("object_store_memory is the embedded Ray's; this one has its own")
         except (UsageError, WorkerError):
             _settings = Settings()
             raise
@@ -86,7 +99,7 @@ def ensure_ray() -> Connection:
         if _connection is not None and _connection.lost:
             _disconnect()
         if _connection is None:
-            _connection = Connection(_settings.address)
+            _connection = Connection(_settings.address, _settings.object_store_memory)
             atexit.unregister(shutdown)
             atexit.register(shutdown)  # after Ray's own handler, so that it runs before it
         try:
@@ -127,9 +140,10 @@ def _disconnect() -> None:
         closing.close()
 
 
-def _bytes(size: int | str) -> int:
+def _bytes(name: str, size: int | str, least: int = MIN_MEMORY_LIMIT) -> int:
     match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt]i?)?b?\s*", str(size).lower())
     count = int(float(match[1]) * _UNITS[match[2] or ""]) if match else 0
-    if count < MIN_MEMORY_LIMIT:
-        raise UsageError(f"memory_limit must be a size such as '512MB', 1MiB or more, not {size!r}")
+    if count < least:
+        wanted = f"a size such as '512MB', {least >> 20}MiB or more"
+        raise UsageError(f"{name} must be {wanted}, not {size!r}")
     return count

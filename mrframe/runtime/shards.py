@@ -11,10 +11,10 @@ from mrframe.dataflow import BATCH_ROWS
 from mrframe.errors import UsageError
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Plan
-from mrframe.runtime.blocks import schema_of, slice_calls
+from mrframe.runtime import job
+from mrframe.runtime.blocks import even_slices, schema_of
 from mrframe.runtime.calls import Outcome
-from mrframe.runtime.executor import Call, InProcess
-from mrframe.runtime.job import Job
+from mrframe.runtime.feeds import Slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +23,10 @@ class Shard:
 
     num_rows: int
     _schema: pa.Schema
-    _call: Call
-    _stored: bool  # or else, with `workers=0`, the handle holds the rows themselves
+    _rows: Slices  # with `workers=0`, its handles hold the rows themselves
 
     def to_arrow(self) -> pa.Table:
-        blocks = self._call.inputs
-        if self._stored:
-            from mrframe.runtime.pool import fetch
-
-            blocks = fetch(blocks)
-        batches = self._call.feed.batches(blocks, Outcome())
+        batches = self._rows.batches(Outcome())
         return pa.Table.from_batches([tables.cast(b, self._schema) for b in batches], self._schema)
 
     def to_numpy(self) -> dict[str, NDArray[Any]]:
@@ -51,11 +45,9 @@ class Shard:
 
 
 def shards_of(plan: Plan, count: int) -> list[Shard]:
-    job = Job(plan)
-    blocks = job.run()
-    schema = schema_of(blocks)
-    total, stored = sum(block.rows for block in blocks), not isinstance(job.executor, InProcess)
+    blocks = job.keep(plan)
+    schema, total = schema_of(blocks), sum(block.rows for block in blocks)
     return [
-        Shard(total * (i + 1) // count - total * i // count, schema, call, stored)
-        for i, call in enumerate(slice_calls(blocks, count))
+        Shard(total * (i + 1) // count - total * i // count, schema, rows)
+        for i, rows in enumerate(even_slices(blocks, count))
     ]

@@ -10,6 +10,7 @@ import pickle
 import sys
 import sysconfig
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -24,7 +25,9 @@ from numpy.typing import NDArray
 from ray.cloudpickle import cloudpickle
 from ray.exceptions import RayError
 
-from mrframe.errors import UsageError, WorkerError
+from mrframe.errors import Error, UsageError, WorkerError
+
+INLINE_BYTES = 1 << 16  # Ray keeps anything much larger in its store, not in its messages
 
 _registry_lock = threading.RLock()  # cloudpickle has one by-value registry a process
 
@@ -33,7 +36,7 @@ _registry_lock = threading.RLock()  # cloudpickle has one by-value registry a pr
 class Parcel:
     """A pickle, and what Ray must see beside it: buffers to share, and references to count."""
 
-    pickled: bytes = b""
+    pickled: Any = b""  # bytes or, if there are many, an array of them, which Ray shares too
     buffers: list[NDArray[np.uint8]] = field(default_factory=list)
     references: list[Any] = field(default_factory=list)
     surroundings: tuple[str, list[str]] | None = None  # the sender's folder and import path
@@ -45,19 +48,26 @@ class Parcel:
 
 def dumps(value: Any) -> Parcel:
     """From the driver to a worker."""
+    return dumps_around(value, ())[0]
+
+
+def dumps_around(value: Any, kind: Any) -> tuple[Parcel, list[Any]]:
+    """A parcel with gaps where the value had objects of that class, and those objects."""
     with _registry_lock:
         try:
-            parcel = _Packer(by_value=True).pack(value)
+            parcel = (packer := _Packer(by_value=True, gaps=kind)).pack(value)
+        except Error:
+            raise
         except Exception as obstacle:
             try:  # a module that holds a lock or a connection can still be imported there
-                parcel = _Packer(by_value=False).pack(value)
+                parcel = (packer := _Packer(by_value=False, gaps=kind)).pack(value)
             except Exception:
                 raise UsageError(
                     f"cannot send the job's functions or data to the workers: {obstacle}. "
                     "Create such an object inside the function that uses it."
                 ) from obstacle
     parcel.surroundings = str(Path.cwd()), [entry for entry in sys.path if isinstance(entry, str)]
-    return parcel
+    return parcel, packer.left_out
 
 
 def dumps_result(value: Any) -> Parcel:
@@ -68,14 +78,14 @@ def dumps_result(value: Any) -> Parcel:
         raise UsageError(f"a worker cannot send its records or states: {obstacle}") from obstacle
 
 
-def loads(parcel: Parcel) -> Any:
-    """A worker also takes on the driver's folder and import path, where they exist."""
+def loads(parcel: Parcel, fillings: Sequence[Any] = ()) -> Any:
+    """`fillings` go in its gaps. A worker also takes on the driver's folder and import path."""
     if parcel.surroundings is not None:
         folder, path = parcel.surroundings
         with suppress(OSError):
             os.chdir(folder)
         sys.path.extend(entry for entry in path if entry not in sys.path)
-    return _Unpacker(parcel).load()
+    return _Unpacker(parcel, fillings).load()
 
 
 def put(value: Any) -> Any:
@@ -83,9 +93,15 @@ def put(value: Any) -> Any:
     return ray.put(dumps(value))
 
 
+def for_many(value: Any) -> Any:
+    """For `fetch`: a parcel or, if it is too large to go with every call, a reference to one."""
+    parcel = dumps(value)
+    return ray.put(parcel) if parcel.size > INLINE_BYTES else parcel
+
+
 def fetch(reference: Any, what: str) -> Any:
     try:
-        return loads(ray.get(reference))
+        return loads(reference if isinstance(reference, Parcel) else ray.get(reference))
     except RayError as error:
         raise WorkerError(f"{what} was lost: {gist(error)}") from error
 
@@ -96,7 +112,8 @@ def gist(error: BaseException) -> str:
 
 
 class _Packer(cloudpickle.Pickler):
-    def __init__(self, *, by_value: bool) -> None:
+    def __init__(self, *, by_value: bool, gaps: Any = ()) -> None:
+        self._gaps, self.left_out = gaps, list[Any]()
         self._stream, self._parcel, self._by_value = io.BytesIO(), Parcel(), by_value
         self._registered: list[ModuleType] = []
         buffers = self._parcel.buffers
@@ -117,10 +134,15 @@ class _Packer(cloudpickle.Pickler):
         finally:
             for module in self._registered:
                 cloudpickle.unregister_pickle_by_value(module)
-        self._parcel.pickled = self._stream.getvalue()
+        pickled = self._stream.getvalue()
+        large = len(pickled) > INLINE_BYTES
+        self._parcel.pickled = np.frombuffer(pickled, np.uint8) if large else pickled
         return self._parcel
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, self._gaps):
+            self.left_out.append(value)
+            return _gap, (len(self.left_out) - 1,)
         if isinstance(value, ray.ObjectRef):
             self._parcel.references.append(value)
             return _reference, (len(self._parcel.references) - 1,)
@@ -140,13 +162,13 @@ class _Packer(cloudpickle.Pickler):
 
 
 class _Unpacker(pickle.Unpickler):
-    def __init__(self, parcel: Parcel) -> None:
+    def __init__(self, parcel: Parcel, fillings: Sequence[Any]) -> None:
         super().__init__(io.BytesIO(parcel.pickled), buffers=parcel.buffers)
-        self._references = parcel.references
+        self._lookups = {_reference.__name__: parcel.references, _gap.__name__: fillings}
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == (__name__, _reference.__name__):
-            return self._references.__getitem__
+        if module == __name__ and name in self._lookups:
+            return self._lookups[name].__getitem__
         return super().find_class(module, name)
 
 
@@ -156,6 +178,10 @@ def _bare_rows(count: int) -> pa.RecordBatch:
 
 def _reference(index: int) -> Any:
     raise pickle.UnpicklingError("only its parcel knows what this reference stands for")
+
+
+def _gap(index: int) -> Any:
+    raise pickle.UnpicklingError("only the receiver of its parcel knows what goes in this gap")
 
 
 @cache

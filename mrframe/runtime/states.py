@@ -6,9 +6,9 @@ The stored format is described in docs/saved-states.md. Every later release must
 import base64
 import json
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +52,8 @@ class Saved:
 
 @dataclass(frozen=True, kw_only=True)
 class Resumable(ByKey):
+    merges: ClassVar[bool] = False
+    splits: ClassVar[bool] = False
     saved: tuple[Saved, ...] = ()
     writing: str | None = None  # an id, if the states are wanted
 
@@ -64,12 +66,18 @@ class Resumable(ByKey):
         result = super().columns(given)
         return dict.fromkeys(result or ()) if self.writing else result
 
-    def scatter(self, batches: Iterator[Batch], partitions: int, budget: int | None) -> Scattered:
-        scattered = super().scatter(batches, partitions, budget)
-        places = [(shard, index, partitions) for index, shard in enumerate(scattered.shards)]
-        return replace(scattered, shards=places)
+    def grouping(self) -> None:
+        return None  # the saved states are dealt out by hash, wherever the rows are
 
-    def gather(self, places: Sequence[Any]) -> Iterator[Batch]:
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int | None
+    ) -> Iterator[Scattered]:
+        for flush in super().scatter(batches, partitions, budget):
+            places = [(shard, index, partitions) for index, shard in enumerate(flush.shards)]
+            yield replace(flush, shards=places)
+
+    def gather(self, places: Iterable[Any]) -> Iterator[Batch]:
+        places = list(places)
         shards: list[Shard] = [shard for shard, _, _ in places]
         _, index, partitions = places[0]
         schema = self._schema_of(shards) if self.schema is None else self.schema
@@ -78,7 +86,7 @@ class Resumable(ByKey):
         runs: list[Run] = []  # the saved states are of earlier rows, so they come first
         for saved in self.saved:
             for partials in self._load(saved, schema):
-                run = list(partitioner([partials], False))[index]
+                run = partitioner([partials], False)[index]
                 own = run.partials.states  # copied, so that the other partitions' are let go
                 states = [part.copy() if isinstance(part, np.ndarray) else part for part in own]
                 own_keys = Keys(run.partials.keys.data.copy(), run.partials.keys.offsets)
@@ -156,6 +164,8 @@ def _resumable(plan: Plan, method: str) -> tuple[Plan, Resumable]:
     if plan.steps or not (isinstance(origin, Shuffle) and isinstance(origin.exchange, ByKey)):
         raise UsageError(f"{method} must directly follow reduce_by_key")
     exchange = origin.exchange
+    if not exchange.keys or exchange.device != "cpu":
+        raise UsageError(f"{method} must directly follow a reduce_by_key that runs on the CPU")
     for monoid in exchange.aggregates.values():
         monoid._require_no_survey()
     _description(exchange)

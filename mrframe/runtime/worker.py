@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import ray
 
 from mrframe.runtime import shipping
 from mrframe.runtime.calls import Outcome
 from mrframe.runtime.failure import Failure
+from mrframe.runtime.lineage import Arrived
+from mrframe.runtime.spool import Spool
 
 MAX_PRINTED = 1 << 20  # characters of a call's output that reach the driver
 
@@ -32,18 +35,28 @@ class Worker:
         gc.freeze()
         gc.set_threshold(50_000)
 
-    def call(self, outputs: int, work: shipping.Parcel, feed: shipping.Parcel, *inputs: Any) -> Any:
+    def call(
+        self, outputs: int, budget: int, call: shipping.Parcel, fetched: bool, *inputs: Any
+    ) -> Any:
         """A `Reply`, then the outputs. Only a worker's death raises, so only that is retried."""
         outcome: Outcome | Failure
+        handles = list(map(Arrived, inputs)) if fetched else inputs[0]
         with redirect_stdout(_Printed()) as stdout, redirect_stderr(_Printed()) as stderr:
             try:
-                shards = [shipping.loads(parcel) for parcel in inputs]
-                outcome, values = shipping.loads(work).perform(shipping.loads(feed), shards)
-                parcels: list[Any] = [shipping.dumps_result(value) for value in values]
-                outcome.size = sum(parcel.size for parcel in parcels)
+                spool = Spool(outputs, budget)
+                outcome = shipping.loads(call, handles).perform(spool.add)
+                assert isinstance(outcome, Outcome)
+                parcels, outcome.size = spool.outputs(), spool.size
             except BaseException as error:
-                outcome, parcels = Failure.capture(error, "on a worker"), [None] * outputs
+                outcome, parcels = Failure.capture(error, "on a worker"), [[]] * outputs
         return Reply(outcome, stdout.getvalue(), stderr.getvalue()), *parcels
+
+    def copy(self, output: Any) -> tuple[None, Any]:
+        """A receipt, and a new object that this worker's node holds."""
+        return None, output
+
+    def node(self) -> str:
+        return str(ray.get_runtime_context().get_node_id())
 
 
 class _Printed(io.StringIO):

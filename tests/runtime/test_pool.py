@@ -77,7 +77,7 @@ def test_chained_stages_never_pass_through_the_driver(monkeypatch):
 
     def watched(references):
         values = get(references)
-        fetched.extend(value.size for value in values if isinstance(references, list))
+        fetched.extend(parcel.size for value in values for parcel in value)
         return values
 
     monkeypatch.setattr(ray, "get", lambda r: watched(r) if isinstance(r, list) else get(r))

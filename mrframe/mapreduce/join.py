@@ -1,0 +1,213 @@
+"""A hash join: one side is indexed by key, and the other streams past it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.dataflow import Batch, Columns, Needs, Use, require
+from mrframe.errors import UsageError
+from mrframe.kernels import columns, tables
+from mrframe.mapreduce.aggregation import key_type
+from mrframe.mapreduce.picking import Pickable
+from mrframe.mapreduce.plan import Exchange, is_typed
+from mrframe.mapreduce.routing import Route
+
+if TYPE_CHECKING:
+    from mrframe.kernels.matching import Matcher
+
+LEFT, RIGHT = SIDES = 0, 1
+KEPT = {"inner": (), "left": (LEFT,), "right": (RIGHT,), "outer": SIDES}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Joiner(ABC):
+    """Its `str` is its line in `explain`."""
+
+    how: str
+    keys: tuple[tuple[str, ...], tuple[str, ...]]  # of each side
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.how, str) or self.how not in KEPT:
+            raise UsageError(f"how must be one of {', '.join(KEPT)}, not {self.how!r}")
+
+    def keeps(self, side: int) -> bool:
+        """Whether that side's rows appear even when nothing matches them."""
+        return side in KEPT[self.how]
+
+    @abstractmethod
+    def __call__(
+        self, indexed: Iterator[Batch], streamed: Iterator[Batch], side: int
+    ) -> Iterator[Batch]:
+        """`side` is the one that is `indexed`."""
+
+    @abstractmethod
+    def routes(self, left: Columns, right: Columns) -> Sequence[Exchange]:
+        """For each side, an exchange that sends equal keys to the same partition."""
+
+    def is_settled(self, given: Columns) -> bool:
+        """Whether `routes` can do with this much knowledge of a side."""
+        return True
+
+    def retypes(self, side: int, left: Columns, right: Columns) -> bool:
+        """Whether that side's keys are widened to meet the other's, which changes their hash."""
+        return False
+
+    def columns(self, left: Columns, right: Columns) -> Columns:
+        return None
+
+    def narrowed(
+        self, left: Columns, right: Columns, wanted: Needs
+    ) -> tuple[Self, Sequence[Needs]]:
+        return self, (None, None)
+
+
+class _Column(NamedTuple):
+    side: int
+    name: str  # there
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameJoiner(Joiner):
+    """The left's columns, then the right's but for its keys."""
+
+    suffix: str
+    outputs: Mapping[str, _Column] | None = None  # if only some are wanted
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.keys[LEFT]) != len(self.keys[RIGHT]):
+            raise UsageError(f"a join needs as many keys on each side, not {self.keys}")
+        if not isinstance(self.suffix, str):
+            raise UsageError(f"suffix must be text, not {self.suffix!r}")
+
+    def columns(self, left: Columns, right: Columns) -> Columns:
+        types = dict(zip(self.keys[LEFT], self._key_types(left, right), strict=True))
+        if left is None or right is None:
+            return None
+        found = {n: (left, right)[c.side][c.name] for n, c in self._outputs(left, right).items()}
+        return {n: types.get(n, type_ and columns.decoded(type_)) for n, type_ in found.items()}
+
+    def narrowed(
+        self, left: Columns, right: Columns, wanted: Needs
+    ) -> tuple[Self, Sequence[Needs]]:
+        if wanted is None or left is None or right is None:
+            return self, (None, None)
+        outputs = {n: c for n, c in self._outputs(left, right).items() if n in wanted}
+        names = [[c.name for c in outputs.values() if c.side == side] for side in SIDES]
+        needs = [dict.fromkeys([*self.keys[side], *names[side]], Use.VALUES) for side in SIDES]
+        return replace(self, outputs=outputs), needs
+
+    def is_settled(self, given: Columns) -> bool:
+        return is_typed(given)
+
+    def retypes(self, side: int, left: Columns, right: Columns) -> bool:
+        given = (left, right)[side] or {}
+        own = [key_type(name, given.get(name)) for name in self.keys[side]]
+        return None in own or own != self._key_types(left, right)
+
+    def routes(self, left: Columns, right: Columns) -> Sequence[Exchange]:
+        sides = [self._or_keys(given, side) for side, given in enumerate((left, right))]
+        routes, types = [], self._key_types(*sides)
+        for keys, given in zip(self.keys, sides, strict=True):
+            fields = {name: columns.decoded(type_) for name, type_ in given.items()}
+            fields.update(zip(keys, types, strict=True))
+            routes.append(Route(keys=keys, schema=pa.schema(fields.items())))
+        return routes
+
+    def __call__(
+        self, indexed: Iterator[Batch], streamed: Iterator[Batch], side: int
+    ) -> Iterator[Batch]:
+        from mrframe.kernels.matching import Matcher
+
+        held, other = self._pickable(list(indexed), side), self._pickable([], 1 - side)
+        step, matcher, indexed_as = held.batch_rows(), None, None
+        for batch in streamed:
+            other = self._pickable([batch], 1 - side)
+            both = (held, other) if side == LEFT else (other, held)
+            types = self._key_types(*(tables.columns_of(rows.schema) for rows in both))
+            if matcher is None or types != indexed_as:  # a user's function may change them
+                matcher, indexed_as = Matcher(self._keys_as(held, side, types), matcher), types
+            keys = self._keys_as(other, 1 - side, types)
+            rows = min(step, other.batch_rows())
+            for mine, theirs in matcher.pairs(keys, self.keeps(1 - side), self.keeps(side), rows):
+                picks = (mine, theirs) if side == LEFT else (theirs, mine)
+                yield self._batch(both, picks, 1 - side, types)
+        if self.keeps(side) and held.rows:
+            yield from self._unmatched(held, other, side, matcher, step)
+
+    def _unmatched(
+        self, held: Pickable, other: Pickable, side: int, matcher: "Matcher | None", step: int
+    ) -> Iterator[Batch]:
+        both = (held, other) if side == LEFT else (other, held)
+        types = self._key_types(*(tables.columns_of(rows.schema) for rows in both))
+        rows = np.arange(held.rows) if matcher is None else matcher.unmatched()
+        for start in range(0, len(rows), step):
+            mine = columns.from_numpy(rows[start : start + step])
+            none = pa.nulls(len(mine), pa.int64())
+            yield self._batch(both, (mine, none) if side == LEFT else (none, mine), side, types)
+
+    def _batch(
+        self, both: Sequence[Pickable], picks: Sequence[Any], keyed: int, types: Sequence[Any]
+    ) -> pa.RecordBatch:
+        """`picks` are each side's rows. The keys come from `keyed`, whose rows are all there."""
+        outputs = self._outputs(*(rows.columns for rows in both))
+        arrays = {}
+        for name, (side, source) in outputs.items():
+            if side == LEFT and source in self.keys[LEFT]:
+                number = self.keys[LEFT].index(source)
+                key = both[keyed].take(self.keys[keyed][number], picks[keyed])
+                arrays[name] = columns.cast(key, types[number])
+            else:
+                arrays[name] = both[side].take(source, picks[side])
+        count = both[keyed].rows if picks[keyed] is None else len(picks[keyed])
+        return tables.batch_of(arrays, count)
+
+    def _outputs(self, left: Mapping[str, Any], right: Mapping[str, Any]) -> Mapping[str, _Column]:
+        if self.outputs is not None:
+            return self.outputs
+        outputs = {name: _Column(LEFT, name) for name in left}
+        for name in right:
+            if name not in self.keys[RIGHT]:
+                if (shown := name + self.suffix * (name in left)) in outputs:
+                    raise UsageError(f"the join would have two columns {shown!r}; change suffix=")
+                outputs[shown] = _Column(RIGHT, name)
+        return outputs
+
+    def _key_types(self, left: Columns, right: Columns) -> list[pa.DataType | None]:
+        require(self.keys[LEFT], left)
+        require(self.keys[RIGHT], right)
+        common = []
+        for ours, theirs in zip(*self.keys, strict=True):
+            types = (
+                key_type(ours, (left or {}).get(ours)),
+                key_type(theirs, (right or {}).get(theirs)),
+            )
+            try:
+                common.append(None if None in types else columns.common_type(types))
+            except pa.ArrowException:
+                raise UsageError(
+                    f"cannot join {ours!r}, which holds {types[0]}, to {theirs!r}, which holds "
+                    f"{types[1]}; cast one of them first"
+                ) from None
+        return common
+
+    def _keys_as(self, rows: Pickable, side: int, types: Sequence[Any]) -> list[pa.Array]:
+        keys = pa.record_batch({name: rows.take(name, None) for name in self.keys[side]})
+        return list(tables.cast(keys, pa.schema(zip(self.keys[side], types, strict=True))).columns)
+
+    def _pickable(self, batches: list[pa.RecordBatch], side: int) -> Pickable:
+        if not any(batch.num_columns for batch in batches):
+            batches = [tables.empty_batch(pa.schema(self._or_keys(None, side).items()))]
+        return Pickable(batches)
+
+    def _or_keys(self, given: Columns, side: int) -> Mapping[str, Any]:
+        """A function that was given no rows may not have shown its columns."""
+        return given or dict.fromkeys(self.keys[side], pa.null())
+
+    def __str__(self) -> str:
+        pairs = zip(*self.keys, strict=True)
+        return f"{self.how} join on " + ", ".join(a if a == b else f"{a} = {b}" for a, b in pairs)

@@ -1,0 +1,63 @@
+"""Records' `join`, of (key, value) pairs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from mrframe.dataflow import Columns
+from mrframe.mapreduce import record_keys
+from mrframe.mapreduce.clustering import PAIR_KEY
+from mrframe.mapreduce.join import LEFT, Joiner
+from mrframe.mapreduce.plan import Exchange
+from mrframe.mapreduce.record_steps import Lists, in_lists, require_pairs
+from mrframe.mapreduce.routing import RoutePairs
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairJoiner(Joiner):
+    """Gives (key, (left value, right value)), with None for a side that has no match."""
+
+    keys: tuple[tuple[str, ...], tuple[str, ...]] = PAIR_KEY, PAIR_KEY
+
+    def routes(self, left: Columns, right: Columns) -> Sequence[Exchange]:
+        return RoutePairs(), RoutePairs()
+
+    def __call__(self, indexed: Lists, streamed: Lists, side: int) -> Lists:
+        matches = self._matches(_pairs(indexed), _pairs(streamed), side)
+        if side == LEFT:
+            return in_lists((key, (mine, theirs)) for key, mine, theirs in matches)
+        return in_lists((key, (theirs, mine)) for key, mine, theirs in matches)
+
+    def _matches(
+        self, indexed: Iterator[Any], streamed: Iterator[Any], side: int
+    ) -> Iterator[tuple[Any, Any, Any]]:
+        index: dict[bytes, list[Any]] = {}
+        for pair in indexed:
+            index.setdefault(record_keys.encode(pair[0]), []).append(pair)
+        unmatched = dict(index) if self.keeps(side) else {}
+        for encoded in [code for code, pairs in index.items() if _has_none(pairs[0][0])]:
+            del index[encoded]
+        keeps_streamed = self.keeps(1 - side)
+        for key, theirs in streamed:
+            if (pairs := index.get(encoded := record_keys.encode(key))) is not None:
+                unmatched.pop(encoded, None)
+                for own_key, mine in pairs:  # 1 and 1.0 are one key, shown as the left has it
+                    yield own_key if side == LEFT else key, mine, theirs
+            elif keeps_streamed:
+                yield key, None, theirs
+        for key, mine in chain.from_iterable(unmatched.values()):
+            yield key, mine, None
+
+    def __str__(self) -> str:
+        return f"{self.how} join on the key"
+
+
+def _pairs(batches: Lists) -> Iterator[Any]:
+    for batch in batches:
+        require_pairs(batch)
+        yield from batch
+
+
+def _has_none(key: Any) -> bool:
+    return key is None or (isinstance(key, tuple) and any(map(_has_none, key)))

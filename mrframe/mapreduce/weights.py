@@ -1,0 +1,44 @@
+"""About how much memory a value takes. Equal values weigh the same, in every process."""
+
+from collections.abc import Collection
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+SAMPLES = 8  # of a long container's items
+OBJECT_BYTES = 48
+MAX_DEPTH = 8  # and so a cycle ends
+
+
+def weigh(value: Any, depth: int = 0) -> int:
+    if isinstance(value, str | bytes | bytearray):
+        return OBJECT_BYTES + len(value)
+    if value is None or isinstance(value, int | float) or depth > MAX_DEPTH:
+        return OBJECT_BYTES // 2
+    if isinstance(value, np.ndarray):
+        return _items(value.ravel(), depth) if value.dtype.hasobject else value.nbytes
+    if isinstance(value, pa.RecordBatch | pa.Table | pa.Array):
+        return int(value.nbytes)
+    if isinstance(value, list | tuple):
+        return OBJECT_BYTES + _items(value, depth)
+    if isinstance(value, dict):
+        return OBJECT_BYTES + _first_items(value.items(), depth)
+    if isinstance(value, set | frozenset):  # whose order differs from process to process
+        return OBJECT_BYTES + len(value) * 2 * OBJECT_BYTES
+    fields = getattr(value, "__dict__", None)
+    return weigh(fields, depth + 1) if type(fields) is dict else OBJECT_BYTES
+
+
+def _items(items: Any, depth: int) -> int:
+    sample = items[:: -(-len(items) // SAMPLES) or 1]
+    return _scaled([weigh(item, depth + 1) for item in sample], len(items))
+
+
+def _first_items(items: Collection[Any], depth: int) -> int:
+    return _scaled([weigh(item, depth + 1) for item in islice(items, SAMPLES)], len(items))
+
+
+def _scaled(weights: list[int], count: int) -> int:
+    return count and (sum(weights) // len(weights) + 8) * count

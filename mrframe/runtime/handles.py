@@ -1,0 +1,69 @@
+"""References to what a call has made. The driver moves these, never the rows behind them."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+T = TypeVar("T")
+
+_IMMUTABLE = (int, float, str, bytes, type(None), pa.RecordBatch, pa.Array, pa.Schema)
+
+
+class Handle(ABC):
+    """One of a call's outputs: a list of pieces. It may stand anywhere inside a later call."""
+
+    weight: int  # about how much memory the pieces take; the same on every run
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Any]:
+        """The reader's own, to change if it likes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Held(Handle):
+    """In this process."""
+
+    values: list[Any]
+    weight: int
+
+    def pieces(self) -> Iterator[Any]:
+        return map(_copied, self.values)
+
+
+class Shared(Generic[T]):
+    """What many calls have in common, such as the user's functions. It is pickled only once."""
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+        self._packed: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from mrframe.runtime import shipping
+
+        if self._packed is None:
+            self._packed = shipping.for_many(self.value)
+        return _unpacked, (self._packed,)
+
+
+def _unpacked(packed: Any) -> Shared[Any]:
+    from mrframe.runtime import shipping
+
+    return Shared(shipping.fetch(packed, "the job's functions"))
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy, but for what nobody can change."""
+    if isinstance(value, _IMMUTABLE):
+        return value
+    if isinstance(value, np.ndarray) and not (value.flags.writeable or value.dtype.hasobject):
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(_copied, value))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(_copied, value))
+    return copy.deepcopy(value)
