@@ -24,6 +24,7 @@ from mrframe.mapreduce.plan import Step
 Lists = Iterator[list[Any]]
 
 CONVERTED_ROWS = 1 << 10  # become Python objects at once
+MAX_RESULTS = 1 << 12  # of `flat_map`, before they are passed on
 FRAME_RECORDS = 1 << 16  # become a batch of columns at once
 
 _brief = reprlib.Repr()
@@ -114,6 +115,32 @@ class MapValues(_EachRecord):
 
 class FlatMap(_EachRecord):
     verb = "flat_map"
+
+    def __call__(self, batches: Lists) -> Lists:
+        # A record that may yet be skipped must have all its results in hand.
+        return super().__call__(batches) if self.max_errors else self._streamed(batches)
+
+    def _streamed(self, batches: Lists) -> Lists:
+        """A generator may give more than fits in memory."""
+        function = self.function
+        for batch in batches:
+            out: list[Any] = []
+            try:
+                for record in batch:
+                    if type(results := function(record)) is list:
+                        out += results
+                    else:
+                        rest = iter(results)
+                        out += islice(rest, MAX_RESULTS - len(out))
+                        while len(out) >= MAX_RESULTS:
+                            yield out
+                            out = list(islice(rest, MAX_RESULTS))
+                    if len(out) >= MAX_RESULTS:
+                        yield out
+                        out = []
+            except Exception as error:
+                raise TaskError.of(error, on_record(record)) from error
+            yield out
 
     @staticmethod
     def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:

@@ -33,7 +33,12 @@ def weigh(value: Any, depth: int = 0) -> int:
 
 def _items(items: Any, depth: int) -> int:
     sample = items[:: -(-len(items) // SAMPLES) or 1]
-    return _scaled([weigh(item, depth + 1) for item in sample], len(items))
+    weights = [weigh(item, depth + 1) for item in sample]
+    if len(sample) < len(items) and type(sample[0]) is list and set(map(type, items)) == {list}:
+        # Groups differ in length too much for a sample to tell, but their members do not.
+        members = (sum(weights) - len(sample) * OBJECT_BYTES) // max(sum(map(len, sample)), 1)
+        return len(items) * OBJECT_BYTES + max(members, OBJECT_BYTES // 2) * sum(map(len, items))
+    return _scaled(weights, len(items))
 
 
 def _first_items(items: Collection[Any], depth: int) -> int:
