@@ -242,8 +242,8 @@ class Dispatch:
             self._lost(attempt, cause.object_ref_hex, error)
         elif isinstance(cause, exceptions.OutOfDiskError | exceptions.ObjectStoreFullError):
             raise WorkerError(
-                f"no room for the rows made from {label}: Ray's object store is full, and so is the "
-                "disk that it spills to; free some, or set RAY_object_spilling_directory"
+                f"no room for the rows made from {label}: Ray's object store is full, and so is "
+                "the disk that it spills to; free some, or set RAY_object_spilling_directory"
             ) from error
         else:
             gist = shipping.gist(error)

@@ -53,6 +53,7 @@ class Write(Step):
         if (first := next(rows, None)) is None:
             yield [Part(None, empty)]
             return
+        self.draft.require_shared()
         part = self.draft / (name := uuid.uuid4().hex)
         with translated(OutputError, f"cannot write {part}"), open_output(part) as stream:
             if self.whole:

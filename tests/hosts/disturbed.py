@@ -1,0 +1,115 @@
+"""A driver that runs jobs on request, and pauses in the middle of each for something to be killed.
+
+It reads {"job", "stage", "after"}. Once `after` calls of that stage have ended (with no stage, of
+the whole job) it prints "now" and waits for a line. Then it prints what came of the job.
+"""
+
+import hashlib
+import json
+import operator
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import mrframe as mr
+from mrframe.runtime import report
+
+ROWS, MAPPERS, PARTITIONS = 600_000, 8, 4  # large enough that shards lie in the nodes' stores
+FOLDER = Path(sys.argv[1])
+
+
+def table():
+    return mr.read_parquet(FOLDER / "input.parquet", partitions=MAPPERS).with_options(
+        partitions=PARTITIONS
+    )
+
+
+def moments():
+    return table().reduce_by_key("k", s=mr.Sum("x"), v=mr.Var("x"), last=mr.Last("x"))
+
+
+def written():
+    moments().write_parquet(FOLDER / "out", overwrite=True)
+    assert sorted(path.name for path in FOLDER.iterdir()) == ["input.parquet", "out"]
+    return pq.read_table(FOLDER / "out")
+
+
+def chained():
+    sums = moments().with_columns(g=mr.col("k") / 2).reduce_by_key("g", s=mr.Sum("v"))
+    return sums.repartition(3).to_arrow()
+
+
+def joined():
+    ranked = table().join(moments(), "k").sort(["v", "x"])
+    return ranked.scan(total=mr.Sum("x")).select("k", "total").to_arrow()
+
+
+def records():
+    pairs = table().filter(mr.col("k") < 5000).records().map(lambda row: (row["k"], [row["x"]]))
+    return pairs.reduce_by_key(operator.iadd).to_frame().to_arrow()
+
+
+def rounds(lineage):
+    state = moments().cache(lineage=lineage)
+    for _ in range(2):
+        moved = state.with_columns(k=mr.col("k") + 1)
+        state = moved.reduce_by_key("k", s=mr.Sum("s"), v=mr.Max("v")).cache(lineage=lineage)
+    return state.union(state).reduce_by_key("k", s=mr.Sum("s")).to_arrow()
+
+
+def all_reduce():
+    """A collective does not outlive a rank. It must end, and leave nothing."""
+    with mr.Group(2, timeout=20) as group:
+        report.progress.get()("collective", 1, 1)
+        total = group.run(lambda comm: comm.all_reduce(np.arange(1e5) * comm.rank))[0]
+    return pa.table({"total": total})
+
+
+JOBS = {
+    "written": written,
+    "chained": chained,
+    "joined": joined,
+    "records": records,
+    "lineage": lambda: rounds(True),
+    "copies": lambda: rounds(False),
+    "all_reduce": all_reduce,
+}
+
+
+def digest(result):
+    return hashlib.sha256(repr(result.schema).encode() + _bytes(result)).hexdigest()
+
+
+def _bytes(result):
+    return pa.concat_batches(result.to_batches()).serialize().to_pybytes()
+
+
+def run(job, stage=None, after=None):
+    ended, stages = 0, []
+
+    def watch(name, done, _):
+        nonlocal ended
+        stages.extend([name] * (not done))
+        ended += bool(done) and stage in (None, name)
+        if done and stage in (None, name) and ended == after:
+            print("now", flush=True)
+            input()
+
+    report.progress.set(watch)
+    try:
+        return {"digest": digest(JOBS[job]()), "stages": stages, "calls": ended}
+    except mr.Error as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+if __name__ == "__main__":
+    rng = np.random.default_rng(0)
+    columns = {"k": rng.integers(0, 30_000, ROWS), "x": rng.lognormal(0, 9, ROWS)}
+    pq.write_table(pa.table(columns), FOLDER / "input.parquet", row_group_size=ROWS // MAPPERS)
+    for line in sys.stdin:
+        request = json.loads(line)
+        mr.init(workers=request.pop("workers"))
+        print(json.dumps(run(**request)), flush=True)
