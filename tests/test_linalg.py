@@ -433,6 +433,7 @@ class TestClosure:
             ([[-1.0]], plus_times),  # its partial sums are 1, 0, 1, 0, ...
             ([[2.0]], plus_times),
             ([[0.3, 0.7], [0.1, 0.9]], plus_times),
+            (np.full((25, 25), 0.04, np.float32), plus_times),  # its rows round to just under 1
             ([[1]], plus_times),
             ([[2]], plus_times),  # wrapping, its powers would reach 0
             ([[2]], mr.Semiring(mr.Monoid(0, operator.add), operator.mul, 1)),

@@ -58,6 +58,11 @@ class Typed(Semiring):
         return typed, self._recipe
 
     @property
+    def _is_light(self) -> bool:
+        builtin = self._recipe[0]
+        return (self.add.combine, self.multiply) == builtin._forms.quick
+
+    @property
     def _skips_zero(self) -> bool:
         """The functions for floats see to the zero themselves."""
         return isinstance(self.zero, np.integer) and super()._skips_zero

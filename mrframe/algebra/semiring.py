@@ -58,6 +58,11 @@ class Semiring:
         return self.name or f"Semiring[{functions}]"
 
     @property
+    def _is_light(self) -> bool:
+        """Whether a term may cost less to compute than to load and store, so unrolling pays."""
+        return not isinstance(self.zero, tuple)
+
+    @property
     def _skips_zero(self) -> bool:
         """Whether products leave out the terms with a zero in them, rather than compute them.
 

@@ -12,11 +12,12 @@ from mrframe.errors import Error
 from mrframe.kernels.elements import Encoding
 from mrframe.kernels.matrices import Array
 
-# Each round doubles the length of the paths that are summed. A series of floats may converge
-# slowly, but with many more rounds than this, rounding could make one converge that should not.
-INEXACT_ROUNDS = 40
-# Exact elements get this many beyond the length of the longest simple path; they may grow in size.
+# Each round doubles the length of the paths that are summed. This many follow those that cover
+# every simple path: only a few, as exact elements may double in size with each.
 SPARE_ROUNDS = 6
+# A series of floats may converge slowly, but each round also doubles the error of rounding, which
+# could make it converge when it should not. So it gets a round for this share of its bits.
+SHARE_OF_BITS = 0.75
 DRIFT_ULPS = 8  # by which each new grouping of a path's floats may still change their product
 
 
@@ -43,7 +44,7 @@ class Closure:
         simple = max(len(a) - 1, 0).bit_length()  # rounds that cover every simple path and cycle
         if isinstance(self._semiring, Builtin) and self._semiring is not plus_times:
             return self._best_paths(self._semiring, multiplier.add(identity, a), simple)
-        rounds = INEXACT_ROUNDS if self._is_inexact(a) else simple + SPARE_ROUNDS
+        rounds = max(simple + SPARE_ROUNDS, int(SHARE_OF_BITS * self._float_bits(a)))
         if self._semiring.add.commutative and _same(multiplier.add(one, one), one):
             total = self._squared(multiplier.add(identity, a), simple, rounds)
         else:
@@ -123,11 +124,13 @@ class Closure:
     def _divergence(self, reason: str, verb: str = "has") -> DivergenceError:
         return DivergenceError(f"the closure over {self._semiring} {verb} no fixed point: {reason}")
 
-    def _is_inexact(self, a: Array) -> bool:
+    def _float_bits(self, a: Array) -> int:
+        """The precision of the elements' floats; 0 if they have none."""
+        dtypes = [a.dtype[name] for name in a.dtype.names or ()] or [a.dtype]
         if a.dtype.hasobject:
-            return any(isinstance(x, float | complex) and x != self._semiring.zero for x in a.flat)
-        fields = [a.dtype[name] for name in a.dtype.names or ()]
-        return any(dtype.kind in "fc" for dtype in fields or [a.dtype])
+            floats = (x for x in a.flat if isinstance(x, float | complex))
+            dtypes = [np.dtype(float)] * any(x != self._semiring.zero for x in floats)
+        return min((np.finfo(dtype).nmant for dtype in dtypes if dtype.kind in "fc"), default=0)
 
     def _has_blown_up(self, total: Array) -> bool:
         """Once a sum is infinite it stops changing, and would pass for a fixed point."""

@@ -58,7 +58,7 @@ class Multiplier(ABC):
 
 
 class Compiled(Multiplier):
-    large, tile = 2**34, 512
+    large, tile = 2**34, 1024
 
     @cached_property
     def _loops(self) -> SemiringLoops:

@@ -10,6 +10,7 @@ from typing import Any
 
 from numba import types
 
+from mrframe.algebra.semiring import Semiring
 from mrframe.kernels.intrinsics import intrinsic
 from mrframe.kernels.layout import Layout
 
@@ -24,8 +25,9 @@ CACHE_LINE = 64
 class SemiringAuthor:
     """`call(role, left, right)` gives the source of a call of "add" or "multiply"."""
 
-    def __init__(self, layout: Layout, skips_zero: bool, call: Callable[..., str]) -> None:
-        self._layout, self._skips_zero, self._call = layout, skips_zero, call
+    def __init__(self, layout: Layout, semiring: Semiring, call: Callable[..., str]) -> None:
+        self._layout, self._call = layout, call
+        self._skips_zero, self._unrolls = semiring._skips_zero, semiring._is_light
         self._read, self._write, self._size = layout.read, layout.write, layout.dtype.itemsize
         self._width = ROW_BYTES // self._size
         # Rows a power of two apart would compete for the same sets of the cache.
@@ -51,6 +53,10 @@ class SemiringAuthor:
         size, pitch = self._size, self._pitch * self._size
         strip, result = f"scratch, r * {pitch}", f"out, ((i + r) * columns + left) * {size}"
         panel = f"scratch, ({STRIP_ROWS} + k) * {pitch}"
+        unrolled = _lines(
+            f"whole = height - height % {STEPS} if count == {STRIP_ROWS} else 0",
+            _block(f"for k in range(0, whole, {STEPS}):", self._update(range(STRIP_ROWS), STEPS)),
+        )
         return f"""\
 prefer_wide_vectors()
 for left in range(0, columns, {self._width}):
@@ -63,9 +69,7 @@ for left in range(0, columns, {self._width}):
             count = min({STRIP_ROWS}, rows - i)
             for r in range(count):
                 memcpy({strip}, {result}, width * {size})
-            whole = height - height % {STEPS} if count == {STRIP_ROWS} else 0
-            for k in range(0, whole, {STEPS}):
-{indent(self._update(range(STRIP_ROWS), STEPS), " " * 16)}
+{indent(unrolled if self._unrolls else "whole = 0", " " * 12)}
             for k in range(whole, height):
                 for r in range(count):
 {indent(self._update(["r"], 1), " " * 20)}

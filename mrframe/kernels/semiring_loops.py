@@ -47,8 +47,9 @@ class SemiringLoops:
             self._types = {name: _type_of(value) for name, value in self._constants.items()}
         except (ValueError, numba.NumbaError) as error:
             raise CompileError(f"Numba cannot take an argument of {semiring}: {error}") from None
-        self.author = SemiringAuthor(self._layout, semiring._skips_zero, self._call)
-        typing = repr((self._layout.numba_type(), self._types, semiring._skips_zero))
+        self.author = SemiringAuthor(self._layout, semiring, self._call)
+        traits = semiring._skips_zero, semiring._is_light
+        typing = repr((self._layout.numba_type(), self._types, traits))
         sources = [cache.digest(module) for module in (__name__, "mrframe.kernels.support")]
         classes = list(self._layout.classes.values())
         self._fingerprint = fingerprint((list(self._functions.items()), classes, typing, sources))
