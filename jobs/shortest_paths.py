@@ -20,13 +20,15 @@ args = parser.parse_args()
 
 edges = mr.read_csv(args.paths, header=True, types={"source": "string", "target": "string"})
 edges = edges.to_arrow()
-if any(column.null_count for column in edges.columns):
-    parser.error("an edge has an empty field")
+if edges["source"].null_count or edges["target"].null_count:
+    parser.error("an edge has no source or no target")
 names, ends = np.unique(
     [edges[end].to_pylist() for end in ("source", "target")], return_inverse=True
 )
 weighted = "weight" in edges.column_names and not args.reachable
 weights = np.array(edges["weight"], float) if weighted else np.ones(len(edges))
+if np.isnan(weights).any():
+    parser.error("an edge has no weight")
 graph = coo_array((weights, tuple(ends)), shape=(len(names), len(names)))
 semiring = mr.linalg.or_and if args.reachable else mr.linalg.min_plus
 

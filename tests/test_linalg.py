@@ -1,6 +1,7 @@
 import functools
 import math
 import operator
+import random
 from collections import namedtuple
 from fractions import Fraction
 from itertools import pairwise
@@ -212,6 +213,28 @@ class TestIntegers:
     def test_a_result_that_does_not_fit_is_an_error(self, semiring, dtype, a, b):
         with pytest.raises(mr.NumericError):
             matmul(np.array(a, dtype), np.array(b, dtype), semiring)
+
+    @pytest.mark.parametrize("semiring", [min_plus, max_plus, plus_times, max_times], ids=repr)
+    def test_near_the_ends_of_every_type_it_is_exact_or_raises(self, semiring):
+        rng, raised = random.Random(0), 0
+        for dtype in rng.choices(["i1", "u1", "i2", "i4", "u4", "i8"], k=400):
+            low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+            values = [0, 1, 2, high // 2, high // 2 + 1, high - 2, high, math.isqrt(high) + 1]
+            values += [-1, low // 2, low + 2, low] if low and semiring is not max_times else []
+            a, b = (rng.choices(values, k=2) for _ in "ab")
+            meaning = {high: INF, low or None: -INF} if math.isinf(semiring.zero) else {}
+            a_, b_ = ([meaning.get(x, x) for x in vector] for vector in (a, b))
+            ((exact,),) = by_definition([a_], [[x] for x in b_], semiring)
+            try:
+                result = matmul(np.array(a, dtype), np.array(b, dtype), semiring)
+            except mr.NumericError:
+                raised += 1
+                assert dtype == "i8" or not (low < exact < high or math.isinf(exact))
+            else:
+                ends = np.iinfo(result.dtype)
+                assert int(result) == {INF: ends.max, -INF: ends.min}.get(exact, exact)
+                assert math.isinf(exact) or not meaning or result != ends.max
+        assert 10 < raised < 350
 
     def test_a_term_that_does_not_fit_may_lose(self):
         assert matmul([2**62, 1], [2**62, 2], min_plus) == 3

@@ -39,8 +39,17 @@ def test_reachability_agrees_with_networkx(run_job, edges):
 def test_without_weights_each_edge_counts_one(run_job, tmp_path):
     (path := tmp_path / "edges.csv").write_text("source,target\na,b\nb,c\n")
     assert run_job("shortest_paths", path, "--source", "a") == "a\ta\t0\na\tb\t1\na\tc\t2\n"
+
+
+@pytest.mark.parametrize(
+    ("edge", "message"),
+    [("b,c,", "no weight"), ("b,c,nan", "no weight"), ("b,,1", "no target"), ("b,c,1", "vertex d")],
+)
+def test_bad_input(run_job, tmp_path, capsys, edge, message):
+    (path := tmp_path / "edges.csv").write_text(f"source,target,weight\na,b,1\n{edge}\n")
     with pytest.raises(SystemExit):
         run_job("shortest_paths", path, "--source", "d")
+    assert message in capsys.readouterr().err
 
 
 def test_a_negative_cycle_matters_only_within_reach(run_job, tmp_path):
