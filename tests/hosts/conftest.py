@@ -4,7 +4,7 @@ from tests.hosts.namespaces import namespaces_allowed
 from tests.hosts.rig import Rig
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def rig(tmp_path_factory):
     """Two hosts of two CPUs, shared between tests: leave them as you found them.
 
@@ -16,7 +16,7 @@ def rig(tmp_path_factory):
         yield shared
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def laptop(rig):
     return rig.add_laptop()
 
