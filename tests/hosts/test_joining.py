@@ -2,7 +2,12 @@
 
 import json
 import re
+import socket
 
+import pytest
+
+import mrframe as mr
+from mrframe.io.storage import locate
 from tests.support import ROOT
 
 
@@ -48,6 +53,14 @@ def test_each_obstacle_is_one_message_and_the_next_attempt_works(rig):
 def test_a_laptop_is_told_to_submit(links, rig, laptop):
     done = laptop.run("import mrframe as mr; mr.init()", check=False)
     assert f"from {laptop.name}, which is not one of its nodes" in done.stderr
+
+
+def test_an_output_folder_that_this_host_lacks(tmp_path):
+    locate(tmp_path).require_shared()
+    with pytest.raises(
+        mr.OutputError, match=f"on {socket.gethostname()} cannot see .* {tmp_path}:"
+    ):
+        locate(tmp_path / "draft").require_shared()
 
 
 def test_files_that_only_some_hosts_have(links, rig):
