@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 from numbers import Number
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -38,18 +39,23 @@ def describe_monoid(monoid: Monoid) -> str:
     parts = [identity, monoid.commutative, monoid.compiled]
     parts += [_definition(monoid.combine), _definition(monoid.finalize)]
     parts += [_definition(monoid.lift)[0], _definition(monoid.update)[0]]
+    parts += map(describe_monoid, getattr(monoid, "_parts", ()))  # of a composed one
     return f"{monoid} #{fingerprint(parts)[:8]}"
 
 
-def _definition(function: Any) -> tuple[Any, list[Any]]:
+def _definition(function: Any, within: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
+    """Its code, and the values and functions that it was given. `within` ends any recursion."""
     bound: list[Any] = []
+    within = (*within, function)
     while isinstance(function, partial):
         bound += [*function.args, *function.keywords.values()]
         function = function.func
     bound += getattr(function, "__defaults__", None) or ()
     bound += [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
     name = getattr(function, "__name__", type(function).__name__)
-    return getattr(function, "__code__", name), list(filter(_is_plain, bound))
+    inner = [f for f in bound if isinstance(f, partial | FunctionType) and f not in within]
+    given = [*filter(_is_plain, bound), *(_definition(f, within) for f in inner)]
+    return getattr(function, "__code__", name), given
 
 
 def _is_plain(value: Any) -> bool:

@@ -13,6 +13,11 @@ def scaled(factor):
     return mr.Monoid(0, lambda a, b: a + b, finalize=lambda total: total * factor)
 
 
+def wrapped(factor):
+    inner = scaled(factor).finalize
+    return mr.compose(mr.Monoid(0, max, finalize=lambda total: inner(total)))
+
+
 # What most ranks call, what the odd one calls, and what the message says of each.
 QUARRELS = [
     (lambda c: c.all_reduce(X), lambda c: c.all_reduce(np.ones(5, "f4")), "(4,)", "(5,)"),
@@ -28,6 +33,7 @@ QUARRELS = [
     (lambda c: c.reduce(X, "mean"), lambda c: c.reduce(X, "mean", weight=1), "none", "given"),
     (lambda c: c.scan({"a": X, "b": X}), lambda c: c.scan({"a": X, "c": X}), "x['b']", "x['c']"),
     (lambda c: c.scan(X, mr.Var()), lambda c: c.scan(X, mr.Var(ddof=0)), "Var() #", "Var() #"),
+    (lambda c: c.scan(X, wrapped(1)), lambda c: c.scan(X, wrapped(2)), "compose[", "compose["),
     (lambda c: c.scan(X, scaled(1)), lambda c: c.scan(X, scaled(2)), "<lambda>", "<lambda>"),
 ]
 
