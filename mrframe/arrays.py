@@ -1,11 +1,16 @@
-"""Reductions and scans of NumPy arrays, in this process.
+"""Reductions and scans of NumPy arrays in this process, and of device arrays on their GPU.
 
 `op` is "sum", "prod", "min", "max", "mean" or any `Monoid`. The names follow NumPy's rules for
 types, so their integers wrap. A monoid of several columns takes a tuple of arrays, one for each.
+
+An array on a GPU is CuPy's, or any that DLPack or `__cuda_array_interface__` can share. The work
+goes on CuPy's current stream, and the results are CuPy arrays.
 """
 
 import math
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -15,6 +20,7 @@ from mrframe.algebra import schedules
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
 from mrframe.kernels import array_methods
+from mrframe.kernels.cuda import device
 from mrframe.kernels.operands import Operands, checked_array
 
 __all__ = ["expand", "reduce", "reduce_by_key", "scan", "segmented_reduce", "segmented_scan"]
@@ -39,18 +45,21 @@ def reduce(
     "exact" one that is rounded only once, as by `math.fsum`; both give float64.
     """
     _require("method", method, array_methods.REDUCTIONS)
-    operands = Operands(x, op)
-    axes = _axes(axis, operands.shape)
-    kept = [i for i in range(len(operands.shape)) if i not in axes]
-    lanes, length = (math.prod(operands.shape[i] for i in part) for part in (kept, axes))
-    whole = not (kept or keepdims)
-    result = array_methods.REDUCTIONS[method](
-        operands.transposed([*kept, *axes], length), lanes, length, whole
-    )
-    if whole:
-        return result
-    shape = [1 if i in axes else n for i, n in enumerate(operands.shape) if keepdims or i in kept]
-    return result.reshape(*shape, *result.shape[1:])
+    with _place_of(x) as place:
+        operands = place.operands(x, op)
+        axes = _axes(axis, operands.shape)
+        kept = [i for i in range(len(operands.shape)) if i not in axes]
+        lanes, length = (math.prod(operands.shape[i] for i in part) for part in (kept, axes))
+        whole = not (kept or keepdims)
+        result = place.methods.REDUCTIONS[method](
+            operands.transposed([*kept, *axes], length), lanes, length, whole
+        )
+        if whole:
+            return result
+        sizes = [
+            1 if i in axes else n for i, n in enumerate(operands.shape) if keepdims or i in kept
+        ]
+        return _each(result, lambda part: part.reshape(*sizes, *part.shape[1:]))
 
 
 def scan(
@@ -59,28 +68,28 @@ def scan(
     *,
     exclusive: bool = False,
     axis: int | None = None,
-    method: Literal["left", "pairwise", "blelloch", "hillis_steele"] = "left",
+    method: Literal["auto", "left", "pairwise", "blelloch", "hillis_steele"] = "auto",
 ) -> NDArray[Any]:
     """Running results: each of all the elements up to its own or, if `exclusive`, before it.
 
-    With no `axis`, `x` is flattened. "left" is one pass; the other methods are the classic
-    parallel schedules, which combine in other orders and take longer on one core.
+    With no `axis`, `x` is flattened. "left" is one pass, and what "auto" is on the CPU; on a GPU
+    "auto" is a tree of fixed shape. The other methods are the classic parallel schedules, which
+    combine in other orders and take longer on one core.
     """
-    _require("method", method, ["left", *schedules.SCANS])
+    _require("method", method, ["auto", "left", *schedules.SCANS])
     if isinstance(axis, tuple | list):
         raise UsageError(f"a scan runs along one axis, not {axis}")
-    operands = Operands(x, op)
-    along = _axes(axis, operands.shape)
-    order = [*(i for i in range(len(operands.shape)) if i not in along), *along]
-    shape = [operands.shape[i] for i in order] if axis is not None else [math.prod(operands.shape)]
-    lanes, operands = math.prod(shape[:-1]), operands.transposed(order, shape[-1])
-    if method == "left":
-        result = array_methods.scan_segments(operands, np.arange(lanes + 1) * shape[-1], exclusive)
-    else:
-        result = array_methods.scan_by_schedule(operands, lanes, shape[-1], method, exclusive)
-    return np.moveaxis(
-        result.reshape(*shape, *result.shape[1:]), len(shape) - 1, 0 if axis is None else along[0]
-    )
+    with _place_of(x) as place:
+        operands = place.operands(x, op)
+        along = _axes(axis, operands.shape)
+        order = [*(i for i in range(len(operands.shape)) if i not in along), *along]
+        shape = [math.prod(operands.shape)] if axis is None else [operands.shape[i] for i in order]
+        lanes, operands = math.prod(shape[:-1]), operands.transposed(order, shape[-1])
+        result = place.methods.scan_lanes(operands, lanes, shape[-1], method, exclusive)
+        move = (len(shape) - 1, 0 if axis is None else along[0])
+        return _each(  # type: ignore[no-any-return]
+            result, lambda part: place.xp.moveaxis(part.reshape(*shape, *part.shape[1:]), *move)
+        )
 
 
 def segmented_reduce(
@@ -90,8 +99,10 @@ def segmented_reduce(
 
     Instead of `offsets`, `heads` may flag the first element of each segment.
     """
-    operands = Operands(x, op, flat=True)
-    return array_methods.reduce_segments(operands, _offsets(offsets, heads, *operands.shape))
+    with _place_of(x) as place:
+        operands = place.operands(x, op, flat=True)
+        cuts = _offsets(place, offsets, heads, *operands.shape)
+        return place.methods.reduce_segments(operands, cuts)  # type: ignore[no-any-return]
 
 
 def segmented_scan(
@@ -103,10 +114,10 @@ def segmented_scan(
     exclusive: bool = False,
 ) -> NDArray[Any]:
     """As `scan`, starting again at each segment."""
-    operands = Operands(x, op, flat=True)
-    return array_methods.scan_segments(
-        operands, _offsets(offsets, heads, *operands.shape), exclusive
-    )
+    with _place_of(x) as place:
+        operands = place.operands(x, op, flat=True)
+        cuts = _offsets(place, offsets, heads, *operands.shape)
+        return place.methods.scan_segments(operands, cuts, exclusive)  # type: ignore[no-any-return]
 
 
 def reduce_by_key(
@@ -119,13 +130,15 @@ def reduce_by_key(
     """The distinct keys, sorted, and a result for each.
 
     Every strategy folds a key's values in input order, so all give the same bits. "dense" indexes
-    by the keys themselves, which must be integers in a modest range.
+    by the keys themselves, which must be integers in a modest range. A GPU always sorts.
     """
     _require("strategy", strategy, ["auto", *array_methods.STRATEGIES])
-    operands, keys = Operands(x, op, flat=True), checked_array(keys)
-    if keys.shape != operands.shape:
-        raise UsageError(f"the keys have shape {keys.shape}, but the values have {operands.shape}")
-    return array_methods.reduce_by_key(operands, keys, strategy)
+    with _place_of(x) as place:
+        operands, key = place.operands(x, op, flat=True), place.array(keys)
+        if key.shape != operands.shape:
+            shapes = f"the keys have shape {key.shape}, but the values have {operands.shape}"
+            raise UsageError(shapes)
+        return place.methods.reduce_by_key(operands, key, strategy)  # type: ignore[no-any-return]
 
 
 def expand(
@@ -141,23 +154,28 @@ def expand(
     the `axis` that a reduction removed has been put back. Given `offsets`, each segment's result
     is repeated for each of its elements.
     """
-    x = np.asarray(x)
+    with _place_of(x) as place:
+        array = np.asarray(x) if place is _HOST else place.array(x)
+        return _expand(place, array, shape, axis, offsets)  # type: ignore[no-any-return]
+
+
+def _expand(place: "_Place", x: Any, shape: Axes | None, axis: Axes | None, offsets: Any) -> Any:
     if offsets is not None and shape is None and axis is None:
-        sizes = np.diff(_offsets(offsets, None, None))
-        if sizes.shape != x.shape[:1]:
-            raise UsageError(f"there are {len(sizes)} segments, but results of shape {x.shape}")
-        return x.repeat(sizes, axis=0)
+        cuts = _offsets(place, offsets, None, None)
+        if x.shape[:1] != (len(cuts) - 1,):
+            raise UsageError(f"there are {len(cuts) - 1} segments, but results of shape {x.shape}")
+        return place.methods.repeat(x, cuts)
     if shape is None or offsets is not None:
         raise UsageError("expand takes either a shape or offsets")
     target = tuple(np.atleast_1d(shape).astype(int).tolist())
     if axis is not None and x.ndim + np.size(axis) == len(target):
-        x = np.expand_dims(x, _axes(axis, target))
+        x = place.xp.expand_dims(x, tuple(_axes(axis, target)))
     sized = len(target) == x.ndim and all(n in (1, m) for n, m in zip(x.shape, target, strict=True))
     if min(target, default=0) < 0 or not (sized or x.ndim == 0):
         raise UsageError(
             f"cannot expand {x.shape} to {target}: only scalars and axes of size 1 grow"
         )
-    return np.broadcast_to(x, target)
+    return place.xp.broadcast_to(x, target)
 
 
 def _require(option: str, value: str, choices: Any) -> None:
@@ -172,20 +190,53 @@ def _axes(axis: Axes | None, shape: tuple[int, ...]) -> list[int]:
         raise UsageError(f"cannot use axis={axis!r} on shape {shape}: {error}") from None
 
 
+class _Place(NamedTuple):
+    """What differs between the host and a GPU."""
+
+    xp: Any  # NumPy or CuPy
+    operands: type[Operands]
+    methods: Any  # a module
+    array: Callable[[Any], Any]  # takes keys or offsets there
+
+
+_HOST = _Place(np, Operands, array_methods, checked_array)
+
+
+@contextmanager
+def _place_of(x: Any) -> Iterator[_Place]:
+    first = x[0] if isinstance(x, tuple) and x else x
+    if not device.is_on_device(first):
+        yield _HOST
+        return
+    from mrframe.kernels.cuda import array_methods as methods
+
+    with device.as_cupy(first).device:
+        yield _Place(device.cupy(), methods.DeviceOperands, methods, methods.device_array)
+
+
+def _each(result: Any, change: Callable[[Any], Any]) -> Any:
+    """Where the host has an array of named tuples, a GPU has a named tuple of arrays."""
+    if isinstance(result, tuple):
+        return tuple.__new__(type(result), (_each(part, change) for part in result))
+    return change(result)
+
+
 def _offsets(
-    offsets: ArrayLike | None, heads: ArrayLike | None, size: int | None
-) -> NDArray[np.int64]:
+    place: _Place, offsets: ArrayLike | None, heads: ArrayLike | None, size: int | None
+) -> Any:
     if (offsets is None) == (heads is None):
         raise UsageError("give either offsets or heads")
-    given = np.asarray(heads if offsets is None else offsets)
+    xp, given = place.xp, place.array(heads if offsets is None else offsets)
     if offsets is None:
         if given.shape != (size,):
             raise UsageError(f"heads must have a flag for each of {size} elements: {given.shape}")
-        starts = np.flatnonzero(given[1:]) + 1  # the first element starts a segment regardless
-        return np.concatenate([[0], starts, [size]]) if size else np.zeros(1, np.int64)
+        starts = xp.flatnonzero(given[1:]) + 1  # the first element starts a segment regardless
+        first, last = (xp.full(1, end, np.int64) for end in (0, size))
+        return xp.concatenate([first, starts, last]) if size else first
     if given.dtype.kind not in "iu" or given.ndim != 1 or not len(given):
         raise UsageError("offsets must be a list of integers; for flags, pass heads=")
-    if given[0] != 0 or size not in (None, given[-1]) or np.any(given[1:] < given[:-1]):
+    ends = given[0].item() == 0 and size in (None, given[-1].item())
+    if not ends or (given[1:] < given[:-1]).any().item():
         end = "" if size is None else f" to the number of elements, {size}"
         raise UsageError(f"offsets must rise from 0{end}, and never fall")
-    return np.ascontiguousarray(given, np.int64)
+    return xp.ascontiguousarray(given, np.int64)

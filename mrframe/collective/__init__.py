@@ -11,6 +11,8 @@ From the top down:
     cost                  which schedule is cheapest
     schedules             who sends what to whom, as pure data
     executor              runs any schedule over any links
+    routes                which links carry an array
+    cuda                  the reductions and links for arrays on a GPU
     shm, tcp, pickled     the links
     watch                 how a rank waits, and how it learns that it waits in vain
     mesh, handshake       how the ranks get connected

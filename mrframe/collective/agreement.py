@@ -8,7 +8,7 @@ exchange the calls in full, to say how, and the links are left as clean as after
 
 import hashlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Self
@@ -54,6 +54,7 @@ class Turn:
     def __init__(self, mesh: Mesh) -> None:
         self._mesh, self._watch = mesh, mesh.watch
         self.background = Background(mesh.watch)
+        self.settle: Callable[[], None] | None = None  # the end of every call that has worked
         self._busy = threading.Lock()
         self._agreeing = self._in_step = False
         distances = [1 << k for k in range((mesh.size - 1).bit_length())]
@@ -85,10 +86,15 @@ class Turn:
         watch = self._watch
         try:
             if error is None:
+                if self.settle is not None:
+                    self.settle()
                 self._in_step = True
             elif not self._agreeing and isinstance(error, Exception):
                 with suppress(CollectiveError):  # this rank's own error is the better one
                     self.agree(Signature(watch.doing, {}, refusal=summary(error)))
+        except BaseException as later:
+            error = error or later
+            raise
         finally:
             if self._in_step:
                 watch.calls += 1

@@ -27,8 +27,9 @@ from mrframe.collective.executor import (
     segment_length,
 )
 from mrframe.collective.mesh import Mesh
-from mrframe.collective.operands import Array
-from mrframe.collective.reductions import Reduction, WeightedMean, Weights
+from mrframe.collective.operands import Array, allocate
+from mrframe.collective.reductions import Reduction, Weights
+from mrframe.collective.routes import Routes
 from mrframe.collective.schedules import Schedule
 
 # Below this an array shares a bucket: copying it in and out costs less than steps of its own.
@@ -52,9 +53,9 @@ class Bucket(NamedTuple):
 
 
 def capacity(chunks: int, reduction: Reduction) -> int:
-    itemsize = reduction.state.itemsize
-    most = chunks * segment_length(itemsize)
-    return most if reduction.direct else min(most, max(chunks, STAGING_BYTES // itemsize))
+    itemsize, scale = reduction.state.itemsize, reduction.scale
+    most = chunks * segment_length(itemsize, scale)
+    return most if reduction.direct else min(most, max(chunks, scale * STAGING_BYTES // itemsize))
 
 
 def fill_buckets(
@@ -66,12 +67,12 @@ def fill_buckets(
     buckets = []
 
     @cache
-    def plan_for(schedule: Schedule, length: int, itemsize: int) -> Plan:
-        return make_plan(schedule, chunk_bounds(length, schedule.chunks), itemsize)
+    def plan_for(schedule: Schedule, length: int, itemsize: int, scale: int) -> Plan:
+        return make_plan(schedule, chunk_bounds(length, schedule.chunks), itemsize, scale)
 
     def add(spans: list[Span], reduction: Reduction, schedule: Schedule) -> None:
         length = sum(stop - start for _, start, stop in spans)
-        plan = plan_for(schedule, length, reduction.state.itemsize)
+        plan = plan_for(schedule, length, reduction.state.itemsize, reduction.scale)
         direct = reduction.direct and len(spans) == 1 and any(move.receive for move in plan)
         buckets.append(Bucket(tuple(spans), reduction, plan, direct))
 
@@ -79,7 +80,7 @@ def fill_buckets(
     room: dict[Reduction, int] = {}
     for leaf, (length, reduction) in enumerate(zip(lengths, reductions, strict=True)):
         nbytes = length * reduction.state.itemsize
-        if nbytes >= SHARING_BYTES:
+        if nbytes >= SHARING_BYTES * reduction.scale:
             schedule = schedule_for(nbytes)
             cuts = [*range(0, length, capacity(schedule.chunks, reduction)), length]
             for start, stop in pairwise(cuts):
@@ -87,7 +88,7 @@ def fill_buckets(
         elif nbytes:
             if nbytes > room.get(reduction, 0):
                 short.setdefault(reduction, []).append([])
-                room[reduction] = SHARED_BUCKET_BYTES
+                room[reduction] = SHARED_BUCKET_BYTES * reduction.scale
             short[reduction][-1].append(Span(leaf, 0, length))
             room[reduction] -= nbytes
     for reduction, groups in short.items():
@@ -100,9 +101,9 @@ def fill_buckets(
 class Reducer:
     """Runs buckets for one rank, and keeps the memory that staging needs."""
 
-    def __init__(self, mesh: Mesh) -> None:
-        self._mesh = mesh
-        self._stage = np.empty(0, np.uint8)
+    def __init__(self, mesh: Mesh, routes: Routes) -> None:
+        self._mesh, self._routes = mesh, routes
+        self._stages: dict[bool, Array] = {}  # on the host, and on the device
 
     def reduce(
         self,
@@ -118,7 +119,7 @@ class Reducer:
         """
         for spans, reduction, plan, direct in buckets:
             if weights is not None:
-                reduction = WeightedMean(reduction, weights)
+                reduction = reduction.weighted(weights)
             leaf, start, stop = spans[0]
             source = sources[leaf]
             target = targets[leaf] if direct and targets else None
@@ -132,15 +133,16 @@ class Reducer:
             else:
                 target = None
                 values = states = self._room(spans, reduction)
-                (_lift if len(spans) == 1 else _lift_together)(reduction, spans, sources, states)
+                together = len(spans) > 1 and not reduction.on_device
+                (_lift_together if together else _lift)(reduction, spans, sources, states)
 
             finish = reduction.finish
-            links = self._mesh.links_for(states)
+            links = self._routes.links_for(states)
             execute(plan, links, values, states, reduction.combine, finish if spreads else None)
             if targets and finish and not spreads:
                 finish(states)
             if targets and target is None:
-                (_lower if len(spans) == 1 else _lower_together)(reduction, spans, states, targets)
+                (_lower_together if together else _lower)(reduction, spans, states, targets)
 
     def reduce_scatter(
         self,
@@ -152,7 +154,7 @@ class Reducer:
         """Each bucket has a chunk from every rank's rows, so that all ranks work at once."""
         rank, size, itemsize = self._mesh.rank, self._mesh.size, reduction.state.itemsize
         shares = [row * prod(source.shape[1:]) for row in chunk_bounds(len(source), size)]
-        width = max(1, min(SEGMENT_BYTES, STAGING_BYTES // size) // itemsize)
+        width = max(1, reduction.scale * min(SEGMENT_BYTES, STAGING_BYTES // size) // itemsize)
         for offset in range(0, shares[1], width):
             spans = [
                 Span(0, min(start + offset, stop), min(start + offset + width, stop))
@@ -161,8 +163,8 @@ class Reducer:
             bounds = (0, *accumulate(stop - start for _, start, stop in spans))
             states = self._room(spans, reduction)
             _lift(reduction, spans, [source], states)
-            plan = plan_of(schedule, (rank, size), bounds, itemsize)
-            execute(plan, self._mesh.links_for(states), states, states, reduction.combine)
+            plan = plan_of(schedule, (rank, size), bounds, itemsize, reduction.scale)
+            execute(plan, self._routes.links_for(states), states, states, reduction.combine)
             own = states[bounds[rank] : bounds[rank + 1]]
             if reduction.finish:
                 reduction.finish(own)
@@ -173,9 +175,11 @@ class Reducer:
         if reduction.state.hasobject:
             return np.empty(length, reduction.state)
         nbytes = length * reduction.state.itemsize
-        if nbytes > len(self._stage):
-            self._stage = np.empty(nbytes, np.uint8)
-        return self._stage[:nbytes].view(reduction.state)
+        stage = self._stages.get(reduction.on_device)
+        if stage is None or nbytes > len(stage):
+            stage = allocate(nbytes, np.uint8, reduction.on_device)
+            self._stages[reduction.on_device] = stage
+        return stage[:nbytes].view(reduction.state)
 
 
 def _lift(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -12,7 +13,7 @@ from mrframe.collective import cost, schedules
 from mrframe.collective.agreement import Signature
 from mrframe.collective.buckets import Bucket, fill_buckets
 from mrframe.collective.executor import Combine, Plan
-from mrframe.collective.operands import Array, Form
+from mrframe.collective.operands import ON_DEVICE, Array, Form, allocate, require_place
 from mrframe.collective.reductions import NAMES, Arithmetic, Reduction
 from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
@@ -40,10 +41,11 @@ class Call:
 
     def allocate(self) -> list[Array]:
         pairs = zip(self.form.leaves, self.reductions, strict=True)
-        return [np.empty(leaf[0], reduction.result) for leaf, reduction in pairs]
+        return [allocate(leaf[0], how.result, how.on_device) for leaf, how in pairs]
 
     def check_out(self, targets: list[Array]) -> None:
         for leaf, reduction in enumerate(self.reductions):
+            require_place(targets[leaf], reduction.on_device)
             if targets[leaf].dtype != reduction.result:
                 reduction.check_out(targets[leaf])
 
@@ -66,6 +68,7 @@ def check_op(op: object) -> None:
 def prepare(
     rank: int,
     layout: cost.Layout,
+    admit: Callable[[Form], int],
     name: str,
     form: Form,
     op: Op,
@@ -74,6 +77,7 @@ def prepare(
     root: int | None,
 ) -> Call:
     check_op(op)
+    scale = admit(form)
     if weighted and op != "mean":
         raise UsageError(f"weight= goes with op='mean', not with {op!r}")
     size = layout.size
@@ -96,8 +100,15 @@ def prepare(
             return schedules.tree_reduce(rank, size, root)
         return schedules.scan(rank, size) if name == "scan" else schedules.exscan(rank, size)
 
-    by_dtype = {dtype: reduction_for(dtype) for dtype in {dtype for _, dtype, _ in form.leaves}}
-    reductions = [by_dtype[dtype] for _, dtype, _ in form.leaves]
+    @cache
+    def reduction_of(dtype: np.dtype[Any], on_device: bool) -> Reduction:
+        if not on_device:
+            return reduction_for(dtype)
+        from mrframe.collective.cuda.reductions import device_reduction
+
+        return device_reduction(op, count, scale, dtype)
+
+    reductions = [reduction_of(dtype, kind in ON_DEVICE) for _, dtype, kind in form.leaves]
     lengths = [prod(shape) for shape, _, _ in form.leaves]
     buckets = [] if name == "reduce_scatter" else fill_buckets(lengths, reductions, schedule_for)
     return Call(

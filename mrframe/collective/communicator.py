@@ -1,16 +1,19 @@
 """The collectives, as one rank calls them."""
 
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from mrframe.collective.agreement import Signature, Turn
+from mrframe.collective.agreement import Signature, Turn, summary
 from mrframe.collective.calls import Op
-from mrframe.collective.mesh import Mesh
+from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import Moving
+from mrframe.collective.operands import unpack
 from mrframe.collective.reducing import Reducing
+from mrframe.collective.routes import Routes
 from mrframe.errors import UsageError
 
 _BARRIER = Signature("barrier", {})
@@ -22,9 +25,9 @@ class Communicator:
     Every rank must make the same calls in the same order. If they do not, each gets a
     `CollectiveError` that says how they differ, and may go on to the next call.
 
-    `x` is an array, a CPU tensor or a scalar, and the result is of the same kind. `all_reduce`,
-    `reduce`, the scans and `broadcast` also take lists and dicts of them. `x` is never changed
-    unless it is `out`.
+    `x` is an array, a tensor or a scalar, and the result is of the same kind; it may be on a GPU
+    if the group's device is "cuda". `all_reduce`, `reduce`, the scans and `broadcast` also take
+    lists and dicts of them. `x` is never changed unless it is `out`.
 
     `state` is a dict for whatever this rank wants to keep from one `Group.run` to the next.
     """
@@ -33,8 +36,28 @@ class Communicator:
         self.state: dict[Any, Any] = {}
         self._mesh = mesh
         self._turn = Turn(mesh)
-        self._reducing = Reducing(mesh, self._turn)
-        self._moving = Moving(mesh, self._turn)
+        self._routes = Routes(mesh)
+        self._reducing = Reducing(mesh, self._turn, self._routes)
+        self._moving = Moving(mesh, self._turn, self._routes)
+
+    def _connect_gpus(self, transport: str) -> None:
+        """Join the ranks' current devices too. Every rank calls this before anything else."""
+        from mrframe.collective.cuda.transports import DeviceLinks
+
+        def share(value: Any) -> list[Any]:
+            box = np.empty((), object)
+            box[()] = value
+            return list(self.all_gather(box))
+
+        watch, timeout = self._mesh.watch, self._mesh.watch.timeout
+        watch.timeout = max(timeout, 2 * LEAST_TIME_TO_CONNECT)  # CUDA and NCCL start slowly
+        try:
+            self._routes.gpu = DeviceLinks(self._mesh, transport, share)
+        except BaseException as error:
+            watch.leave(f"rank {self.rank} raised {summary(error)}", [self.rank])
+            self.close()
+            raise
+        watch.timeout, self._turn.settle = timeout, self._routes.gpu.settle
 
     @property
     def rank(self) -> int:
@@ -46,8 +69,11 @@ class Communicator:
 
     @property
     def transport(self) -> str:
-        """What joins the ranks: "shm", "tcp" or "shm+tcp"."""
-        return self._mesh.transport
+        """What joins the ranks: "shm", "tcp" or "shm+tcp".
+
+        Between GPUs it is "cuda-ipc", "nccl", "host-staged" or "cuda-ipc+host-staged".
+        """
+        return (self._routes.gpu or self._mesh).transport
 
     def all_reduce(
         self,
@@ -82,7 +108,13 @@ class Communicator:
 
         Calls run in the order in which they were made, blocking ones included.
         """
-        call = partial(self.all_reduce, x, op, out=out, weight=weight, algorithm=algorithm)
+        call: Any = partial(self.all_reduce, x, op, out=out, weight=weight, algorithm=algorithm)
+        if self._routes.gpu is not None:
+            # Another library's stream is known only to this thread, and taking its arrays orders
+            # CuPy's after it. Whatever is wrong with them, the call itself will say.
+            with suppress(UsageError):
+                unpack([x, out])
+            call = self._routes.gpu.deferred(call)
         return self._turn.background.start(call)
 
     def reduce(
@@ -134,6 +166,8 @@ class Communicator:
         """Finish the calls that were started, and leave the group."""
         self._turn.background.finish()
         self._mesh.close()
+        if self._routes.gpu is not None:
+            self._routes.gpu.close()
 
     def __enter__(self) -> Self:
         return self

@@ -58,13 +58,14 @@ def chunk_bounds(length: int, chunks: int) -> tuple[int, ...]:
     return tuple(index * short + min(index, longer) for index in range(chunks + 1))
 
 
-def segment_length(itemsize: int) -> int:
-    return SEGMENT_BYTES // itemsize
+def segment_length(itemsize: int, scale: int = 1) -> int:
+    """Links between GPUs take segments that are `scale` times as long."""
+    return scale * SEGMENT_BYTES // itemsize
 
 
-def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int) -> Plan:
+def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int, scale: int = 1) -> Plan:
     """A schedule as messages: in terms of elements, none empty and none longer than a segment."""
-    segment = segment_length(itemsize)
+    segment = segment_length(itemsize, scale)
     arrivals = [(at, step.receive) for at, step in enumerate(schedule.steps) if step.receive]
     last_arrival = {chunk: at for at, receive in arrivals for chunk in receive.chunks}
     written: set[int] = set()
@@ -92,11 +93,12 @@ def plan_of(
     place: tuple[int, ...],
     bounds: tuple[int, ...] | int,
     itemsize: int,
+    scale: int = 1,
 ) -> Plan:
     """The plan of `schedule_of(*place)`, remembered. A length as `bounds` is cut evenly."""
     schedule = schedule_of(*place)
     cuts = bounds if isinstance(bounds, tuple) else chunk_bounds(bounds, schedule.chunks)
-    return make_plan(schedule, cuts, itemsize)
+    return make_plan(schedule, cuts, itemsize, scale)
 
 
 _REPLACE, _BEFORE = Merge.REPLACE, Merge.BEFORE  # an Enum's members are slow to look up

@@ -9,24 +9,29 @@ import numpy as np
 
 from mrframe.collective import schedules
 from mrframe.collective.agreement import Signature, Turn
+from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
+    ON_DEVICE,
     Array,
     Form,
+    allocate,
     require_dtype,
+    require_place,
     unaliased,
     unpack,
     unpack_out,
     wrap_result,
 )
+from mrframe.collective.routes import Routes
 from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
 
 
 class Moving:
-    def __init__(self, mesh: Mesh, turn: Turn) -> None:
-        self._mesh, self._turn = mesh, turn
+    def __init__(self, mesh: Mesh, turn: Turn, routes: Routes) -> None:
+        self._mesh, self._turn, self._routes = mesh, turn, routes
         self._rank, self._size = mesh.rank, mesh.size
 
     def broadcast(self, x: Any, root: Any, out: Any) -> Any:
@@ -38,11 +43,12 @@ class Moving:
             if form is not None and out is not None:
                 targets = unpack_out(out, form.nest, [source.shape for source in sources])
                 for source, target in zip(sources, targets, strict=True):
+                    require_place(target, isinstance(source, DeviceArray))
                     require_dtype(target, source.dtype)
                 sources = unaliased(sources, targets)
 
             form = self._agree("broadcast", form, root)
-            targets = targets or [np.empty(shape, dtype) for shape, dtype, _ in form.leaves]
+            targets = targets or [_target(None, *leaf) for leaf in form.leaves]
             for leaf, target in enumerate(targets):
                 with _contiguous(target) as array:
                     if self._rank == root and sources[leaf] is not array:
@@ -52,9 +58,10 @@ class Moving:
 
     def _spread(self, flat: Array, root: int) -> None:
         # A chain takes longer to fill than a tree, but then every link carries the array once.
-        long = flat.nbytes > self._size * SEGMENT_BYTES
+        segment = SEGMENT_BYTES * self._routes.scale_for(flat)
+        long = flat.nbytes > self._size * segment
         schedule = schedules.chain_broadcast if long else schedules.tree_broadcast
-        step = SEGMENT_BYTES // flat.itemsize
+        step = segment // flat.itemsize
         for start in range(0, len(flat), step):
             part = flat[start : start + step]
             self._run(schedule, part, part, root)
@@ -65,14 +72,14 @@ class Moving:
             form = target = None
             if x is not None:
                 form, source = self._rows("scatter", x)
-                target = _target(out, source.shape[1:], source.dtype)
+                target = _target(out, source.shape[1:], *form.leaves[0][1:])
             elif out is not None:
                 ((shape, dtype, kind),) = unpack(out, "out", nested=False)[0].leaves
                 form = Form(None, (((self._size, *shape), dtype, kind),))
-                target = _target(out, shape, dtype)
+                target = _target(out, shape, dtype, kind)
 
             ((shape, dtype, kind),) = self._agree("scatter", form, root).leaves
-            target = np.empty(shape[1:], dtype) if target is None else target
+            target = _target(None, shape[1:], dtype, kind) if target is None else target
             if self._rank == root:
                 self._run(schedules.scatter, source, source, root)
                 target[...] = source[root, ...]
@@ -89,7 +96,7 @@ class Moving:
                 self._agree("gather", form, root)
                 self._run(schedules.gather, source, source, root)
                 return None
-            target = _target(out, (self._size, *source.shape), source.dtype)
+            target = _target(out, (self._size, *source.shape), *form.leaves[0][1:])
             self._agree("gather", form, root)
             with _contiguous(target) as array:
                 array[root, ...] = source
@@ -99,7 +106,7 @@ class Moving:
     def all_gather(self, x: Any, out: Any) -> Any:
         with self._turn.of("all_gather"):
             form, (source,) = unpack(x, nested=False)
-            target = _target(out, (self._size, *source.shape), source.dtype)
+            target = _target(out, (self._size, *source.shape), *form.leaves[0][1:])
             self._agree("all_gather", form)
             with _contiguous(target) as array:
                 array[self._rank, ...] = source
@@ -109,7 +116,7 @@ class Moving:
     def all_to_all(self, x: Any, out: Any) -> Any:
         with self._turn.of("all_to_all"):
             form, source = self._rows("all_to_all", x)
-            target = _target(out, source.shape, source.dtype)
+            target = _target(out, *form.leaves[0])
             (source,) = unaliased([source], [target])
             self._agree("all_to_all", form)
             with _contiguous(target) as array:
@@ -118,6 +125,8 @@ class Moving:
         return form.build([target]) if out is None else out
 
     def _agree(self, name: str, form: Form | None, root: int | None = None) -> Form:
+        if form is not None:
+            self._routes.admit(form)
         agreed = self._turn.agree(_signature(name, form, root))
         assert agreed is not None  # the root always has one
         return agreed
@@ -127,8 +136,9 @@ class Moving:
     ) -> None:
         reading = _flat(source)
         writing = reading if target is source else _flat(target)
-        plan = plan_of(schedule, (self._rank, self._size, *root), len(reading), reading.itemsize)
-        execute(plan, self._mesh.links_for(reading), reading, writing)
+        place, scale = (self._rank, self._size, *root), self._routes.scale_for(reading)
+        plan = plan_of(schedule, place, len(reading), reading.itemsize, scale)
+        execute(plan, self._routes.links_for(reading), reading, writing)
 
     def _checked_sender(self, root: Any, x: Any) -> int:
         sender = self._mesh.checked_root(root)
@@ -150,10 +160,11 @@ def _signature(name: str, form: Form | None, root: int | None) -> Signature:
     return Signature(name, {} if root is None else {"root": str(root)}, form)
 
 
-def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:
     if out is None:
-        return np.empty(shape, dtype)
+        return allocate(shape, dtype, kind in ON_DEVICE)  # type: ignore[no-any-return]
     (target,) = unpack_out(out, None, [shape])
+    require_place(target, kind in ON_DEVICE)
     require_dtype(target, dtype)
     return target
 
@@ -166,7 +177,9 @@ def _flat(array: Array) -> Array:
 @contextmanager
 def _contiguous(target: Array) -> Iterator[Array]:
     """`target`, or a contiguous stand-in that is copied to it afterwards."""
-    array = target if target.flags.c_contiguous else np.empty(target.shape, target.dtype)
+    array = target
+    if not target.flags.c_contiguous:
+        array = allocate(target.shape, target.dtype, isinstance(target, DeviceArray))
     yield array
     if array is not target:
         target[...] = array

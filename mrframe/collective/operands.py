@@ -1,17 +1,25 @@
-"""What users pass, as NumPy arrays over the same memory, and results as what users passed."""
+"""What users pass, as arrays over the same memory, and results as what users passed.
+
+An array is NumPy's or, for memory on a GPU, a `DeviceArray`, which passes for one.
+"""
 
 import sys
 from collections.abc import Iterator, Sequence
+from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from mrframe.collective.cuda.array import DeviceArray
 from mrframe.errors import UsageError
+from mrframe.kernels.cuda.device import as_cupy, cupy, is_on_device, is_tensor
 
 Array = NDArray[Any]
-Kind = Literal["array", "tensor", "value"]  # a value is anything else: a number, say
+# A value is anything else: a number, say.
+Kind = Literal["array", "tensor", "value", "device_array", "device_tensor"]
+ON_DEVICE = ("device_array", "device_tensor")
 # None for a single array; else a list, tuple or dict type, the keys, and a nest for each key.
 Nest = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 
@@ -25,9 +33,16 @@ class Form(NamedTuple):
     nest: Nest
     leaves: tuple[tuple[tuple[int, ...], np.dtype[Any], Kind], ...]  # shape, dtype, kind
 
+    @property
+    def on_device(self) -> bool:
+        return any(kind in ON_DEVICE for _, _, kind in self.leaves)
+
     def facts(self) -> dict[str, str]:
         """What ranks must agree on. One may pass a tensor where another passes an array."""
-        described = (describe(shape, dtype) for shape, dtype, _ in self.leaves)
+        described = (
+            describe(shape, dtype) + " on a GPU" * (kind in ON_DEVICE)
+            for shape, dtype, kind in self.leaves
+        )
         return dict(zip(_paths(self.nest, "x"), described, strict=True))
 
     def build(self, arrays: Sequence[Array]) -> Any:
@@ -36,6 +51,10 @@ class Form(NamedTuple):
             return wrap(arrays[0], self.leaves[0][2])
         values = (wrap(array, leaf[2]) for array, leaf in zip(arrays, self.leaves, strict=True))
         return _nested(self.nest, values)
+
+
+def allocate(shape: int | tuple[int, ...], dtype: Any, on_device: bool) -> Any:
+    return DeviceArray.empty(shape, dtype) if on_device else np.empty(shape, dtype)
 
 
 def describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
@@ -84,6 +103,11 @@ def require_dtype(out: Array, dtype: np.dtype[Any]) -> None:
         )
 
 
+def require_place(out: Array, on_device: bool) -> None:
+    if isinstance(out, DeviceArray) != on_device:
+        raise UsageError(f"x is {'on a GPU' if on_device else 'in host memory'}, but out is not")
+
+
 def unaliased(sources: list[Array], targets: list[Array]) -> list[Array]:
     """`sources`, with a copy for each that writing a target could change before it is read.
 
@@ -91,14 +115,14 @@ def unaliased(sources: list[Array], targets: list[Array]) -> list[Array]:
     """
     if len(sources) == 1:
         (source,), (target,) = sources, targets
-        safe = source is target or not np.may_share_memory(source, target)
+        safe = source is target or not _may_overlap(source, target)
         safe = safe or _coincide(source, target)
         return sources if safe else [source.copy()]
     if targets is sources and len({id(a) for a in sources if a.flags.owndata}) == len(sources):
         return sources
-    reads = np.array([byte_bounds(source) for source in sources]).reshape(-1, 2)
+    reads = np.array([_bounds(source) for source in sources]).reshape(-1, 2)
     in_place = targets is sources
-    writes = reads if in_place else np.array([byte_bounds(t) for t in targets]).reshape(-1, 2)
+    writes = reads if in_place else np.array([_bounds(t) for t in targets]).reshape(-1, 2)
     begun = np.searchsorted(np.sort(writes[:, 0]), reads[:, 1], "left")
     ended = np.searchsorted(np.sort(writes[:, 1]), reads[:, 0], "right")
     return [
@@ -107,13 +131,28 @@ def unaliased(sources: list[Array], targets: list[Array]) -> list[Array]:
     ]
 
 
+def _bounds(array: Array) -> tuple[int, int]:
+    return array.byte_bounds() if isinstance(array, DeviceArray) else byte_bounds(array)
+
+
+def _may_overlap(a: Array, b: Array) -> bool:
+    if not isinstance(a, DeviceArray):
+        return np.may_share_memory(a, b)
+    (a_start, a_stop), (b_start, b_stop) = _bounds(a), _bounds(b)
+    return a_start < b_stop and b_start < a_stop
+
+
 def _coincide(a: Array, b: Array) -> bool:
+    if isinstance(a, DeviceArray):
+        return a.place() == b.place()
     return a is b or a.__array_interface__ == b.__array_interface__
 
 
 def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     if type(value) is np.ndarray and value.dtype.kind != "V":
         return value, "array"
+    if is_on_device(value):
+        return _unwrap_device(value, name)
     torch = sys.modules.get("torch")  # a tensor can only come from one that is already imported
     try:
         if torch is not None and isinstance(value, torch.Tensor):
@@ -130,7 +169,34 @@ def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     return array, "array" if isinstance(value, np.ndarray) else "value"
 
 
+def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:
+    tensor = is_tensor(value)
+    brain = str(getattr(value, "dtype", "")).endswith("bfloat16")
+    raw = as_cupy(value.detach().view(sys.modules["torch"].int16) if brain and tensor else value)
+    if not brain and raw.dtype.kind not in "biufc":
+        raise UsageError(f"{name} is on a GPU, so it must hold numbers, not {raw.dtype}")
+    if raw.device.id != (current := cupy().cuda.runtime.getDevice()):
+        raise UsageError(f"{name} is on GPU {raw.device.id}, but the current one is {current}")
+    array = DeviceArray(raw.view(np.uint16), BFLOAT16) if brain else DeviceArray(raw, raw.dtype)
+    return array, "device_tensor" if tensor else "device_array"
+
+
+def _wrap_device(array: Any, kind: Kind) -> Any:
+    raw, brain = array.raw, array.dtype == BFLOAT16
+    if kind == "device_array":
+        return raw.view(import_module("ml_dtypes").bfloat16) if brain else raw
+    import torch
+
+    return (
+        torch.from_dlpack(raw.view(np.int16)).view(torch.bfloat16)
+        if brain
+        else torch.from_dlpack(raw)
+    )
+
+
 def wrap(array: Array, kind: Kind) -> Any:
+    if kind in ON_DEVICE:
+        return _wrap_device(array, kind)
     brain = array.dtype == BFLOAT16
     if kind == "tensor" and not array.dtype.hasobject:
         import torch

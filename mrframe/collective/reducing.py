@@ -13,18 +13,29 @@ from mrframe.collective.buckets import Reducer
 from mrframe.collective.calls import Call, Op
 from mrframe.collective.executor import chunk_bounds, execute, plan_of
 from mrframe.collective.mesh import Mesh
-from mrframe.collective.operands import Array, Form, require_writable, unaliased, unpack, unpack_out
-from mrframe.collective.reductions import WeightedMean, Weights
+from mrframe.collective.operands import (
+    Array,
+    Form,
+    allocate,
+    require_place,
+    require_writable,
+    unaliased,
+    unpack,
+    unpack_out,
+)
+from mrframe.collective.reductions import Weights
+from mrframe.collective.routes import Routes
 from mrframe.errors import UsageError
 
 _REMEMBERED_CALLS = 256
 
 
 class Reducing:
-    def __init__(self, mesh: Mesh, turn: Turn) -> None:
+    def __init__(self, mesh: Mesh, turn: Turn, routes: Routes) -> None:
         self._mesh, self._turn = mesh, turn
-        self._reducer = Reducer(mesh)
-        self._prepare = lru_cache(_REMEMBERED_CALLS)(partial(calls.prepare, mesh.rank, mesh.layout))
+        self._reducer = Reducer(mesh, routes)
+        prepare = partial(calls.prepare, mesh.rank, mesh.layout, routes.admit)
+        self._prepare = lru_cache(_REMEMBERED_CALLS)(prepare)
         self._shortcuts: dict[object, calls.Shortcut | None] = {}
         # Which rank overflows is an accident of the schedule, so none of them warns.
         self._quietly = contextvars.copy_context().run
@@ -99,15 +110,16 @@ class Reducing:
             rank, rows = self._mesh.rank, chunk_bounds(len(source), self._mesh.size)
             shape = (rows[rank + 1] - rows[rank], *source.shape[1:])
             if out is None:
-                target = np.empty(shape, reduction.result)
+                target = allocate(shape, reduction.result, reduction.on_device)
             else:
                 (target,) = unpack_out(out, None, [shape])
+                require_place(target, reduction.on_device)
                 reduction.check_out(target)
                 (source,) = unaliased([source], [target])
 
             self._turn.agree(call.signature)
             if weight is not None:
-                reduction = WeightedMean(reduction, self._weigh(weight))
+                reduction = reduction.weighted(self._weigh(weight))
             ring, ordered = schedules.ring_reduce_scatter, schedules.ordered_reduce_scatter
             schedule = ring if call.commutative else ordered
             self._quietly(self._reducer.reduce_scatter, schedule, reduction, source, target)

@@ -33,6 +33,8 @@ class Reduction(ABC):
     state: np.dtype[Any]
     result: np.dtype[Any]
     direct = False  # values, states and results have one dtype, and lowering only copies
+    on_device = False
+    scale = 1  # how many times longer than the hosts' its messages are
     combine: Combine
     finish: Callable[[Array], object] | None = None  # for complete states, in place, before `lower`
 
@@ -45,6 +47,9 @@ class Reduction(ABC):
     @abstractmethod
     def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
         """The result over no ranks at all."""
+
+    def weighted(self, weights: "Weights") -> "Reduction":
+        return WeightedMean(self, weights)
 
     def check_out(self, out: Array) -> None:
         require_dtype(out, self.result)
@@ -102,9 +107,9 @@ class WeightedMean(Reduction):
         self._mean, self.combine = mean, mean.combine
         self.state, self.result, self.direct = mean.state, mean.result, mean.direct
         # Scaling all weights by a power of two changes no bit, and keeps the sum from overflowing.
-        total, exponent = math.frexp(weights.total)
+        self._total, exponent = math.frexp(weights.total)
         self._factor = math.ldexp(weights.own, -exponent)
-        self.finish = partial(_divide, total)
+        self.finish = partial(_divide, self._total)
 
     def lift(self, values: Array, states: Array) -> None:
         if self._factor == 0:  # an empty batch's gradient is often NaN
@@ -116,7 +121,7 @@ class WeightedMean(Reduction):
             states *= self._factor
 
     def lower(self, states: Array, out: Array) -> None:
-        narrow(states, out)
+        self._mean.lower(states, out)
 
     def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
         return self._mean.of_nothing(shape, out)

@@ -72,8 +72,8 @@ class Outbox(dict[np.dtype[Any], list[NDArray[Any]]]):
     def notes_for(self, rank: int) -> int:
         return self.tickets + _NOTES + 2 * WORD * rank
 
-    def first_addressee(self) -> int:
-        return int(self._bytes[:WORD].view(np.int64)[0]) % (1 << _PEER_BITS)
+    def addressee(self, slot: int) -> int:
+        return int(self._bytes[: WORD * SLOTS].view(np.int64)[slot]) % (1 << _PEER_BITS)
 
 
 class ShmLink:
@@ -93,15 +93,29 @@ class ShmLink:
         self._told = self._heard = 0
 
     def send(self, data: NDArray[Any]) -> bool:
+        slot = self.free_slot()
+        self._mine[data.dtype][slot][: len(data)] = data
+        self.announce(slot)
+        return False
+
+    def free_slot(self) -> int:
         mine = self._mine
         slot = self._find(mine.tickets, SLOTS, _FREE, self._tries)
         if slot < 0:
-            slot = self._wait(mine.first_addressee(), self._find, mine.tickets, SLOTS, _FREE)
-        mine[data.dtype][slot][: len(data)] = data
+            slot = self._wait(mine.addressee(0), self._find, mine.tickets, SLOTS, _FREE)
+        return slot
+
+    def announce(self, slot: int) -> None:
         self._last_sent += 1 << _PEER_BITS
-        if self._post(mine.tickets + WORD * slot, self._last_sent, self._theirs.asleep):
+        if self._post(self._mine.tickets + WORD * slot, self._last_sent, self._theirs.asleep):
             self._watch.wake(self._peer)
-        return False
+
+    def drain(self) -> None:
+        """Wait until every message in this rank's outbox has been released."""
+        for slot in range(SLOTS):
+            ticket = self._mine.tickets + WORD * slot
+            if self._find(ticket, 1, _FREE, self._tries) < 0:
+                self._wait(self._mine.addressee(slot), self._find, ticket, 1, _FREE)
 
     def flush(self) -> None:
         pass
@@ -111,13 +125,17 @@ class ShmLink:
         self.release()
 
     def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
+        return self._theirs[like.dtype][self.next_slot()][: len(like)]
+
+    def next_slot(self) -> int:
+        """Which of the peer's slots has its next message, which is this rank's until `release`."""
         theirs = self._theirs
         ticket = self._last_received = self._last_received + (1 << _PEER_BITS)
         slot = self._find(theirs.tickets, SLOTS, ticket, self._tries)
         if slot < 0:
             slot = self._wait(self._peer, self._find, theirs.tickets, SLOTS, ticket)
         self._borrowed = slot
-        return theirs[like.dtype][slot][: len(like)]
+        return slot
 
     def release(self) -> None:
         theirs = self._theirs

@@ -19,7 +19,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from math import ceil
+from math import ceil, inf
 from time import monotonic
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -36,6 +36,7 @@ SHORTEST_SPELL, LONGEST_SPELL = 2e-3, 0.25
 ROLL_CALL = 0.5
 # A peer's data socket and its line close together; this is how long the second may lag.
 LAST_WORDS = 1.0
+NAP = 1e-3  # the shortest that poll() can sleep
 _LONGEST_POLL = 3600.0  # poll() takes 32 bits of milliseconds, and a timeout may be infinite
 
 
@@ -86,11 +87,12 @@ class Watch:
         *,
         readable: int | None = None,
         asleep: Callable[[bool], None] = lambda _: None,
+        polling: bool = False,
     ) -> None:
         """Return once `ready()` is true, sending the backlog meanwhile, or raise why it is not.
 
         Sleep ends when the descriptor `readable` is, or when a peer calls `wake`. Peers learn from
-        `asleep` that they need to.
+        `asleep` that they need to. If `polling`, nothing will wake it, so it sleeps only in naps.
         """
         started = now = monotonic()
         awake_until = started + self.patience if started > self._wary_until else 0
@@ -109,12 +111,17 @@ class Watch:
                 self._wary_until = now + self._spell
         asleep(True)
         try:
-            self._sleep(peer, ready, readable, started + self.timeout)
+            self._sleep(peer, ready, readable, started + self.timeout, NAP if polling else inf)
         finally:
             asleep(False)
 
     def _sleep(
-        self, peer: int, ready: Callable[[], bool], readable: int | None, deadline: float
+        self,
+        peer: int,
+        ready: Callable[[], bool],
+        readable: int | None,
+        deadline: float,
+        nap: float,
     ) -> None:
         alarm = deadline - min(ROLL_CALL, self.timeout / 2)
         roll_called = False
@@ -138,7 +145,7 @@ class Watch:
                 alarm, roll_called = now + (deadline - alarm), True
                 self._waiting_for = {self.rank: peer}
                 self._tell(self._lines, roll_call=True)
-            pause = alarm - now
+            pause = min(alarm - now, nap)
 
     def wake(self, peer: int) -> None:
         self._write(peer, b"\n")

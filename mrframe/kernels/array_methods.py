@@ -1,6 +1,7 @@
 """The methods behind `mr.arrays`. Operands come flattened: `lanes` runs of `length` elements."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ CHUNK = 1 << 18  # elements that have a state of their own at one time
 MAX_DENSE_KEYS = 1 << 28
 
 Array = NDArray[Any]
+Reduction = Callable[[Any, int, int, bool], Any]  # operands, lanes, length, and whether whole
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -77,19 +79,19 @@ def _left_in_own_type(x: Array, name: str) -> Array:
     return total[:, 0].copy()
 
 
-def _kahan(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+def _kahan(tree: Reduction, operands: Operands, lanes: int, length: int, whole: bool) -> Any:
     if not _is_float_sum(operands, "kahan"):
-        return _tree(operands, lanes, length, whole)
-    sums = _tree(operands.using(KahanSum(), _FLOAT64), lanes, length, whole)
+        return tree(operands, lanes, length, whole)
+    sums = tree(operands.using(KahanSum(), _FLOAT64), lanes, length, whole)
     return sums if operands.name == "sum" else sums / (length or np.nan)
 
 
-def _exact(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+def _exact(tree: Reduction, operands: Operands, lanes: int, length: int, whole: bool) -> Any:
     if _is_float_sum(operands, "exact") or operands.name == "mean":
         operands = operands.using((Sum if operands.name == "sum" else Mean)(exact=True), _FLOAT64)
     else:
         operands = operands.using(Sum(), operands.dtype)  # exact, or it raises
-    return _tree(operands, lanes, length, whole)
+    return tree(operands, lanes, length, whole)
 
 
 def _is_float_sum(operands: Operands, method: str) -> bool:
@@ -98,12 +100,17 @@ def _is_float_sum(operands: Operands, method: str) -> bool:
     return operands.arrays[0].dtype.kind == "f"
 
 
-REDUCTIONS: dict[str, Callable[[Operands, int, int, bool], Any]] = {
-    "tree": _tree,
-    "left": _left,
-    "kahan": _kahan,
-    "exact": _exact,
-}
+def reductions(tree: Reduction, left: Reduction) -> dict[str, Reduction]:
+    """A back end's methods: the careful sums are its tree, with other monoids."""
+    return {
+        "tree": tree,
+        "left": left,
+        "kahan": partial(_kahan, tree),
+        "exact": partial(_exact, tree),
+    }
+
+
+REDUCTIONS = reductions(_tree, _left)
 
 
 def reduce_segments(operands: Operands, offsets: Offsets) -> Array:
@@ -121,6 +128,12 @@ def scan_segments(operands: Operands, offsets: Offsets, exclusive: bool) -> Arra
     return operands.results(folder.scan_segments(states, offsets, operands.columns, exclusive))
 
 
+def scan_lanes(operands: Operands, lanes: int, length: int, method: str, exclusive: bool) -> Array:
+    if method in schedules.SCANS:
+        return scan_by_schedule(operands, lanes, length, method, exclusive)
+    return scan_segments(operands, np.arange(lanes + 1) * length, exclusive)
+
+
 def scan_by_schedule(
     operands: Operands, lanes: int, length: int, method: str, exclusive: bool
 ) -> Array:
@@ -132,6 +145,10 @@ def scan_by_schedule(
         pass
     first = (not schedule.inclusive) + (not exclusive)
     return operands.results(np.ascontiguousarray(slots[first : first + length].T).reshape(-1))
+
+
+def repeat(results: Array, offsets: Offsets) -> Array:
+    return results.repeat(np.diff(offsets), axis=0)
 
 
 def reduce_by_key(operands: Operands, key: Array, strategy: str) -> tuple[Array, Array]:

@@ -16,6 +16,7 @@ from mrframe.algebra.named import named_monoid
 from mrframe.algebra.vectors import array_of
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
+from mrframe.kernels.cuda.device import is_on_device
 from mrframe.kernels.fold import Folder, bind, folder_of
 from mrframe.kernels.layout import States
 from mrframe.kernels.stores import Store, StoreMaker
@@ -23,8 +24,7 @@ from mrframe.kernels.stores import Store, StoreMaker
 
 class Operands:
     def __init__(self, x: Any, op: str | Monoid, *, flat: bool = False) -> None:
-        several = isinstance(x, tuple) and isinstance(op, Monoid) and x and np.ndim(x[0]) > 0
-        self.arrays = [checked_array(item) for item in (x if several else [x])]
+        self.arrays = self._arrays(x, isinstance(x, tuple) and isinstance(op, Monoid))
         self.shape: tuple[int, ...] = self.arrays[0].shape
         if any(array.shape != self.shape for array in self.arrays):
             raise UsageError(f"the arrays' shapes differ: {[a.shape for a in self.arrays]}")
@@ -40,6 +40,10 @@ class Operands:
         if not self.monoid.compiled and type(op) is Monoid and self.arrays[0].dtype.hasobject:
             self._refer_to_objects()
         self.lane = self.arrays[0].size  # the length after which a position starts again from 0
+
+    def _arrays(self, x: Any, may_be_several: bool) -> list[NDArray[Any]]:
+        several = may_be_several and x and np.ndim(x[0]) > 0
+        return [checked_array(item) for item in (x if several else [x])]
 
     def _refer_to_objects(self) -> None:
         """A trip through Arrow would change Python objects, so the column holds their positions."""
@@ -146,6 +150,8 @@ def checked_array(x: Any) -> NDArray[Any]:
         raise UsageError(
             "a masked array's mask would be ignored; pass x.compressed() or x.filled()"
         )
+    if is_on_device(x):
+        raise UsageError("some of the arrays are on a GPU and some are not")
     try:
         array = np.asarray(x)
     except (ValueError, TypeError) as error:

@@ -20,7 +20,8 @@ from mrframe.collective.mesh import Mesh, check_options
 from mrframe.collective.operands import unpack, wrap_result
 from mrframe.collective.reductions import Arithmetic
 from mrframe.errors import Error, UsageError, WorkerError
-from mrframe.runtime import gang, rendezvous, shipping
+from mrframe.kernels.cuda.device import check_device, require_gpu
+from mrframe.runtime import devices, gang, rendezvous, shipping
 from mrframe.runtime.connection import Connection
 from mrframe.runtime.rank import Outcome, Printed, Rank, listen
 from mrframe.runtime.session import ensure_ray
@@ -44,6 +45,9 @@ class Group:
     `timeout` is how many seconds a rank waits for another. `transport` is "shm", "tcp" or "auto":
     shared memory within a node and TCP between nodes. A rank reserves `cpus_per_rank` CPUs; with
     none it shares them, so that a group can outnumber the CPUs and run beside other jobs.
+
+    With `device="cuda"` each rank has a GPU, or a share of one if there are too few, and the
+    collectives take arrays on it.
     """
 
     def __init__(
@@ -57,17 +61,18 @@ class Group:
     ) -> None:
         self._size = _checked_size(size)
         check_options(timeout, transport)
-        if device != "cpu":
-            raise UsageError(f"device must be 'cpu', not {device!r}")
+        check_device(device)
         if not isinstance(cpus_per_rank, int | float) or not 0 <= cpus_per_rank < inf:
             raise UsageError(f"cpus_per_rank must be a number, 0 or more, not {cpus_per_rank!r}")
-        self._options = {"timeout": timeout, "transport": transport}
+        self._options = {"timeout": timeout, "transport": transport, "device": device}
         self._running = threading.Lock()
         self._connected = False
         self._why_closed = ""
+        if device == "cuda":
+            devices.require_ray_gpus()
         self._ray = ensure_ray()
         self._ranks: list[Any] = []
-        bundles, needs = gang.reserve(self._size, cpus_per_rank)
+        bundles, needs = gang.reserve(self._size, cpus_per_rank, device)
         self._disband = weakref.finalize(self, _disband, self._ray, self._ranks, bundles)
         try:
             for index in range(self._size):
@@ -234,11 +239,17 @@ def _disband(connection: Connection, ranks: list[Any], bundles: Any) -> None:
 
 
 def join_group(
-    name: str, rank: int, size: int, *, timeout: float = 60, transport: str = "auto"
+    name: str,
+    rank: int,
+    size: int,
+    *,
+    device: str = "cpu",
+    timeout: float = 60,
+    transport: str = "auto",
 ) -> Communicator:
     """From inside your own Ray actors or tasks: wait for all `size` ranks to join under `name`.
 
-    The name is free again as soon as they have.
+    The name is free again as soon as they have. With `device="cuda"`, each brings its current GPU.
     """
     size = _checked_size(size)
     if not isinstance(name, str) or not name:
@@ -246,14 +257,22 @@ def join_group(
     if not isinstance(rank, int | Integral) or not 0 <= rank < size:
         raise UsageError(f"rank must be from 0 to {size - 1}, not {rank!r}")
     check_options(timeout, transport)
+    check_device(device)
+    if device == "cuda":
+        require_gpu()
     ensure_ray()
     rank, listener = int(rank), listen()
     try:
-        addresses, secret = rendezvous.meet(name, rank, size, transport, listener.address, timeout)
+        addresses, secret = rendezvous.meet(
+            name, rank, size, transport, device, listener.address, timeout
+        )
         mesh = Mesh(listener, rank, addresses, secret, timeout=timeout, transport=transport)
     finally:
         listener.close()
-    return Communicator(mesh)
+    comm = Communicator(mesh)
+    if device == "cuda":
+        comm._connect_gpus(transport)
+    return comm
 
 
 def ring_all_reduce(stacked: Any) -> Any:
@@ -262,6 +281,8 @@ def ring_all_reduce(stacked: Any) -> Any:
     Starting the actors takes seconds. To reduce more than once, keep a `Group`.
     """
     form, (rows,) = unpack(stacked, "stacked", nested=False)
+    if form.on_device:
+        raise UsageError("stacked must be in host memory; for GPUs, use a Group(device='cuda')")
     if not rows.ndim or not len(rows):
         raise UsageError(f"stacked needs a row for each rank, but its shape is {rows.shape}")
     Arithmetic("sum", rows.dtype, len(rows))  # refuses the dtype before any actor starts

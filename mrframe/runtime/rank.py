@@ -56,9 +56,13 @@ class Rank:
         self._listener = listen()
         return self._listener.address
 
-    def connect(self, rank: int, addresses: list[Address], secret: bytes, **options: Any) -> None:
+    def connect(
+        self, rank: int, addresses: list[Address], secret: bytes, device: str, **options: Any
+    ) -> None:
         self._comm = Communicator(Mesh(self._listener, rank, addresses, secret, **options))
         self._comm.state = self._state
+        if device == "cuda":
+            self._comm._connect_gpus(options["transport"])
 
     def run(self, job: shipping.Parcel) -> Iterator[Printed | Outcome]:
         running = self._thread.submit(self._run, job)

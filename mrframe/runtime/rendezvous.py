@@ -35,9 +35,8 @@ class Desk:
         self._meetings: dict[str, _Meeting] = {}
 
     async def arrive(
-        self, name: str, rank: int, size: int, transport: str, address: Address, seconds: float
+        self, name: str, rank: int, size: int, terms: str, address: Address, seconds: float
     ) -> Introduction | CollectiveError:
-        terms = f"size {size} and transport {transport!r}"
         meeting = self._meetings.setdefault(name, _Meeting(terms))
         present = meeting.present
 
@@ -61,8 +60,9 @@ class Desk:
 
 
 def meet(
-    name: str, rank: int, size: int, transport: str, address: Address, timeout: float
+    name: str, rank: int, size: int, transport: str, device: str, address: Address, timeout: float
 ) -> Introduction:
+    terms = f"size {size} and transport {transport!r}" + " on GPUs" * (device == "cuda")
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
     desk_class = ray.remote(Desk).options(
         name="mrframe-rendezvous", get_if_exists=True, num_cpus=0, max_concurrency=1 << 16
@@ -72,7 +72,7 @@ def meet(
         try:
             desk: Any = desk_class.remote()
             _desks.add(desk)
-            arrival = desk.arrive.remote(name, rank, size, transport, address, left)
+            arrival = desk.arrive.remote(name, rank, size, terms, address, left)
             answer: Introduction | CollectiveError = ray.get(arrival, timeout=left + START_SECONDS)
         except ray.exceptions.RayError as error:  # the desk dies with the process that made it
             if time.monotonic() >= deadline:

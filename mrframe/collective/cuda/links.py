@@ -1,0 +1,122 @@
+"""Links for device arrays, on top of the links between the ranks' hosts."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.executor import SEGMENT_BYTES, Link
+from mrframe.collective.shm import SLOTS, ShmLink
+from mrframe.kernels.cuda.device import cupy, synchronize
+
+# A message costs a GPU a launch and a wait, so its segments are this many times the host's.
+SCALE = 16
+SLOT_BYTES = SCALE * SEGMENT_BYTES
+_BYTE = np.dtype(np.uint8)
+
+
+def room_for(like: DeviceArray, space: DeviceArray) -> DeviceArray:
+    return space[: like.nbytes].view(like.dtype)
+
+
+class DeviceOutbox:
+    """The slots of a rank's outbox, in device memory that other processes can map."""
+
+    def __init__(self, handle: bytes | None = None) -> None:
+        """This rank's own, or another's by its handle."""
+        cp, size = cupy(), SLOTS * SLOT_BYTES
+        self._mapped = 0
+        if handle is None:
+            memory = cp.cuda.Memory(size)  # a handle names a whole allocation, so not the pool's
+            self.handle: bytes = cp.cuda.runtime.ipcGetMemHandle(memory.ptr)
+        else:
+            self._mapped = cp.cuda.runtime.ipcOpenMemHandle(handle)
+            # It is mapped for this rank's device, wherever it lies, and CuPy must take it as such.
+            memory = cp.cuda.UnownedMemory(self._mapped, size, None, cp.cuda.runtime.getDevice())
+        whole = cp.ndarray((SLOTS, SLOT_BYTES), _BYTE, cp.cuda.MemoryPointer(memory, 0))
+        self.slots = [DeviceArray(whole[slot], _BYTE) for slot in range(SLOTS)]
+
+    def close(self) -> None:
+        self.slots.clear()
+        mapped, self._mapped = self._mapped, 0
+        if mapped:
+            cupy().cuda.runtime.ipcCloseMemHandle(mapped)
+
+
+class IpcLink:
+    """A shared-memory link whose tickets stay on the host, while its slots are on the GPUs.
+
+    A ticket is posted only once the stream is idle, so no GPU ever waits for another process.
+    """
+
+    def __init__(self, tickets: ShmLink, mine: DeviceOutbox, theirs: DeviceOutbox) -> None:
+        self._tickets, self._mine, self._theirs = tickets, mine, theirs
+        self._unsettled = False
+
+    def send(self, data: DeviceArray) -> bool:
+        slot = self._tickets.free_slot()
+        room_for(data, self._mine.slots[slot])[...] = data
+        synchronize()
+        self._tickets.announce(slot)
+        self._unsettled = True
+        return False
+
+    def flush(self) -> None:
+        pass
+
+    def receive(self, into: DeviceArray) -> None:
+        into[...] = self.borrow(into)
+        self.release()
+
+    def borrow(self, like: DeviceArray) -> DeviceArray:
+        return room_for(like, self._theirs.slots[self._tickets.next_slot()])
+
+    def release(self) -> None:
+        synchronize()
+        self._tickets.release()
+
+    def settle(self) -> None:
+        """Unlike the host's shared memory, a GPU's may not outlive its owner: see it read first."""
+        if self._unsettled:
+            self._tickets.drain()
+            self._unsettled = False
+
+
+class Staging:
+    """Room for a message each way. A rank has one of each at a time, so its links share this."""
+
+    def __init__(self) -> None:
+        self.outgoing, self.incoming = _pinned(SEGMENT_BYTES), _pinned(SEGMENT_BYTES)
+        self.landing = DeviceArray.empty(SEGMENT_BYTES, _BYTE)
+
+
+class StagedLink:
+    """The last resort: through pinned host memory, and the hosts' own link."""
+
+    def __init__(self, host: Link, staging: Staging) -> None:
+        self._host, self._staging = host, staging
+
+    def send(self, data: DeviceArray) -> bool:
+        room = self._staging.outgoing[: data.nbytes]
+        data.view(_BYTE).raw.get(out=room)
+        return self._host.send(room)
+
+    def flush(self) -> None:
+        self._host.flush()
+
+    def receive(self, into: DeviceArray) -> None:
+        self._host.receive(room := self._staging.incoming[: into.nbytes])
+        into.view(_BYTE).raw.set(room)
+        synchronize()
+
+    def borrow(self, like: DeviceArray) -> DeviceArray:
+        self.receive(room := room_for(like, self._staging.landing))
+        return room
+
+    def release(self) -> None:
+        pass
+
+
+def _pinned(size: int) -> NDArray[Any]:
+    return np.frombuffer(cupy().cuda.alloc_pinned_memory(size), _BYTE, size)

@@ -1,0 +1,147 @@
+"""What `op` means for arrays on a GPU: the states of the CPU's reductions, moved by kernels."""
+
+import operator
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.extrema import larger, smaller
+from mrframe.algebra.monoid import Monoid
+from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.executor import SEGMENT_BYTES
+from mrframe.collective.operands import BFLOAT16, dtype_name
+from mrframe.collective.reductions import Arithmetic, Reduction, WeightedMean, Weights
+from mrframe.errors import UsageError
+from mrframe.kernels.cuda import compiler
+from mrframe.kernels.cuda.device import synchronize
+from mrframe.kernels.cuda.folder import DeviceFolder, Rows
+from mrframe.kernels.cuda.program import Output, rescaling
+from mrframe.kernels.fold import bind
+
+_COMBINES: dict[str, Callable[[Any, Any], Any]] = {
+    "prod": operator.mul,
+    "min": smaller,
+    "max": larger,
+}
+
+
+def device_reduction(op: str | Monoid, count: int, scale: int, dtype: np.dtype[Any]) -> Reduction:
+    """Its kernels compile now, while failing to does not leave the other ranks halfway."""
+    if dtype != BFLOAT16 and dtype.kind not in "biuf":
+        raise UsageError(f"a GPU reduces booleans, integers and floats, not {dtype_name(dtype)}")
+    reduction = DeviceArithmetic(op, dtype, count) if isinstance(op, str) else OfMonoid(op, dtype)
+    reduction.scale = scale
+    return reduction
+
+
+class _OnDevice(Reduction):
+    on_device = True
+    _folder: DeviceFolder
+
+    def combine(self, left: Any, right: Any, out: Any) -> None:
+        self._folder.merge(left.raw, right.raw, out.raw)
+
+    def of_nothing(self, shape: tuple[int, ...], out: Any) -> Any:
+        out = DeviceArray.empty(shape, self.result) if out is None else out
+        self._fill_with_nothing(out)
+        synchronize()
+        return out
+
+    def _fill_with_nothing(self, out: Any) -> None:
+        raise NotImplementedError
+
+
+class DeviceArithmetic(_OnDevice):
+    def __init__(self, op: str, dtype: np.dtype[Any], count: int) -> None:
+        self._host = host = Arithmetic(op, dtype, count)
+        self.state, self.result, self.direct = host.state, host.result, host.direct
+        monoid = Monoid(self.state.type(0), _COMBINES.get(op, operator.add), compiled=True, name=op)
+        self._folder = DeviceFolder(bind(monoid, [pa.from_numpy_dtype(self.state)]))
+        compiler.load(self._folder.program.states.source)
+        if op == "mean" or not self.direct:
+            for pair in (dtype, self.state), (self.state, self.state), (self.state, self.result):
+                compiler.load(_rescaling(*pair).source)
+        if op == "mean":
+            self.finish = partial(_divide, count)
+
+    def lift(self, values: Any, states: Any) -> None:
+        _rescale(values, states)
+
+    def lower(self, states: Any, out: Any) -> None:
+        _rescale(states, out)
+
+    def weighted(self, weights: Weights) -> Reduction:
+        return _WeightedMean(self, weights)
+
+    def _fill_with_nothing(self, out: Any) -> None:
+        out[...] = DeviceArray.from_host(self._host.of_nothing((), None))
+
+
+class _WeightedMean(WeightedMean):
+    on_device = True
+
+    def __init__(self, mean: Reduction, weights: Weights) -> None:
+        super().__init__(mean, weights)
+        self.scale, self.finish = mean.scale, partial(_divide, self._total)
+
+    def lift(self, values: Any, states: Any) -> None:
+        _rescale(values, states, factor=self._factor)
+
+
+class OfMonoid(_OnDevice):
+    def __init__(self, monoid: Monoid, dtype: np.dtype[Any]) -> None:
+        if len(monoid.columns) > 1:
+            raise UsageError(f"{monoid} takes several columns, but an array gives one at a time")
+        type_ = pa.float32() if dtype == BFLOAT16 else pa.from_numpy_dtype(dtype)
+        self._folder = folder = DeviceFolder.over(bind(monoid, [type_]), [dtype], [0])
+        program = folder.program
+        form = None if program.counts_bins else program.results[1]
+        if not isinstance(form, Output) or form.width is not None:
+            raise UsageError(f"on a GPU each element's result must be a number, unlike {monoid}'s")
+        self.state = np.dtype(f"V{folder.dtype.itemsize}")
+        if self.state.itemsize > SEGMENT_BYTES:
+            raise UsageError(f"a state of {monoid} is over the limit of {SEGMENT_BYTES} bytes")
+        self.result = folder.finalize(folder.empty(0)).dtype
+        for unit in program.rows, program.states, program.results[0]:
+            compiler.load(unit.source)
+
+    def check_out(self, out: Any) -> None:
+        """Floats may be rounded to fit."""
+        if self.result.kind != "f" or not (out.dtype.kind == "f" or out.dtype == BFLOAT16):
+            super().check_out(out)
+
+    def lift(self, values: Any, states: Any) -> None:
+        self._folder.lift(Rows([values.ravel().raw]), states.ravel().raw)
+
+    def lower(self, states: Any, out: Any) -> None:
+        results = DeviceArray(self._folder.finalize(states.ravel().raw), self.result)
+        _rescale(results.reshape(out.shape), out)
+
+    def _fill_with_nothing(self, out: Any) -> None:
+        self.lower(DeviceArray(self._folder.empty(out.size), self.state), out)
+
+
+@cache
+def _rescaling(source: np.dtype[Any], target: np.dtype[Any]) -> Any:
+    work = np.dtype(np.float64 if 8 in (source.itemsize, target.itemsize) else np.float32)
+    return rescaling(source, work, target)
+
+
+def _divide(divisor: float, states: Any) -> None:
+    _rescale(states, states, divisor=divisor)
+
+
+def _rescale(x: DeviceArray, out: DeviceArray, factor: float = 1, divisor: float = 1) -> None:
+    """out = x * factor / divisor, in any layouts."""
+    if x.dtype == out.dtype and factor == divisor == 1:
+        out[...] = x
+        return
+    unit = _rescaling(x.dtype, out.dtype)
+    target = out if out.flags.c_contiguous else DeviceArray.empty(out.shape, out.dtype)
+    arguments = (x.size, x.ravel().raw, float(factor), float(divisor), target.raw)
+    compiler.launch(unit.source, f"rescale_{unit.tag}", compiler.blocks_for(x.size), arguments)
+    if target is not out:
+        out[...] = target

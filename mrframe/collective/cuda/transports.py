@@ -1,0 +1,123 @@
+"""Which link joins each two ranks' GPUs. The ranks settle that among themselves, on their hosts."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from mrframe.collective.cuda import nccl
+from mrframe.collective.cuda.links import SCALE, DeviceOutbox, IpcLink, StagedLink, Staging
+from mrframe.collective.errors import name_ranks
+from mrframe.collective.executor import Link
+from mrframe.collective.mesh import Mesh
+from mrframe.collective.shm import ShmLink
+from mrframe.errors import UsageError
+from mrframe.kernels.cuda.device import cupy, require_gpu, synchronize
+
+IPC, NCCL, STAGED = "cuda-ipc", "nccl", "host-staged"
+
+Share = Callable[[Any], list[Any]]  # an all-gather of one Python value
+
+
+class DeviceLinks:
+    """`transport` is the group's: "shm" asks for CUDA IPC, and "tcp" for staging."""
+
+    def __init__(self, mesh: Mesh, transport: str, share: Share) -> None:
+        require_gpu()
+        cuda = cupy().cuda
+        self.device = cuda.Device()
+        self.links: dict[int, Link] = {}
+        self.transport, self.scale = IPC, SCALE
+        self._background = cuda.Stream(non_blocking=True)
+        gpu = cuda.runtime.getDeviceProperties(self.device.id)["uuid"]
+        apart = len(set(share(gpu))) == mesh.size > 1
+        with ExitStack() as self._cleanup:
+            if transport == "auto" and apart and all(share(nccl.library() is not None)):
+                self._connect_nccl(mesh, share)
+            else:
+                why_not_nccl = "NCCL is not installed" if apart else "some ranks share a GPU"
+                self._connect_pairs(mesh, transport, share, why_not_nccl)
+            self._cleanup = self._cleanup.pop_all()
+
+    def settle(self) -> None:
+        """A call ends once its results are complete, for any stream and any library to read."""
+        synchronize()
+        for link in self.links.values():
+            if isinstance(link, IpcLink):
+                link.settle()
+
+    def deferred(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """`call`, for another thread: on a stream of its own, after the work so far on this one."""
+        cuda = cupy().cuda
+        with self.device:
+            ready = cuda.get_current_stream().record(cuda.Event(disable_timing=True))
+
+        def run() -> Any:
+            with self.device, self._background:
+                self._background.wait_event(ready)
+                return call()
+
+        return run
+
+    def close(self) -> None:
+        self.links.clear()
+        with suppress(RuntimeError), self.device:  # CUDA's errors are sticky, and already raised
+            self._cleanup.close()
+
+    def _connect_nccl(self, mesh: Mesh, share: Share) -> None:
+        if len(mesh.layout.nodes) == 1:
+            nccl.keep_to_loopback()
+        unique_id = share(nccl.library().get_unique_id() if mesh.rank == 0 else None)[0]
+        courier = nccl.Nccl(mesh.watch, mesh.size, unique_id)
+        self._cleanup.callback(courier.close)
+        self.links = {peer: nccl.NcclLink(peer, courier) for peer in mesh.links}
+        self.transport = NCCL
+
+    def _connect_pairs(self, mesh: Mesh, transport: str, share: Share, why_not_nccl: str) -> None:
+        near = [peer for peer, link in mesh.links.items() if isinstance(link, ShmLink)]
+        outboxes, trouble = self._map_outboxes(mesh.rank, near, share)
+        mapped, troubles = zip(*share((set(outboxes), trouble)), strict=True)
+
+        def is_direct(a: int, b: int) -> bool:
+            return a in mapped[b] and b in mapped[a]
+
+        pairs = [(a, b) for a in range(mesh.size) for b in range(a)]
+        staged = [pair for pair in pairs if not is_direct(*pair)]
+        staging = Staging() if staged else None
+        for peer, link in mesh.links.items():
+            if isinstance(link, ShmLink) and is_direct(mesh.rank, peer):
+                self.links[peer] = IpcLink(link, outboxes[mesh.rank], outboxes[peer])
+            elif staging is not None:
+                self.links[peer] = StagedLink(link, staging)
+        if not staged:
+            return
+        self.transport = STAGED if staged == pairs else f"{IPC}+{STAGED}"
+        self.scale = 1  # the hosts' links take no longer messages
+        why_not_ipc = next(filter(None, troubles), "they are on different nodes")
+        between = f"CUDA IPC cannot join {name_ranks(staged[0])} ({why_not_ipc})"
+        if transport == "shm":
+            raise UsageError(f"{between}; transport='auto' would stage through host memory")
+        if transport == "auto" and mesh.rank == 0:
+            message = f"device arrays will go through host memory: {between}, and {why_not_nccl}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    def _map_outboxes(
+        self, rank: int, near: list[int], share: Share
+    ) -> tuple[dict[int, DeviceOutbox], str]:
+        """Those that can be mapped, by rank, and why any cannot: two GPUs may have no path."""
+        outboxes, troubles = {}, [""]
+
+        def add(owner: int, handle: bytes | None) -> None:
+            try:
+                outboxes[owner] = DeviceOutbox(handle)
+                self._cleanup.callback(outboxes[owner].close)
+            except RuntimeError as error:
+                troubles.append(str(error))
+
+        if near:
+            add(rank, None)
+        handles = share(outboxes[rank].handle if outboxes else None)
+        for peer in near:
+            if handles[rank] and handles[peer]:
+                add(peer, handles[peer])
+        return outboxes, troubles[-1]

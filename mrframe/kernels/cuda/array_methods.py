@@ -1,0 +1,167 @@
+"""The methods behind `mr.arrays`, as in kernels/array_methods.py, for arrays on a GPU.
+
+CuPy's own routines, which are CUB's and Thrust's, do what they do exactly: integer sums, products
+and extremes of a whole array, and stable sorts. Its float routines flush small numbers to zero,
+and do not promise to repeat.
+"""
+
+import operator
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.extrema import Witnessed
+from mrframe.algebra.monoid import Monoid
+from mrframe.errors import UsageError
+from mrframe.kernels.array_methods import reductions
+from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, is_on_device
+from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
+from mrframe.kernels.cuda.program import POSITION
+from mrframe.kernels.cuda.values import like
+from mrframe.kernels.fold import bind
+from mrframe.kernels.operands import Operands, checked_array
+
+
+def device_array(x: Any) -> CuArray:
+    """Numbers on the current device. Offsets and keys may come from the host."""
+    array = as_cupy(x) if is_on_device(x) else checked_array(x)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise UsageError(f"a GPU takes booleans, integers or floats, not {array.dtype}")
+    if isinstance(array, np.ndarray):
+        return cupy().asarray(array)
+    if array.device.id != (current := cupy().cuda.runtime.getDevice()):
+        raise UsageError(f"the arrays are on different GPUs: {current} and {array.device.id}")
+    return array
+
+
+class DeviceOperands(Operands):
+    def _arrays(self, x: Any, may_be_several: bool) -> list[CuArray]:
+        if isinstance(x, tuple) and not may_be_several:
+            raise UsageError("a tuple of arrays needs a Monoid that takes as many values")
+        items = x if may_be_several else [x]
+        if not all(map(is_on_device, items)):
+            raise UsageError("some of the arrays are on a GPU and some are not")
+        return list(map(device_array, items))
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows([cupy().ascontiguousarray(array).reshape(array.size) for array in self.arrays])
+
+    @cached_property
+    def device_folder(self) -> DeviceFolder:
+        monoid = self.monoid
+        if (survey := monoid._survey()) is not None:
+            folder = self._folder_for(survey)
+            found = folder.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
+            monoid = monoid._informed(folder.program.layout.unpack(folder.to_host(found)[0]))
+        return self._folder_for(monoid)
+
+    def _folder_for(self, monoid: Monoid) -> DeviceFolder:
+        dtypes = [array.dtype for array in self.arrays]
+        types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
+        if isinstance(monoid, Witnessed) and len(dtypes) == 1:
+            types, given = [*types, pa.int64()], [*given, POSITION]
+        return DeviceFolder.over(bind(monoid, types), dtypes, given)
+
+    def finished(self, states: CuArray, whole: bool = False) -> Any:
+        """The results. A plain tuple becomes a last axis, unless there is only the one."""
+
+        def finish(part: Any) -> Any:
+            if not isinstance(part, tuple):
+                part = part if self.dtype is None else part.astype(self.dtype, copy=False)
+                return part[0] if whole else part
+            items = list(map(finish, part))
+            stacks = not (whole or hasattr(part, "_fields")) and all(
+                not isinstance(item, tuple) and item.shape == items[0].shape for item in items
+            )
+            return cupy().stack(items, 1) if stacks else like(part, items)
+
+        return finish(self.device_folder.finalize(states))
+
+    @property
+    def is_plain_integers(self) -> bool:
+        """Whether this is a named op on integers, which no order of work can change."""
+        exact = self.name is not None and self.monoid.name == self.name
+        return exact and self.arrays[0].dtype.kind in "iu" and self.arrays[0].size > 0
+
+
+def _tree(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
+    if whole and operands.is_plain_integers and operands.name != "mean":
+        return getattr(operands.rows.columns[0], str(operands.name))()
+    states = operands.device_folder.reduce(operands.rows, Segments.lanes(lanes, length))
+    return operands.finished(states, whole)
+
+
+def _left(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
+    if operands.name in ("sum", "prod"):
+        dtype = operands.arrays[0].dtype
+        operands = operands.using(_in_own_type(operands.name, dtype, length > 0), dtype)
+    states = operands.device_folder.reduce(operands.rows, Segments.lanes(lanes, length), left=True)
+    return operands.finished(states, whole)
+
+
+@cache
+def _in_own_type(name: str, dtype: np.dtype[Any], has_values: bool) -> Monoid:
+    if dtype.kind == "b" or dtype == np.float16:
+        raise UsageError(f"a left fold keeps the input's type, and a GPU has no {name} of {dtype}")
+    # To start from -0.0 is to start from the first element.
+    zero = -0.0 if has_values else 0.0
+    identity, combine = (zero, operator.add) if name == "sum" else (1, operator.mul)
+    return Monoid(dtype.type(identity), combine, compiled=True, name=name)
+
+
+REDUCTIONS = reductions(_tree, _left)
+
+
+def reduce_segments(operands: DeviceOperands, offsets: CuArray) -> Any:
+    segments = Segments.at(offsets, operands.arrays[0].size)
+    return operands.finished(operands.device_folder.reduce(operands.rows, segments))
+
+
+def scan_segments(operands: DeviceOperands, offsets: CuArray, exclusive: bool) -> Any:
+    segments = Segments.at(offsets, operands.arrays[0].size)
+    return operands.finished(operands.device_folder.scan(operands.rows, segments, exclusive))
+
+
+def scan_lanes(
+    operands: DeviceOperands, lanes: int, length: int, method: str, exclusive: bool
+) -> Any:
+    if method not in ("auto", "left"):
+        raise UsageError(f"on a GPU, method must be auto or left, not {method!r}")
+    if lanes == 1 and not exclusive and operands.is_plain_integers and operands.name == "sum":
+        return operands.rows.columns[0].cumsum()
+    segments, folder = Segments.lanes(lanes, length), operands.device_folder
+    return operands.finished(folder.scan(operands.rows, segments, exclusive, left=method == "left"))
+
+
+def repeat(results: CuArray, offsets: CuArray) -> CuArray:
+    cp = cupy()
+    rows = cp.arange(offsets[-1].item(), dtype=np.int64)
+    return results[cp.searchsorted(offsets[1:], rows, "right")]
+
+
+def reduce_by_key(operands: DeviceOperands, key: CuArray, strategy: str) -> tuple[CuArray, Any]:
+    codes = _sortable(key)
+    order, segments, distinct = sorted_segments(codes)
+    states = operands.device_folder.reduce(operands.rows._replace(order=order), segments)
+    return _from_sortable(distinct, key.dtype), operands.finished(states)
+
+
+def _sortable(key: CuArray) -> CuArray:
+    """Integers that sort as the keys do. The zeros are one key, and the NaNs one more, the last."""
+    if key.dtype.kind != "f":
+        return key.view(np.uint8) if key.dtype.kind == "b" else key
+    cp, kind = cupy(), np.dtype(f"i{key.dtype.itemsize}")
+    infinity, nan = np.array([np.inf, np.nan], key.dtype).view(kind)
+    bits = key.view(kind)
+    size = bits & kind.type(np.iinfo(kind).max)
+    return cp.where(size > infinity, nan, cp.where(bits < 0, -size, size))
+
+
+def _from_sortable(codes: CuArray, dtype: np.dtype[Any]) -> CuArray:
+    if dtype.kind == "f":
+        sign = codes.dtype.type(np.iinfo(codes.dtype).min)
+        codes = cupy().where(codes < 0, -codes | sign, codes)
+    return codes.view(dtype)

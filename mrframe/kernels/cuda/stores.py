@@ -1,0 +1,115 @@
+"""Aggregates' states for a growing number of groups, kept on a GPU from batch to batch.
+
+A batch's columns go to the device once, whatever the number of aggregates. Only the states come
+back, packed as the CPU's stores pack them, so that the usual reducers merge them.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra import exact
+from mrframe.algebra.monoid import Binding
+from mrframe.kernels import columns
+from mrframe.kernels.cuda.device import CuArray, cupy
+from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
+from mrframe.kernels.fold import Columns, Ids, inputs_of
+from mrframe.kernels.stores import Packed
+
+# Limbs from this one on are worth 2**1006 or more a unit, so may not fit a float.
+_TOP = (1024 - exact.UNIT) // exact.LIMB_BITS
+_TOP_EXPONENT = _TOP * exact.LIMB_BITS + exact.UNIT
+
+
+class DeviceBatch:
+    """One batch's rows and their groups; with no `ids`, all are in group 0."""
+
+    def __init__(self, rows: int, ids: Ids | None) -> None:
+        self._rows, self._ids = rows, ids
+        self._sent: dict[Any, tuple[NDArray[Any], CuArray]] = {}
+
+    @cached_property
+    def grouping(self) -> tuple[CuArray | None, Segments, CuArray | None]:
+        """The rows' order by group, the segments of that order, and the group of each."""
+        if self._ids is None:
+            return None, Segments.lanes(1, self._rows), None
+        order, segments, groups = sorted_segments(cupy().asarray(self._ids))
+        return order, segments, groups.astype(np.int64)
+
+    def send(self, array: NDArray[Any]) -> CuArray:
+        key = array.ctypes.data, array.dtype
+        if key not in self._sent:  # the array is kept, so that no other takes its address
+            self._sent[key] = array, cupy().asarray(array)
+        return self._sent[key][1]
+
+
+class DeviceStore:
+    def __init__(self, binding: Binding, *, keyed: bool) -> None:
+        self._folder, self._keyed = DeviceFolder(binding), keyed
+        self._states = self._folder.empty(0)
+        self.groups = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.groups * self._folder.dtype.itemsize
+
+    def extend(self, groups: int) -> None:
+        if groups > len(self._states):
+            larger = self._folder.empty(max(groups, 2 * len(self._states)))
+            larger[: self.groups] = self._states[: self.groups]
+            self._states = larger
+        self.groups = max(self.groups, groups)
+
+    def fold(self, batch: DeviceBatch, arrays: Columns) -> None:
+        valid, taken = inputs_of(self._folder.binding, arrays)
+        order, segments, groups = batch.grouping
+        sent: Sequence[CuArray] = [batch.send(columns.values(array)) for array in taken]
+        partial = self._folder.reduce(
+            Rows(sent, batch.send(valid) if len(valid) else None, order), segments
+        )
+        self._folder.merge(self._states, partial, self._states, groups)
+
+    def packed(self) -> Packed:
+        records = self._folder.to_host(self._states[: self.groups])
+        if self._keyed and self._folder.binding.kernel is not None:
+            return exact_terms(records.view(np.int64).reshape(-1, exact.SIZE))
+        return records
+
+
+def exact_terms(totals: NDArray[np.int64]) -> pa.Array:
+    """Superaccumulators as `ragged.ExactSums` packs them: a count, and floats with the same sum."""
+    limbs = totals[:, : exact.LIMBS].T.copy()
+    _carry(limbs)
+    signs = np.where(limbs[-1] < 0, -1, 1)
+    limbs *= signs
+    _carry(limbs)
+    # What lies beyond the largest power of two that is a float is that many copies of it.
+    spare = 1023 - _TOP_EXPONENT
+    beyond = (limbs[_TOP] >> spare) + (limbs[_TOP + 1] << (exact.LIMB_BITS - spare))
+    limbs[_TOP] &= (1 << spare) - 1
+    exponents = np.arange(_TOP + 1) * exact.LIMB_BITS + exact.UNIT
+    seen = totals[:, exact.SEEN]
+    specials = (np.where(seen & flag, value, 0.0) for flag, value in _INFINITIES)
+    terms = np.column_stack(
+        [np.ldexp((limbs[: _TOP + 1] * signs).T, exponents), *specials, signs * 2.0**1023]
+    )
+    copies = (terms != 0).astype(np.int64)
+    copies[:, -1] = beyond
+    starts = np.concatenate([[0], copies.sum(axis=1).cumsum()])
+    items = columns.from_numpy(terms.ravel().repeat(copies.ravel()))
+    lists = pa.LargeListArray.from_arrays(columns.from_numpy(starts), items)
+    counts = columns.from_numpy(totals[:, exact.COUNT])
+    return pa.StructArray.from_arrays([counts, lists], ["count", "terms"])
+
+
+_INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
+
+
+def _carry(limbs: NDArray[np.int64]) -> None:
+    for i in range(len(limbs) - 1):
+        limbs[i + 1] += limbs[i] >> exact.LIMB_BITS
+        limbs[i] &= (1 << exact.LIMB_BITS) - 1
