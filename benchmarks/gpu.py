@@ -22,6 +22,7 @@ from mrframe.collective.mesh import Mesh
 from mrframe.kernels.cuda.device import cupy, require_gpu, synchronize
 
 RANK_SECONDS = 600
+TRANSPORTS = ["auto", "tcp"]  # the best that there is, and the last resort
 
 
 def best_times(repeats, *functions):
@@ -100,7 +101,7 @@ def all_reduce(size, ranks, repeats):
     header = " | ".join(f"{length * 4 / 2**10:,.0f} KiB" for length in lengths)
     print(f"\n| All-reduce on {ranks} ranks, median ms | {header} |")
     print("|---" * (len(lengths) + 1) + "|")
-    for transport in "auto", "tcp":
+    for transport in TRANSPORTS:
         if find_spec("ray"):
             with mr.Group(ranks, device="cuda", transport=transport) as group:
                 results = group.run(time_all_reduce, lengths, repeats)

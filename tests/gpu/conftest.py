@@ -14,7 +14,7 @@ def _forget_modules():
     compiler._kernel.cache_clear()
 
 
-@pytest.fixture(scope="module", params=["standin", "real_gpu"])
+@pytest.fixture(params=["standin", "real_gpu"])
 def cp(request):
     """CuPy: its stand-in, whose kernels run on the host, then the real one if there is a GPU."""
     if request.param == "real_gpu":

@@ -1,0 +1,116 @@
+"""Getting GPUs from Ray, doing without Ray, and being told when there are none."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import mrframe as mr
+from mrframe.kernels.cuda import device
+from tests.gpu.catalogue import is_standin
+from tests.support import ROOT, python, script
+
+STANDIN = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent / "standin/path"), str(ROOT)])}
+
+ON_RAY = """
+    import tempfile
+    from pathlib import Path
+
+    import numpy as np
+    import ray
+
+    import mrframe as mr
+    from jobs import gradient_all_reduce as job
+
+    def whereabouts(comm):
+        return ray.get_gpu_ids(), comm.transport
+
+    mr.init(workers=1)
+    data, gpus = job.circle(101), int(ray.cluster_resources()["GPU"])
+    shards = mr.from_numpy(data).shards(gpus + 1)
+    with mr.Group(gpus + 1, device="cuda") as group, tempfile.TemporaryDirectory() as folder:
+        places = group.run(whereabouts)
+        trained = group.run(job.train, shards, "label", 5, Path(folder, "model.npz"), "cuda")[0]
+    assert all(len(ids) == 1 and transport != "nccl" for ids, transport in places), places
+
+    alone, x = job.new_model(2), np.column_stack([data["a"], data["b"]])
+    for _ in range(5):
+        slopes = job.gradients(alone, x, data["label"])
+        alone = {name: weights - job.RATE * slopes[name] for name, weights in alone.items()}
+    for name in alone:
+        np.testing.assert_allclose(trained[name], alone[name], rtol=1e-9, atol=1e-12)
+
+    def note_gpu(table):
+        return table.append_column("gpus", [[len(ray.get_gpu_ids())] * len(table)])
+
+    frame = mr.from_arrow({"x": range(100)}, partitions=2).map_batches(note_gpu)
+    print(frame.with_options(device="cuda").reduce(x=mr.Sum("x"), gpus=mr.Sum("gpus")))
+"""
+
+
+def test_a_group_shares_ray_s_gpus_and_a_frame_gets_them_next(cp, tmp_path):
+    pytest.importorskip("ray")
+    pretence = STANDIN | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'} if is_standin(cp) else {}
+    done = python(script(tmp_path, ON_RAY), env=pretence)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "{'x': 4950, 'gpus': 100}"
+
+
+def test_the_benchmark_runs_without_ray(cp, standin, monkeypatch, capsys):
+    from benchmarks import gpu
+
+    monkeypatch.setattr(gpu, "find_spec", lambda name: None)
+    monkeypatch.setattr(gpu, "TRANSPORTS", ["auto"])
+    monkeypatch.syspath_prepend(Path(__file__).parent / "standin/path")  # the ranks inherit it
+    gpu.main(["--log2", "10", "--repeats", "1"])
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[-1].startswith("| cuda-ipc | ")
+    assert sum("`cupy." in line for line in lines) == 8
+
+
+@pytest.mark.parametrize(("size", "gpus", "share"), [(2, 8, 1), (4, 2, 0.5), (5, 2, 0.3333)])
+def test_ranks_share_gpus_only_if_they_must(size, gpus, share):
+    pytest.importorskip("ray")
+    from mrframe.runtime import gang
+
+    assert gang.gpu_share(size, gpus) == share
+    assert gang._room({"GPU": gpus}, "GPU", share) >= size
+
+
+def asking():
+    frame = mr.from_arrow({"x": [1]}).with_options(device="cuda")
+    yield lambda: frame.reduce(x=mr.Sum("x"))
+    yield lambda: frame.reduce_by_key("x", n=mr.Count()).to_arrow()
+    yield lambda: mr.Group(2, device="cuda")
+    yield lambda: mr.join_group("name", 0, 2, device="cuda")
+
+
+@pytest.mark.parametrize("lacking", ["CuPy cannot be imported", "CUDA finds none"])
+def test_no_gpu_is_one_clear_error_before_ray_is_even_started(lacking, monkeypatch):
+    ray = pytest.importorskip("ray")
+    mr.shutdown()
+    if "CuPy" in lacking:
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    else:
+        runtime = pytest.importorskip("cupy").cuda.runtime
+        with suppress(mr.UsageError):
+            device.require_gpu()
+            monkeypatch.setattr(runtime, "getDeviceCount", lambda: 0)  # as this machine has one
+    for ask in asking():
+        with pytest.raises(mr.UsageError, match=f"a GPU was asked for, but {lacking}"):
+            ask()
+        assert not ray.is_initialized()
+
+
+def test_a_cluster_s_driver_needs_no_gpu_but_the_cluster_does(ray_session, monkeypatch):
+    from mrframe.runtime import devices, session
+
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(session.ensure_ray(), "embedded", None)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
+    devices.require_cuda()
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 1})
+    with pytest.raises(mr.UsageError, match="no node of the Ray cluster has one"):
+        mr.Group(2, device="cuda")
