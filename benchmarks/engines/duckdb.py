@@ -1,6 +1,12 @@
 import duckdb
 
-from benchmarks.workloads import sql
+from benchmarks.workloads import TYPES, sql
+
+READERS = {
+    "parquet": ("read_parquet", ""),
+    "csv": ("read_csv", f", columns={TYPES}, header=true, auto_detect=false"),
+    "jsonl": ("read_json", f", columns={TYPES}, format='newline_delimited'"),
+}
 
 
 class Engine:
@@ -10,19 +16,19 @@ class Engine:
             config={"threads": cores, "preserve_insertion_order": False}
         )
 
-    def count_words(self, lambdas):
+    def count_words(self, workload):
         # The text has single spaces only, so the peers may split on those: their fastest way.
         lines = (
-            f"read_csv('{self.data}/text/*', columns={{'line': 'varchar'}}, header=false, "
-            "delim='\x01', quote='', escape='', auto_detect=false)"
+            f"read_csv('{self.data / workload.data}/*', columns={{'line': 'varchar'}}, "
+            "header=false, delim='\x01', quote='', escape='', auto_detect=false)"
         )
         words = f"select unnest(string_split(line, ' ')) as word from {lines}"
         return self._run(f"select word, count(*) as n from ({words}) group by word")
 
     def group(self, query):
-        return self._run(
-            sql(query, f"read_parquet('{self.data}/groupby/*')", {"top2": "max({0}, 2)"})
-        )
+        reader, options = READERS[query.format]
+        source = f"{reader}('{self.data / query.data}/*'{options})"
+        return self._run(sql(query, source, {"top2": "max({0}, 2)"}))
 
     def _run(self, text):
         return self.connection.sql(text).to_arrow_table()

@@ -1,4 +1,11 @@
+from dataclasses import dataclass
+
 import mrframe as mr
+from benchmarks.workloads import WordCount
+from mrframe.dataflow import Use
+from mrframe.mapreduce.plan import Step
+
+READERS = {"parquet": mr.read_parquet, "csv": mr.read_csv, "jsonl": mr.read_json}
 
 
 def merge(a, b):
@@ -23,14 +30,27 @@ AGGREGATES = {
 }
 
 
+@dataclass(frozen=True)
+class Discard(Step):
+    """Has the reader deliver what a workload needs, and does nothing with it."""
+
+    needs: dict
+
+    def __call__(self, batches):
+        return (batch for batch in batches if False)
+
+    def narrowed(self, given, wanted):
+        return self, self.needs
+
+
 class Engine:
     def __init__(self, data, cores):
         self.data = data
         mr.init(workers=cores)
 
-    def count_words(self, lambdas):
-        lines = mr.read_text(self.data / "text")
-        if not lambdas:
+    def count_words(self, workload):
+        lines = self._read(workload)
+        if not workload.lambdas:
             return lines.words("line").reduce_by_key("word", n=mr.Count()).to_arrow()
         pairs = lines.records("line").flat_map(lambda line: line.split()).map(lambda w: (w, 1))
         return pairs.reduce_by_key(lambda a, b: a + b).to_frame("word", "n").to_arrow()
@@ -46,7 +66,21 @@ class Engine:
                 derived[name] = mr.col("r") * mr.col("r")
             else:
                 aggregates[name] = (AGGREGATES.get(kind) or getattr(mr, kind.title()))(*columns)
-        frame = mr.read_parquet(self.data / "groupby").reduce_by_key(query.keys, **aggregates)
+        frame = self._read(query).reduce_by_key(query.keys, **aggregates)
         if derived:
             frame = frame.with_columns(**derived).select(*query.keys, *query.outputs)
         return frame.to_arrow()
+
+    def floor(self, workload):
+        """Reading and decoding alone."""
+        if isinstance(workload, WordCount):
+            needs = {"line": Use.VALUES if workload.lambdas else Use.WORDS}
+        else:
+            needs = dict.fromkeys(workload.keys, Use.KEY)
+            needs |= dict.fromkeys(workload.values, Use.VALUES)
+        frame = self._read(workload)
+        return frame._next(frame._plan.then(Discard(needs))).to_arrow()
+
+    def _read(self, workload):
+        read = mr.read_text if isinstance(workload, WordCount) else READERS[workload.format]
+        return read(self.data / workload.data)

@@ -1,5 +1,7 @@
 import os
 
+from benchmarks.workloads import TYPES
+
 
 class Engine:
     """Polars has two engines of its own; the benchmark times both, and keeps the faster."""
@@ -12,10 +14,10 @@ class Engine:
 
         self.data, self.pl, self.variant = data, polars, self.variants[0]
 
-    def count_words(self, lambdas):
+    def count_words(self, workload):
         pl = self.pl
         lines = pl.scan_csv(
-            self.data / "text/*",
+            self.data / workload.data / "*",
             has_header=False,
             separator="\x01",
             quote_char=None,
@@ -26,9 +28,15 @@ class Engine:
 
     def group(self, query):
         outputs = {name: self._aggregate(*output) for name, output in query.outputs.items()}
-        return self._run(
-            self.pl.scan_parquet(self.data / "groupby/*").group_by(query.keys).agg(**outputs)
-        )
+        return self._run(self._scan(query).group_by(query.keys).agg(**outputs))
+
+    def _scan(self, query):
+        pl, paths = self.pl, self.data / query.data / "*"
+        if query.format == "parquet":
+            return pl.scan_parquet(paths)
+        kinds = {"varchar": pl.String, "integer": pl.Int32, "double": pl.Float64}
+        scan = pl.scan_csv if query.format == "csv" else pl.scan_ndjson
+        return scan(paths, schema={name: kinds[kind] for name, kind in TYPES.items()})
 
     def _aggregate(self, kind, *columns):
         pl = self.pl

@@ -23,17 +23,18 @@ class Engine:
             SparkSession.builder.master(f"local[{cores}]").config(map=settings).getOrCreate()
         )
 
-    def count_words(self, lambdas):
-        if not lambdas:
-            words = f"select explode(split(value, ' ')) as word from text.`{self.data}/text`"
+    def count_words(self, workload):
+        folder = self.data / workload.data
+        if not workload.lambdas:
+            words = f"select explode(split(value, ' ')) as word from text.`{folder}`"
             return self.spark.sql(
                 f"select word, count(*) as n from ({words}) group by word"
             ).toArrow()
-        lines = self.spark.sparkContext.textFile(f"{self.data}/text")
+        lines = self.spark.sparkContext.textFile(str(folder))
         pairs = lines.flatMap(lambda line: line.split()).map(lambda word: (word, 1))
         counts = pairs.reduceByKey(lambda a, b: a + b, self.cores).collect()
         return pa.table(list(zip(*counts, strict=True)), names=["word", "n"])
 
     def group(self, query):
         dialect = {"top2": "slice(sort_array(collect_list({0}), false), 1, 2)"}
-        return self.spark.sql(sql(query, f"parquet.`{self.data}/groupby`", dialect)).toArrow()
+        return self.spark.sql(sql(query, f"parquet.`{self.data / query.data}`", dialect)).toArrow()
