@@ -5,6 +5,7 @@ entry is named after all the sources that it can depend on, and has a file lock.
 """
 
 import atexit
+import gc
 import hashlib
 import os
 import re
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from typing import Any
 import numba
 import numpy as np
 from filelock import FileLock
+from numba.core.caching import UserProvidedCacheLocator
 from numba.core.compiler_lock import global_compiler_lock
 
 _ROOT = Path(__file__).parents[2]
@@ -75,11 +78,25 @@ def lock(name: str) -> FileLock:
 
 def compile_cached(function: Callable[..., Any], signature: tuple[Any, ...], **options: Any) -> Any:
     """Compile `function` for one signature, or load it. The caller holds the entry's `lock`."""
-    entries = folder() / digest(function.__module__)
-    with global_compiler_lock, warnings.catch_warnings():
+    with global_compiler_lock, warnings.catch_warnings(), ExitStack() as undo:
         warnings.simplefilter("ignore", numba.NumbaWarning)
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(entries)
-        try:
-            return numba.njit([signature], cache=True, nogil=True, **options)(function)
-        finally:
-            numba.config.CACHE_DIR = theirs
+        entries = str(folder() / digest(function.__module__))
+        for name, value in (
+            ("CACHE_DIR", entries),
+            ("CACHE_LOCATOR_CLASSES", f"{__name__}._Locator"),
+        ):
+            undo.callback(setattr, numba.config, name, getattr(numba.config, name))
+            setattr(numba.config, name, value)
+        if gc.isenabled():  # Numba makes so many objects that collecting them slows it by a tenth
+            undo.callback(gc.enable)
+            gc.disable()
+        jit = numba.njit([signature], cache=True, nogil=True, no_cfunc_wrapper=True, **options)
+        return jit(function)
+
+
+class _Locator(UserProvidedCacheLocator):  # type: ignore[misc]
+    """Ignores where the source lies: mrframe lands in a new folder on every cluster."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return ""

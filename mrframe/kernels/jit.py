@@ -41,7 +41,8 @@ OutUInt64s = Annotated[NDArray[np.uint64], array_type(np.uint64, writable=True)]
 
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean}
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
-INLINED = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+UNWRAPPED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+INLINED = _OPTIONS | UNWRAPPED
 
 
 def kernel(function: F) -> F:
@@ -61,4 +62,8 @@ def kernel(function: F) -> F:
 
 
 def helper(function: F) -> F:
-    return cast(F, numba.njit(**INLINED)(function))
+    dispatcher = numba.njit(**INLINED)(function)
+    typed = dispatcher.get_call_template
+    # Numba would compile it anew for each constant argument, and for a variable's first value.
+    dispatcher.get_call_template = lambda given, named: typed([*map(types.unliteral, given)], named)
+    return cast(F, dispatcher)

@@ -21,7 +21,7 @@ from mrframe.errors import CompileError
 from mrframe.kernels import cache
 from mrframe.kernels.authoring import PARAMETERS, STATES, Author, Column
 from mrframe.kernels.capture import Transplant, fingerprint
-from mrframe.kernels.jit import array_type
+from mrframe.kernels.jit import UNWRAPPED, array_type
 from mrframe.kernels.layout import Layout
 
 ROLES = ("combine", "lift", "update", "finalize")
@@ -81,7 +81,7 @@ class Loops:
 
     def _load(self, loop: str, name: str) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
-        transplant = Transplant(name, boundscheck=True, forceinline=True, no_cpython_wrapper=True)
+        transplant = Transplant(name, boundscheck=True, **UNWRAPPED)
         functions = {role: transplant(function) for role, function in self._functions.items()}
         vars(module).update(functions, **self._layout.classes)
         own, reads_rows = PARAMETERS[loop]
