@@ -24,9 +24,10 @@ from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.declared import declared_types
 from mrframe.io.files import File
 from mrframe.io.json_shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
-from mrframe.io.source import FileSource, FileSplit, Inputs, batch_of, holds_middle
+from mrframe.io.source import FileSource, FileSplit, Inputs, holds_middle
 from mrframe.kernels import columns, json_records
 from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
+from mrframe.kernels.tables import batch_of
 
 BLOCK_BYTES = 1 << 20
 SAMPLE_BYTES = 1 << 20  # shared among the files

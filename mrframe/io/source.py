@@ -71,7 +71,7 @@ class FileSource(Source):
         files = find_files(self._patterns)
         if files != self.files:
             self._inspect(files)
-            self.files = files
+            self.files, self._size = files, sum(map(_expected_size, files))
             self._folder_types = _folder_types(files) if self.partitioned else {}
 
     def _inspect(self, files: Sequence[File]) -> None:
@@ -110,7 +110,7 @@ class FileSource(Source):
         return [list(map(labelled, part)) for part in self._divide(parts, needs)]
 
     def size(self) -> int:
-        return sum(map(_expected_size, self.files))
+        return self._size
 
     def useful_parts(self) -> int:
         return max(len(self.files), self.size() // MIN_PART_BYTES)
@@ -173,13 +173,6 @@ def common_schema(schemas: Mapping[File, pa.Schema]) -> pa.Schema:
 
 def needed(schema: pa.Schema, needs: Needs) -> pa.Schema:
     return pa.schema([field for field in schema if needs is None or field.name in needs])
-
-
-def batch_of(arrays: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
-    """Has its number of rows even with no columns."""
-    if not arrays:
-        return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
-    return pa.RecordBatch.from_arrays(list(arrays.values()), names=list(arrays))
 
 
 def _expected_size(file: File) -> int:

@@ -6,7 +6,7 @@ import gzip
 import pytest
 
 import mrframe as mr
-from mrframe.io.csv import fields
+from mrframe.io.csv import fields, source
 from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -149,3 +149,22 @@ def test_explain_shows_what_was_detected(saved):
 def test_a_bad_option_is_refused(saved, options):
     with pytest.raises(mr.UsageError):
         mr.read_csv(saved(CLEAN), **options)
+
+
+def test_files_that_start_alike_share_a_layout_and_others_keep_their_own(saved, monkeypatch):
+    odd = {
+        5: "v,k\n1,a\n",
+        21: "k,v\na,0,\na,1,\n",
+        22: "k;v\na;1\n",
+        43: "Title\n\nk,v\na,1\n",
+        57: 'k,v\n"a,b",1\n',
+        78: "k,v\na,0.5\n",
+        79: "k,v\n",
+    }
+    for number in range(160):
+        folder = saved(odd.get(number, "k,v\na,1\n"), f"many/{number:03}.csv").parent
+    detected, detect = [], source.detect
+    monkeypatch.setattr(source, "detect", lambda *given: detected.append(1) or detect(*given))
+    totals = mr.read_csv(folder).reduce_by_key("k", v=mr.Sum("v")).to_arrow().to_pydict()
+    assert dict(zip(*totals.values(), strict=True)) == {"a": 157.5, "a,b": 1}
+    assert len(detected) < 30

@@ -22,13 +22,17 @@ from mrframe.io.csv import values
 from mrframe.io.csv.columns import NUMERIC, Column, Reading, all_flags, decimal_marks
 from mrframe.io.csv.fields import Fault, Fields
 from mrframe.io.csv.layout import Layout, Options, detect
+from mrframe.io.csv.template import Template
 from mrframe.io.csv.totals import without_totals
 from mrframe.io.csv.values import Notation
 from mrframe.io.declared import NUMBER, declared_types
 from mrframe.io.files import File
-from mrframe.io.source import FileSource, FileSplit, Inputs, batch_of, folded
+from mrframe.io.source import FileSource, FileSplit, Inputs, folded
 from mrframe.kernels.columns import from_numpy, is_variable
 from mrframe.kernels.csv_numbers import BAD
+from mrframe.kernels.tables import batch_of
+
+SAMPLED_FILES = 16  # for the types, of those that start alike; the workers verify the rest
 
 _DECIMALS = {None: values.NUMBERS, ".": (Notation.POINT,), ",": (Notation.COMMA,)}
 _DATE_ORDERS = {None: values.DATES, "dmy": (Notation.DAY_FIRST,), "mdy": (Notation.MONTH_FIRST,)}
@@ -60,11 +64,15 @@ class CsvSource(FileSource):
     def _inspect(self, files: Sequence[File]) -> None:
         layouts: dict[File, Layout] = {}
         columns: dict[str, Column] = {}
-        for file in files:
+        template, stride = None, -(-len(files) // SAMPLED_FILES)
+        for number, file in enumerate(files):
+            if number % stride and template and (alike := template.applied(file)):
+                layouts[file] = alike
+                continue
             if (found := detect(file, self._options, list(columns))) is None:
                 continue
             layout = replace(found[0], names=_matched(found[0], list(columns)))
-            layouts[file] = layout
+            layouts[file], template = layout, Template.of(layout) if stride > 1 else None
             sample = without_totals(cutting.cut(layout, found[1], Tally()), Tally())
             for index, name in enumerate(layout.names):
                 columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
