@@ -16,12 +16,22 @@ from mrframe.errors import UsageError
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
+MIN_POOLED_BYTES = 1 << 16  # `malloc` keeps less for reuse, and is quicker to ask
+
+# What is asked of a type for every batch is looked up by its id, where that settles it.
+_NUMBERS = {
+    type_.id: machine_dtype(type_)
+    for type_ in map(
+        pa.type_for_alias, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
+    )
+}
+_PLAIN = {*_NUMBERS, pa.string().id, pa.large_string().id, pa.bool_().id}
 
 
 def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
     """An uninitialised array from Arrow's pool, which reuses memory that `malloc` would unmap."""
     dtype = np.dtype(dtype)
-    if dtype.hasobject:
+    if dtype.hasobject or count * dtype.itemsize < MIN_POOLED_BYTES:
         return np.empty(count, dtype)
     return np.frombuffer(pa.allocate_buffer(count * dtype.itemsize), dtype, count)
 
@@ -66,8 +76,15 @@ def storage(array: pa.Array) -> NDArray[np.uint8]:
     return np.frombuffer(buffer, np.uint8, len(array) * width, array.offset * width)
 
 
+def dtype_of(type_: pa.DataType) -> np.dtype[Any] | None:
+    """As `machine_dtype`, but quicker."""
+    return _NUMBERS.get(type_.id) or machine_dtype(type_)
+
+
 def values(array: pa.Array) -> NDArray[Any]:
     """An array's values as its `machine_dtype`; what stands in a null's place is arbitrary."""
+    if (dtype := _NUMBERS.get(array.type.id)) is not None and len(array):
+        return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     dtype = np.dtype(machine_dtype(array.type))
     if pa.types.is_float16(array.type):
         return storage(array).view(np.float16).astype(dtype)
@@ -142,13 +159,13 @@ def from_storage(
 def from_spans(
     type_: pa.DataType,
     data: NDArray[np.uint8],
-    offsets: NDArray[np.int64],
+    offsets: NDArray[np.integer],
     valid: NDArray[np.bool_] | None = None,
 ) -> pa.Array:
     """A string or binary array; of the large kind if the bytes outgrow 32-bit offsets."""
     if offsets[-1] > MAX_OFFSET and not is_large(type_):
         type_ = pa.large_string() if pa.types.is_string(type_) else pa.large_binary()
-    bounds = offsets if is_large(type_) else offsets.astype(np.int32)
+    bounds = offsets.astype(np.int64 if is_large(type_) else np.int32, copy=False)
     buffers = [_null_bitmap(valid), pa.py_buffer(bounds), pa.py_buffer(data[: offsets[-1]])]
     return pa.Array.from_buffers(type_, len(offsets) - 1, buffers)
 
@@ -271,6 +288,8 @@ def _arrow_friendly(value: Any) -> Any:
 
 def decoded(type_: pa.DataType) -> pa.DataType:
     """The type of the values themselves, whatever encodes them."""
+    if type_.id in _PLAIN:
+        return type_
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
         return decoded(type_.value_type)
     if pa.types.is_string_view(type_):

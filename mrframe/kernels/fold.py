@@ -218,7 +218,7 @@ class CompiledFolder(Folder):
         valid, taken = inputs_of(self.binding, arrays)
         buffers: list[NDArray[Any]] = [valid]
         for array in taken:
-            if machine_dtype(array.type) is not None:
+            if columns.dtype_of(array.type) is not None:
                 buffers.append(columns.values(array))
             elif columns.is_variable(array.type):
                 buffers += columns.spans(array)

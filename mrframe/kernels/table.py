@@ -2,7 +2,8 @@
 
 Open addressing, with slots of 16 bytes: a key's two words, and its id in the bits that they leave
 clear. So a short key is found with one cache miss. To overlap those misses, a chunk of keys is
-hashed and its slots prefetched before any is probed.
+hashed and its slots prefetched before any is probed. Most keys are then found in one of two slots,
+by loops with no branch to mispredict, and only the rest are looked for one by one.
 """
 
 import numpy as np
@@ -39,6 +40,10 @@ SPARSE_SLOTS = 1 << 16  # up to 1 MiB, a table is kept a quarter full: collision
 MAX_KEYS = 1 << int(ID_BITS)
 
 _ID_MASK = U(MAX_KEYS - 1)
+# Where the scratch array has, for a chunk: each key's two words, the slot to try next, the rows
+# that have not been found, and those whose keys are long.
+_PARTS = 5
+_FIRST, _SECOND, _SLOT, _MISSING, _LONG = (U(part * CHUNK) for part in range(_PARTS))
 
 
 class KeyTable:
@@ -48,7 +53,7 @@ class KeyTable:
         self._slots = allocate(0, U)
         self._arena = allocate(max(size, MIN_SLOTS * INLINE), np.uint8)  # the keys, end to end
         self._bounds: NDArray[np.int64] = np.zeros(1, np.int64)
-        self._scratch = np.empty(3 * CHUNK, U)
+        self._scratch = np.empty(_PARTS * CHUNK, U)
         self._limit = 0
         self._reserve(expected + CHUNK)
 
@@ -93,6 +98,22 @@ def _home(slots: UInt64s, first: np.uint64, second: np.uint64) -> np.uint64:
     return U(hash_words(first, second) >> U(64 - trailing_zeros(U(len(slots)))) & ~U(1))
 
 
+@helper
+def _try(
+    slots: UInt64s,
+    slot: np.uint64,
+    scratch: OutUInt64s,
+    i: np.uint64,
+    found: OutInt32s,
+    missing: np.uint64,
+) -> np.uint64:
+    """Take the slot's id for row `i` if the words match, or else list the row; count the list."""
+    id_ = slots[slot + U(1)] ^ scratch[_SECOND + i]
+    differs = U((slots[slot] ^ scratch[_FIRST + i]) | id_ >> ID_BITS != U(0))
+    found[i], scratch[_MISSING + missing] = id_ | U(0) - differs, i
+    return missing + differs
+
+
 @kernel
 def _find_or_add(
     data: Bytes,
@@ -113,23 +134,44 @@ def _find_or_add(
         starts, found = offsets[done : done + rows + 1], ids[done : done + rows]
         if count + rows > limit or bounds[count] + starts[rows] - starts[0] > len(arena):
             break
-        for i in range(rows):
-            first, second = key_words(data, starts[i], starts[i + 1] - starts[i])
+        missing = longs = U(0)
+        for row in range(rows):
+            i, size = U(row), starts[row + 1] - starts[row]
+            if size > INLINE:
+                scratch[_LONG + longs], longs = i, longs + U(1)
+            first, second = key_words(data, starts[row], size)
             slot = _home(slots, first, second)
             prefetch(slots, np.int64(slot) * 8)
-            scratch[i], scratch[CHUNK + i], scratch[2 * CHUNK + i] = first, second, slot
-        for i in range(rows):
-            first, second, slot = scratch[i], scratch[CHUNK + i], scratch[2 * CHUNK + i]
+            scratch[_FIRST + i], scratch[_SECOND + i], scratch[_SLOT + i] = first, second, slot
+        for row in range(rows):
+            missing = _try(slots, scratch[_SLOT + U(row)], scratch, U(row), found, missing)
+        missed, missing = missing, U(0)
+        for k in range(missed):
+            i = scratch[_MISSING + k]
+            missing = _try(slots, scratch[_SLOT + i] + U(2) & wrap, scratch, i, found, missing)
+        for k in range(longs):
+            i = scratch[_LONG + k]
+            at = bounds[U(max(found[i], 0))]
+            prefetch(arena, at)
+            prefetch(arena, at + starts[i + U(1)] - starts[i] - 1)
+        for k in range(longs):
+            i = scratch[_LONG + k]
+            size = starts[i + U(1)] - starts[i]
+            if found[i] >= 0 and not same_bytes(arena, bounds[U(found[i])], data, starts[i], size):
+                scratch[_MISSING + missing], missing = i, missing + U(1)
+        for k in range(missing):
+            i = scratch[_MISSING + k]
+            first, second, slot = scratch[_FIRST + i], scratch[_SECOND + i], scratch[_SLOT + i]
+            start, size = starts[i], starts[i + U(1)] - starts[i]
             while True:
                 id_ = slots[slot + U(1)] ^ second
                 if (slots[slot] ^ first) | id_ >> ID_BITS == U(0):
-                    size = starts[i + 1] - starts[i]
-                    if size <= INLINE or same_bytes(arena, bounds[id_], data, starts[i], size):
+                    if size <= INLINE or same_bytes(arena, bounds[id_], data, start, size):
                         break
                 elif id_ == second:  # an empty slot
-                    id_, size = U(count), starts[i + 1] - starts[i]
+                    id_ = U(count)
                     slots[slot], slots[slot + U(1)] = first, second | id_
-                    copy_bytes(arena, bounds[id_], data, starts[i], size)
+                    copy_bytes(arena, bounds[id_], data, start, size)
                     bounds[id_ + U(1)] = bounds[id_] + size
                     count += 1
                     break

@@ -1,41 +1,37 @@
-"""Validate UTF-8 a block at a time, with a bit for each byte and no branch on the text."""
+"""Validate UTF-8 with no branch on the text, so that the loop runs on whole vectors of bytes."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.kernels.bytes import U
-from mrframe.kernels.intrinsics import BLOCK, bytes_between
-from mrframe.kernels.jit import Bytes, helper, kernel
+from mrframe.kernels.jit import Bytes, kernel
+
+B = np.uint8
+_REACH = 3  # how far back a byte can be from the start of its character
+_NOTHING = bytes(_REACH)
 
 
 def is_utf8(text: NDArray[np.uint8]) -> bool:
-    tail, rest = np.zeros(BLOCK, np.uint8), len(text) % BLOCK
-    tail[:rest] = text[len(text) - rest :]
-    return _is_utf8(text, tail)
-
-
-@helper
-def _after(bits: np.uint64, earlier: np.uint64, distance: int) -> np.uint64:
-    """The bytes that come `distance` after those marked in this block and the one before."""
-    return bits << U(distance) | earlier >> U(BLOCK - distance)
+    ends = (
+        _NOTHING + text[:_REACH].tobytes(),
+        (_NOTHING + text[-_REACH:].tobytes())[-_REACH:] + b"\0",
+    )
+    return _follows(text) and all(_follows(np.frombuffer(end, B)) for end in ends)
 
 
 @kernel
-def _is_utf8(text: Bytes, tail: Bytes) -> bool:
-    faults = two = three = four = e0 = ed = f0 = f4 = U(0)
-    for base in range(0, len(text) + 1, BLOCK):
-        data, at = (text, base) if base + BLOCK <= len(text) else (tail, 0)
-        before = two, three, four, e0, ed, f0, f4
-        # The bytes that lead a character of at least two, three and four bytes.
-        two = bytes_between(data, at, 0xC2, 0xF4)
-        three, four = bytes_between(data, at, 0xE0, 0xF4), bytes_between(data, at, 0xF0, 0xF4)
-        due = _after(two, before[0], 1) | _after(three, before[1], 2) | _after(four, before[2], 3)
-        faults |= due ^ bytes_between(data, at, 0x80, 0xBF)
-        faults |= bytes_between(data, at, 0xC0, 0xFF) ^ two
+def _follows(text: Bytes) -> bool:
+    """Whether each byte after the first `_REACH` may follow those before it."""
+    faults = B(0)
+    for i in range(len(text) - _REACH):
+        third, second, last, byte = text[i], text[i + 1], text[i + 2], text[i + 3]
+        due = (last >= B(0xC0)) | (second >= B(0xE0)) | (third >= B(0xF0))
+        fault = (
+            (due != (B(byte & B(0xC0)) == B(0x80)))
+            | (B(byte & B(0xFE)) == B(0xC0))
+            | (byte > B(0xF4))
+        )
         # Four leads limit their next byte, against overlong forms, surrogates and excess.
-        e0, ed = bytes_between(data, at, 0xE0, 0xE0), bytes_between(data, at, 0xED, 0xED)
-        f0, f4 = bytes_between(data, at, 0xF0, 0xF0), bytes_between(data, at, 0xF4, 0xF4)
-        below_a0, below_90 = bytes_between(data, at, 0, 0x9F), bytes_between(data, at, 0, 0x8F)
-        faults |= _after(e0, before[3], 1) & below_a0 | _after(ed, before[4], 1) & ~below_a0
-        faults |= _after(f0, before[5], 1) & below_90 | _after(f4, before[6], 1) & ~below_90
+        fault |= last == (B(0xE0) if byte < B(0xA0) else B(0xED))
+        fault |= last == (B(0xF0) if byte < B(0x90) else B(0xF4))
+        faults = B(faults | B(fault))
     return not faults

@@ -1,16 +1,20 @@
 """Group ids and key encodings, against a Python dict."""
 
 import datetime as dt
+import itertools
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mrframe.kernels import columns, keys
+from mrframe.kernels.bytes import _K0, Keys
 from mrframe.kernels.groups import Grouper
 from mrframe.kernels.partition import hash_buckets
+from mrframe.kernels.table import KeyTable
 
 SIZES = [0, 1, 7, 8, 9, 12, 13, 16, 17, 33, 65, 253, 254, 255, 256]
 TEXTS = [stem * size + end for size in SIZES for stem in "a\0" for end in ("", "b")]
@@ -89,3 +93,29 @@ def test_patterned_keys_spread_evenly():
     for stride in (1, 8, 1024, 2**32):
         chosen = hash_buckets(keys.encode([pa.array(range(0, 1000 * stride, stride))]), 8)
         assert np.bincount(chosen).max() < 170
+
+
+@pytest.mark.parametrize("type_", [pa.int16(), pa.int32(), pa.uint32(), pa.int64(), pa.uint64()])
+def test_long_batches_in_runs_or_at_random_keep_their_ids(type_):
+    rng, limits = np.random.default_rng(2), np.iinfo(type_.to_pandas_dtype())
+    for width in (1, 2):
+        grouper, expected = Grouper(), {}
+        for low, run, nulls in itertools.product(
+            (limits.min, 5, limits.max - 9), (1, 50), (0, 0.1)
+        ):
+            drawn = rng.integers(low, low + 10, (width, 3000 // run), limits.dtype)
+            arrays = [
+                pa.array(row.repeat(run), mask=(rng.random(len(row)) < nulls).repeat(run))
+                for row in drawn
+            ]
+            ids = [expected.setdefault(key, len(expected)) for key in comparable(arrays)]
+            assert grouper.ids(arrays).tolist() == ids
+
+
+def test_long_keys_with_one_hash_stay_apart():
+    # A zero factor in the hash's first round leaves no trace of the rest of that round's bytes.
+    same = int(_K0).to_bytes(8, "little")
+    words = [same + b"%08d" % (n % 5) + b"." * 16 for n in range(600)]
+    encoded = Keys(*columns.spans(pa.array(words)))
+    assert len(set(hash_buckets(encoded, 1000))) == 1
+    assert KeyTable().ids(encoded).tolist() == [n % 5 for n in range(600)]
