@@ -21,6 +21,15 @@ class ArrowSource(FileSource):
             with translated(InputError, f"{file.path} is not an Arrow file"), file.mapped() as data:
                 schemas[file] = _reader(data).schema
         self._schema = common_schema(schemas)
+        self._shares: dict[str, float] | None = None
+
+    def size_of(self, needs: Needs) -> int:
+        if self._shares is None:
+            self._shares = _shares(max(self.files, key=lambda file: file.size))
+        names = needed(self._schema, needs).names
+        return int(
+            self.size() * sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
+        )
 
     def _columns(self) -> dict[str, pa.DataType]:
         return tables.columns_of(self._schema)
@@ -67,6 +76,20 @@ class ArrowSplit(FileSplit):
                 for cut in (self.start, self.stop)
             )
             yield batch[start:stop]
+
+
+def _shares(file: File) -> dict[str, float]:
+    """What each column takes once decoded, over the file's size, to judge by its first batch."""
+    with translated(InputError, f"cannot read {file.path}"), file.mapped() as data:
+        reader = _reader(data)
+        if isinstance(reader, pa.ipc.RecordBatchFileReader):
+            count = reader.num_record_batches
+            first, stored = reader.get_batch(0) if count else None, file.size / max(count, 1)
+        else:
+            first, stored = next(iter(reader), None), data.tell()
+        if first is None or not first.num_rows:
+            return {}
+        return {name: first[name].get_total_buffer_size() / stored for name in first.schema.names}
 
 
 def _reader(data: Any) -> Any:

@@ -1,6 +1,7 @@
 """Byte strings inside kernels: copying, comparing and hashing, without reading past their ends."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from mrframe.kernels.intrinsics import copy16, folded_multiply, load, memcpy, st
 from mrframe.kernels.jit import Bytes, OutBytes, helper
 
 U = np.uint64  # Numba makes an int64 of a uint64 and a bare integer
+signed = cast(Callable[[Any], int], np.int64)  # its `int` would leave a narrow integer as it is
 
 INLINE = 12  # the longest key that is held whole in its two words
 ID_BITS = U(28)
@@ -68,6 +70,18 @@ def same_bytes(a: Bytes, at: int, b: Bytes, start: int, size: int) -> bool:
         difference = load(a, at + i, U) ^ load(b, start + i, U)
         i += 8
     return not difference
+
+
+@helper
+def varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
+    """A number in groups of 7 bits, lowest first, and where it ends; or -1 if it has no end."""
+    value = shift = 0
+    while at < stop and shift < 64:
+        byte = signed(data[U(at)])
+        value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
+        if byte < 0x80:
+            return value, at
+    return -1, stop
 
 
 @helper

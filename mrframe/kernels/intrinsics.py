@@ -107,6 +107,33 @@ def bytes_between(_: Any, array: Any, offset: Any, low: Any, high: Any) -> Any:
     return types.uint64(array, types.int64, types.uint8, types.uint8), generate
 
 
+def _unpacker(loads: int) -> Any:
+    """Writes 8 numbers of `bits` bits each as uint32, taking them from `loads` 64-bit words."""
+
+    def unpack(_: Any, target: Any, at: Any, source: Any, start: Any, bits: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            to, from_ = (address(context, builder, signature, values, at) for at in (0, 2))
+            words = shifts = masks = ir.VectorType(I64, 8)(None)
+            mask = builder.sub(builder.shl(I64(1), values[4]), I64(1))
+            for lane in range(8):
+                byte = builder.lshr(builder.mul(values[4], I64(lane - lane % (8 // loads))), I64(3))
+                shift = builder.sub(builder.mul(values[4], I64(lane)), builder.shl(byte, I64(3)))
+                word = _read(builder, builder.gep(from_, [byte]), I64)
+                words, shifts, masks = (
+                    builder.insert_element(vector, item, I32(lane))
+                    for vector, item in ((words, word), (shifts, shift), (masks, mask))
+                )
+            numbers = builder.and_(builder.lshr(words, shifts), masks)
+            _write(builder, to, builder.trunc(numbers, ir.VectorType(I32, 8)))
+
+        return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+    return intrinsic(unpack)
+
+
+unpack_narrow, unpack_wide = _unpacker(1), _unpacker(8)  # for up to 8 bits, and up to 32
+
+
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
     """64 for a word of zero."""

@@ -64,3 +64,15 @@ def test_other_libraries_tables_come_in_and_go_out():
     sums = mr.from_arrow(TABLE).reduce_by_key("k", v=mr.Sum("v"))
     assert pl.DataFrame(sums)["v"].sum() == 1225
     assert duckdb.sql("select sum(v) from sums").fetchall() == [(1225,)]
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+@pytest.mark.parametrize("compression", [None, "zstd"])
+def test_the_size_of_arrow_columns_is_about_what_they_take(tmp_path, new, compression):
+    table = pa.table({"n": np.arange(30_000), "text": ["x" * 50] * 30_000})
+    options = pa.ipc.IpcWriteOptions(compression=compression)
+    with new(tmp_path / "t.arrow", table.schema, options=options) as writer:
+        writer.write_table(table, 10_000)
+    files = mr.read_arrow(tmp_path)._plan.source()
+    for name in table.column_names:
+        assert 0.8 < files.size_of({name: None}) / table[name].nbytes < 1.25

@@ -1,0 +1,178 @@
+"""Decode Parquet's commonest columns with mrframe's own loops, which are faster than Arrow's.
+
+These are flat columns of numbers, times or strings, plain or with a dictionary, and compressed with
+Snappy, zstd or not at all. A *chunk* is one column of one row group. It is decoded a few whole
+pages at a time, and a key that the file holds as a dictionary stays one if that helps to group it.
+"""
+
+from bisect import bisect, bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, compress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.io.parquet.footers import Leaf
+from mrframe.kernels import columns
+from mrframe.kernels import parquet_pages as paging
+from mrframe.kernels.columns import allocate
+from mrframe.kernels.parquet_pages import DICTIONARY, INDEXED, KIND, ROWS, SIZE, START, STORED
+from mrframe.kernels.parquet_values import DAMAGED, SLACK, decode
+
+Bytes = NDArray[np.uint8]
+Table = NDArray[np.int64]
+
+MIN_REPEATS = 2  # of a dictionary's entries, on average, for it to spare a grouping any work
+MAX_SPACING = 4  # of integers, on average, for their range to count as small
+MIN_PAGES = 4  # in a batch, for decoding one twice to cost less than joining two arrays
+MAX_WINDOW_BYTES = 1 << 30  # decoded at once; strings get 32-bit offsets
+
+_NO_ROWS, _NO_BYTES = pa.nulls(0), np.empty(0, np.uint8)
+_CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")  # Arrow's others do not check the size that results
+
+
+class NotUnderstood(Exception):
+    """The chunk is of another kind, or is damaged."""
+
+
+class Chunk:
+    def __init__(self, file: Bytes, group: Any, leaf: Leaf, *, key: bool) -> None:
+        """`group` is Arrow's record of the row group."""
+        details = group.column(leaf.place)
+        self._type, self._optional, self._key = leaf.type, leaf.optional, key
+        self._width = 0 if leaf.physical == "BYTE_ARRAY" else leaf.type.byte_width
+        self._codec, self.rows = details.compression, group.num_rows
+        found = details.path_in_schema, details.physical_type, details.num_values
+        if found != (leaf.name, leaf.physical, self.rows) or self._codec not in _CODECS:
+            raise NotUnderstood
+        start = min(details.data_page_offset, details.dictionary_page_offset or len(file))
+        self._data = file[max(start, 0) : max(start + details.total_compressed_size, 0)]
+        self._pages = self._list_pages()
+        self._kinds, rows, sizes = (self._pages[:, field].tolist() for field in (KIND, ROWS, SIZE))
+        self._most_rows, self._most_bytes = max(rows), max(sizes)
+        has_dictionary = self._kinds[0] == DICTIONARY
+        self._entries: int = rows[0] if has_dictionary else 0
+        rows[0] -= self._entries
+        self._rows, self._bytes = [0, *accumulate(rows)], [0, *accumulate(sizes)]
+        self._indexed = sum(compress(rows, (kind == INDEXED for kind in self._kinds)))
+        self.size = self._bytes[-1]
+        if (self._indexed and not has_dictionary) or self._most_bytes >= MAX_WINDOW_BYTES:
+            raise NotUnderstood
+        self._page = allocate(self._most_bytes + SLACK, np.uint8)
+        self._numbers = allocate(self._most_rows + SLACK, np.uint32)
+        self._dictionary = self._decode(0, 1) if self._indexed else _NO_ROWS
+        self._stays_dictionary = self._key and self._helps_grouping()
+        self._gives_indices = self._indexed > 0 and (self._stays_dictionary or not self._width)
+        self._window, self._window_start = _NO_ROWS, 0
+
+    def row_bytes(self) -> float:
+        """About what a row takes once decoded."""
+        entry = (
+            self._bytes[1] / self._entries if self._entries and not self._stays_dictionary else 0
+        )
+        return self._width or max(self.size / self.rows, entry, 4)
+
+    def edge(self, start: int, stop: int) -> int:
+        """A row near `stop` at which a read from `start` can end without copying."""
+        first, last = self._pages_for(start, stop)
+        end = self._rows[last - 1 if self._rows[last] > stop and last - 1 > first else last]
+        return min(end, stop)
+
+    def read(self, start: int, stop: int) -> pa.Array:
+        pieces, left = [], self._window_start + len(self._window) - start
+        if left < stop - start >= MIN_PAGES * self._most_rows:
+            self._window = _NO_ROWS
+        while start < stop:
+            if not 0 <= start - self._window_start < len(self._window):
+                first, last = self._pages_for(start, stop)
+                self._window = _NO_ROWS  # so that its memory, still in cache, is used again
+                self._window, self._window_start = self._decode(first, last), self._rows[first]
+            pieces.append(self._window.slice(start - self._window_start, stop - start))
+            start += len(pieces[-1])
+        if not (self._stays_dictionary and all(isinstance(p, pa.DictionaryArray) for p in pieces)):
+            pieces = [columns.cast(piece, self._type) for piece in pieces]
+        return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+
+    def _list_pages(self) -> Table:
+        fields, count = np.empty(paging.HEADER_FIELDS, np.int64), 64
+        while count > 0:
+            pages = np.empty((count, paging.PAGE_FIELDS), np.int64)
+            count = paging.list_pages(self._data, self.rows, self._optional, fields, pages)
+            if 0 < count <= len(pages):
+                return pages[:count]
+        raise NotUnderstood
+
+    def _helps_grouping(self) -> bool:
+        """Whether the dictionary does. Integers of a small range are looked up as they are."""
+        if not 0 < MIN_REPEATS * self._entries <= self._indexed:
+            return False
+        if not self._width or pa.types.is_floating(self._type):
+            return True
+        values = columns.values(self._dictionary)
+        return int(values.max()) - int(values.min()) > MAX_SPACING * self._entries
+
+    def _pages_for(self, start: int, stop: int) -> tuple[int, int]:
+        """From the first that holds any of these rows, those that can make one array."""
+        first, kinds = bisect(self._rows, start) - 1, self._kinds
+        room = bisect_left(self._bytes, self._bytes[first] + MAX_WINDOW_BYTES) - 1
+        last = min(bisect_left(self._rows, stop), room)
+        if self._gives_indices and self._indexed < self.rows:
+            last = next((i for i in range(first, last) if kinds[i] != kinds[first]), last)
+        return first, last
+
+    def _decode(self, first: int, last: int) -> pa.Array:
+        data, pages = self._data, self._pages[first:last]
+        if self._codec == "ZSTD":
+            data, pages = self._without_zstd(pages)
+        rows = self._rows[last] - self._rows[first] or self._entries
+        indexed = INDEXED in self._kinds[first:last]
+        as_indices = indexed and self._gives_indices
+        width = 4 if as_indices else self._width
+        entries = columns.storage(self._dictionary) if indexed and not as_indices else _NO_BYTES
+        out, valid = allocate(rows * (width or 4) + SLACK, np.uint8), allocate(rows, np.bool_)
+        size = self._bytes[last] - self._bytes[first]
+        text = _NO_BYTES if width else allocate(size + SLACK, np.uint8)
+        nulls = decode(
+            data, pages, self._codec == "SNAPPY", self._optional, width, self._entries, entries,
+            self._page, self._numbers, out, text, valid,
+        )  # fmt: skip
+        if nulls == DAMAGED:
+            raise NotUnderstood
+        if nulls == rows:
+            return pa.nulls(rows, self._type)
+        if not width:
+            ends = out[SLACK - 4 :].view(np.int32)
+            return columns.from_spans(self._type, text, ends, valid if nulls else None)
+        type_ = pa.int32() if as_indices else self._type
+        array = columns.from_storage(type_, rows, out[SLACK:], valid if nulls else None)
+        if as_indices:
+            return pa.DictionaryArray.from_arrays(array, self._dictionary, safe=False)
+        return array
+
+    def _without_zstd(self, pages: Table) -> tuple[Bytes, Table]:
+        """The pages, as if they had never been compressed."""
+        plain, codec = pages.copy(), pa.Codec("zstd")
+        plain[:, STORED], plain[:, START] = pages[:, SIZE], pages[:, SIZE].cumsum() - pages[:, SIZE]
+        parts = []
+        for _, _, start, stored, size, levels, compressed in pages.tolist():
+            raw = max(levels, 0) if compressed else stored
+            if raw == stored != size:
+                raise NotUnderstood
+            parts.append(self._data[start : start + raw])
+            if raw < stored:
+                rest = codec.decompress(self._data[start + raw : start + stored], size - raw)
+                parts.append(np.frombuffer(rest, np.uint8))
+        return np.concatenate(parts, out=allocate(sum(map(len, parts)), np.uint8)), plain
+
+
+def read_together(
+    chunks: Sequence[Chunk], start: int, stop: int, rows: int
+) -> Iterator[list[pa.Array]]:
+    """Up to `rows` at a time. Pages need not line up, so the cuts suit the largest column's."""
+    largest = max(chunks, key=lambda chunk: chunk.size)
+    while start < stop:
+        end = largest.edge(start, min(start + rows, stop))
+        yield [chunk.read(start, end) for chunk in chunks]
+        start = end
