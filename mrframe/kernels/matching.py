@@ -11,7 +11,37 @@ from mrframe.kernels import columns
 from mrframe.kernels.groups import Grouper
 from mrframe.kernels.segments import sort_by_id
 
+MAX_SPARSENESS = 8  # places a key, at which they take as much room as a hash table would
 SPARE_KEYS = 1 << 20  # the table learns the stream's keys too, and starts again beyond this many
+
+
+class _Direct:
+    """Integers that are all different and lie close together, as ids do, need no hashing."""
+
+    def __init__(self, values: NDArray[Any], low: int, span: int) -> None:
+        self._low = np.uint64(low % 2**64)
+        self._rows = np.full(span + 1, len(values), np.int32)  # the last is for all beyond
+        self._rows[self._places(values)] = np.arange(len(values), dtype=np.int32)
+
+    @classmethod
+    def of(cls, keys: Sequence[pa.Array]) -> "_Direct | None":
+        key = keys[0]
+        if len(keys) > 1 or not pa.types.is_integer(key.type) or key.null_count or not len(key):
+            return None
+        values = columns.values(key)
+        low = int(values.min())
+        if not len(key) <= (span := int(values.max()) - low + 1) <= MAX_SPARSENESS * len(key):
+            return None
+        direct = cls(values, low, span)
+        return direct if np.count_nonzero(direct._rows != len(key)) == len(key) else None
+
+    def rows(self, key: pa.Array) -> NDArray[np.int32]:
+        return self._rows.take(self._places(columns.values(key)), mode="clip")
+
+    def _places(self, values: NDArray[Any]) -> NDArray[np.int64]:
+        """What lies below the lowest wraps round, to far beyond the highest."""
+        places = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
+        return np.minimum(places, np.uint64(len(self._rows) - 1), out=places).view(np.int64)
 
 
 class Matcher:
@@ -19,9 +49,11 @@ class Matcher:
 
     def __init__(self, keys: Sequence[pa.Array], earlier: "Matcher | None" = None) -> None:
         """`earlier` had the same rows, in narrower types."""
-        self._keys = keys
-        self._ids = self._index()
-        self._missing = self._grouper.table.count
+        self._keys, self._direct = keys, _Direct.of(keys)
+        self._ids = (
+            self._index() if self._direct is None else np.arange(len(keys[0]), dtype=np.int32)
+        )
+        self._missing = self._grouper.table.count if self._direct is None else len(self._ids)
         self._unique = self._missing == len(self._ids)  # and so a key's id is its row
         self._matched = np.zeros(self._missing + 1, np.bool_)
         if earlier is not None:
@@ -60,9 +92,12 @@ class Matcher:
         return self._grouper.ids(self._keys)
 
     def _look_up(self, keys: Sequence[pa.Array]) -> NDArray[np.int32]:
-        if self._grouper.table.count > 2 * self._missing + SPARE_KEYS:
-            self._index()
-        ids: NDArray[np.int32] = np.minimum(self._grouper.ids(keys), np.int32(self._missing))
+        if self._direct is not None:
+            ids = self._direct.rows(keys[0])
+        else:
+            if self._grouper.table.count > 2 * self._missing + SPARE_KEYS:
+                self._index()
+            ids = np.minimum(self._grouper.ids(keys), np.int32(self._missing))
         if len(valid := columns.validity(keys)):
             ids[~valid] = self._missing
         return ids

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -176,13 +176,26 @@ class Cached:
 Origin = Source | Cached | Shuffle | Repartition | Scan | Sort | Limit | Join | Union
 
 
+class _Memo:
+    """The columns that something last gave. They change only if a source's do, which is rare."""
+
+    _last: tuple[Any, Columns] | None = None
+
+    def __call__(self, find: Callable[..., Columns], *given: Columns) -> Columns:
+        key = [columns and list(columns.items()) for columns in given]
+        if (last := self._last) is None or last[0] != key:
+            last = self._last = key, find(*given)
+        return last[1]
+
+
 @dataclass(frozen=True)
 class Plan:
     origin: Origin
     steps: tuple[Step, ...] = ()
+    _memos: tuple[_Memo, ...] = field(default_factory=lambda: (_Memo(),))  # the origin's first
 
     def then(self, step: Step) -> Plan:
-        return replace(self, steps=(*self.steps, step))
+        return Plan(self.origin, (*self.steps, step), (*self._memos, _Memo()))
 
     def origins(self) -> Iterator[Origin]:
         """Its own and all before it, the earliest first."""
@@ -218,20 +231,20 @@ class Plan:
 
     def columns_by_step(self) -> list[Columns]:
         """The origin's columns, and then each step's."""
-        history = [_columns(self.origin)]
-        for step in self.steps:
-            history.append(step.columns(history[-1]))
+        history = [_columns(self.origin, self._memos[0])]
+        for step, memo in zip(self.steps, self._memos[1:], strict=True):
+            history.append(memo(step.columns, history[-1]))
         return history
 
 
-def _columns(origin: Origin) -> Columns:
+def _columns(origin: Origin, memo: _Memo) -> Columns:
     match origin:
         case Shuffle(parent, maker) | Scan(parent, maker) | Sort(parent, maker):
-            return maker.columns(parent.columns())
+            return memo(maker.columns, parent.columns())
         case Repartition(parent) | Limit(parent):
             return parent.columns()
         case Join((left, right), joiner):
-            return joiner.columns(left.columns(), right.columns())
+            return memo(joiner.columns, left.columns(), right.columns())
         case Union(parents):
             from mrframe.mapreduce.union import united
 

@@ -36,11 +36,15 @@ class Broadcast(Generic[T]):
 
         assert self._stored is not None
         with _lock:
-            if self._id not in _unpickled:
-                _unpickled[self._id] = shipping.fetch(self._stored[1], "a broadcast value")
-                while len(_unpickled) > KEPT_VALUES:
-                    _unpickled.popitem(last=False)
-            return _unpickled[self._id]
+            if self._id in _unpickled:
+                return _unpickled[self._id]
+            parcel = shipping.fetch(self._stored[1], "a broadcast value")
+            value = shipping.loads(parcel)
+            if not parcel.buffers:  # arrays cost nothing to load, and would pin the store's memory
+                _unpickled[self._id] = value
+            while len(_unpickled) > KEPT_VALUES:
+                _unpickled.popitem(last=False)
+            return value
 
     def __getstate__(self) -> dict[str, Any]:
         if self._own and session.settings().workers == 0:

@@ -53,7 +53,7 @@ class Shared(Generic[T]):
 def _unpacked(packed: Any) -> Shared[Any]:
     from mrframe.runtime import shipping
 
-    return Shared(shipping.fetch(packed, "the job's functions"))
+    return Shared(shipping.loads(shipping.fetch(packed, "the job's functions")))
 
 
 def _copied(value: Any) -> Any:

@@ -32,6 +32,11 @@ class Joining:
         left, right = map(self._partitions_of, SIDES)
         if left and left == right and partitions in (None, left) and self._fit(left):
             return self._side_by_side(left)
+        if partitions is None and all(
+            flow.trivial and not flow.provisional for flow in self._flows
+        ):
+            self._flows = [flow.as_one() for flow in self._flows]
+            return self._broadcast(min(reversed(SIDES), key=self._size))
         # A side whose unmatched rows are kept would have them kept once by every call.
         unkept = [side for side in reversed(SIDES) if not self._joiner.keeps(side)]
         if unkept and partitions is None:
@@ -71,7 +76,7 @@ class Joining:
         (indexed,) = small.feeds()
         joined = large.wrapped(lambda: lambda feed: Joined(feed, indexed, side, shared))
         kept = None
-        if side != LEFT and large.clustering is not None:
+        if side != LEFT and large.clustering is not None and not self._joiner.keeps(side):
             retyped = self._joiner.retypes(LEFT, *self._columns)
             kept = Clustering(large.clustering.keys) if retyped else large.clustering
         return replace(

@@ -99,9 +99,9 @@ def for_many(value: Any) -> Any:
     return ray.put(parcel) if parcel.size > INLINE_BYTES else parcel
 
 
-def fetch(reference: Any, what: str) -> Any:
+def fetch(reference: Any, what: str) -> Parcel:
     try:
-        return loads(reference if isinstance(reference, Parcel) else ray.get(reference))
+        return reference if isinstance(reference, Parcel) else ray.get(reference)
     except RayError as error:
         raise WorkerError(f"{what} was lost: {gist(error)}") from error
 

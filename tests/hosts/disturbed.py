@@ -100,7 +100,8 @@ def run(job, stage=None, after=None):
 
     report.progress.set(watch)
     try:
-        return {"digest": digest(JOBS[job]()), "stages": stages, "calls": ended}
+        answer = {"digest": digest(JOBS[job]()), "stages": stages, "calls": ended}
+        return answer | {"retries": (last := mr.last_report()) and last.retries}
     except mr.Error as error:
         return {"error": f"{type(error).__name__}: {error}"}
 

@@ -36,14 +36,14 @@ def settled(chaos, job):
 def test_a_killed_host_changes_no_bit(chaos, job, stage, after):
     expected = settled(chaos, job)
     answer = chaos.run(job, lambda: chaos.kill_host(which=0), stage=stage, after=after)
-    assert answer["harmed"] and answer.get("digest") == expected, answer
+    assert answer.get("digest") == expected and answer["retries"], answer
 
 
 def test_killing_every_worker_changes_no_bit(chaos):
     expected = settled(chaos, "written")
     for stage in "combine", "reduce":
         answer = chaos.run("written", chaos.kill_workers, stage=stage)
-        assert answer["harmed"] and answer.get("digest") == expected, answer
+        assert answer.get("digest") == expected and answer["retries"], answer
 
 
 DRIVER = """

@@ -18,6 +18,8 @@ from tests.support import frame_of, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
+connection = duckdb.connect(config={"threads": 1})
+
 HOWS = ["inner", "left", "right", "outer"]
 KEYS = {
     pa.int64(): [None, 0, 1, 2, 2**53, 2**53 + 1],
@@ -46,10 +48,9 @@ def sides(draw):
 
 def oracle(left, right, on, how):
     kind = {"outer": "full"}.get(how, how)
-    connection = duckdb.connect()
     connection.register("l", left)
     connection.register("r", right)
-    connection.execute("create table ll as from l; create table rr as from r")
+    connection.execute("create or replace table ll as from l; create or replace table rr as from r")
     query = f"select {', '.join(on)}, a, b from ll {kind} join rr using ({', '.join(on)})"
     return repr(sorted(connection.sql(query).fetchall(), key=repr))
 
@@ -143,6 +144,17 @@ def test_keys_of_other_widths_and_encodings_meet(partitions):
     ]
     zeros = mr.from_arrow({"k": [-0.0]}).with_options(partitions=partitions)
     assert rows(zeros.join(frame_of({"k": [0]}, {"k": [0.0, 0.5]}), "k")) == [(0.0,), (0.0,)]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int64, np.uint64])
+def test_dense_integer_keys_at_the_ends_of_their_type(dtype):
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    asked = [low, low + 1, low + 2, 0, high - 2, high - 1, high, None] * 2
+    left = pa.table({"k0": pa.array(asked, pa.from_numpy_dtype(dtype)), "a": range(16)})
+    for held in [low + 2, low], [high, high - 2], [low + 1], [high, high, high - 2]:
+        right = pa.table({"k0": np.array(held, dtype), "b": range(len(held))})
+        joined = mr.from_arrow(left).join(mr.from_arrow(right), "k0", "outer")
+        assert repr(rows(joined)) == oracle(left, right, ["k0"], "outer")
 
 
 def test_names_and_unused_columns():
