@@ -23,7 +23,7 @@ GPU_SECONDS = 600.0  # to get a first GPU, which an autoscaler may have to start
 
 class Member:
     def __init__(self, actor: Any, node: str) -> None:
-        self.actor, self.node = actor, node
+        self.actor, self.node, self.has_worked = actor, node, False
         self._greeting = actor.node.remote()
 
     def is_starting(self) -> bool:
@@ -67,6 +67,7 @@ class Crew:
                     raise WorkerError("the workers were shut down while this job was running")
                 if (member := next((m for m in self._idle if suits(m.node)), None)) is not None:
                     self._idle.remove(member)
+                    member.has_worked = True
                     return member
                 if seconds and not waited:
                     self._changed.wait(seconds)
@@ -74,7 +75,8 @@ class Crew:
 
     def give_back(self, member: Member) -> None:
         with self._changed:
-            self._idle.append(member)
+            # The last to have worked is the first to be asked, as its caches are warm.
+            self._idle.insert(0 if member.has_worked else len(self._idle), member)
             self._changed.notify_all()
 
     def replace(self, member: Member) -> Member | None:

@@ -102,17 +102,17 @@ def test_a_hot_key_is_shared_among_calls(how, monkeypatch):
 
 
 def test_a_small_side_is_broadcast_and_sides_partitioned_alike_stay_put():
-    large = mr.from_arrow({"k": np.arange(50_000) % 100, "a": np.ones(50_000)}, partitions=4)
+    large = mr.from_arrow({"k": np.arange(100_000) % 100, "a": np.ones(100_000)}, partitions=4)
     small = mr.from_arrow({"k": range(50), "b": range(50)})
     for joined in large.join(small, "k"), small.join(large, "k"), large.join(small, "k", "left"):
-        assert joined.to_arrow()["b"].drop_null().length() == 25_000
+        assert joined.to_arrow()["b"].drop_null().length() == 50_000
         assert mr.last_report().records_shuffled == 0
     large = large.repartition(3, by="k").cache()
     totals = large.filter(mr.col("k") < 10).reduce_by_key("k", total=mr.Sum("a"))
     assert "in place, as the rows are partitioned by k" in totals.explain()
-    assert large.join(totals, "k", "outer").to_arrow()["total"].null_count == 45_000
+    assert large.join(totals, "k", "outer").to_arrow()["total"].null_count == 90_000
     assert mr.last_report().records_shuffled == 0
-    assert large.join(small, "k", "outer").to_arrow().num_rows == 50_000
+    assert large.join(small, "k", "outer").to_arrow().num_rows == 100_000
     assert mr.last_report().records_shuffled == 50
 
 
