@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint soak bench clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/python jobs/sample_data.py build/sample.parquet
@@ -11,13 +11,16 @@ demo: $(VENV)/.has-core
 	$(BIN)/python jobs/mean_variance.py build/sample.parquet
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: $(VENV)/.has-test
+	$(BIN)/python -m tests.hosts.soak $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.mapreduce $(ARGS)

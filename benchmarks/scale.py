@@ -4,6 +4,7 @@ python -m benchmarks.scale [--small benchmarks/data] [--large benchmarks/data10]
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -52,25 +53,28 @@ def times(small, large, connection):
         expected, theirs = runs[0][0], min(seconds for _, seconds in runs)
         ours = job(large).to_arrow()
         key, rounded = ours.column_names[0], "abs(a.v3 - b.v3) < 1e-9" if name == "q3" else "true"
-        same = f"select count(*) from ours a join expected b using ({key}) where a.n = b.n and {rounded}"
+        joined = f"ours a join expected b using ({key})"
+        same = f"select count(*) from {joined} where a.n = b.n and {rounded}"
         assert connection.sql(same).fetchall() == [(len(ours),)] == [(len(expected),)]
         rounds = [[timed(job(data).to_arrow)[1] for data in (small, large)] for _ in range(REPEATS)]
         one, ten = map(min, zip(*rounds, strict=True))
         print(
-            f"| {name} | {one:.3f} | {ten:.3f} | {ten / one:.1f} | {theirs:.3f} ({theirs / ten:.1f}x) |"
+            f"| {name} | {one:.3f} | {ten:.3f} | {ten / one:.1f} |",
+            f"{theirs:.3f} ({theirs / ten:.1f}x) |",
         )
 
 
 @contextmanager
-def own_memory_peaks(pids):
-    """Sampled every 10 ms. It leaves out mapped files and the object store, which has its own size."""
-    peaks, done = dict.fromkeys(pids, 0), threading.Event()
+def memory_peaks(pids):
+    """In MB, sampled every 10 ms: each one's own, and that with the pages it shares or maps."""
+    peaks, done = dict.fromkeys(pids, (0, 0)), threading.Event()
 
     def watch():
         while not done.wait(0.01):
             for pid in pids:
                 memory = psutil.Process(pid).memory_info()
-                peaks[pid] = max(peaks[pid], memory.rss - memory.shared)
+                now = (memory.rss - memory.shared) // 10**6, memory.rss // 10**6
+                peaks[pid] = tuple(map(max, peaks[pid], now))
 
     (watcher := threading.Thread(target=watch)).start()
     try:
@@ -83,23 +87,33 @@ def own_memory_peaks(pids):
 def spilled(small, large, connection):
     mr.init(workers=CORES, memory_limit="1GB", object_store_memory="2GB")
     workers = mr.from_items(range(CORES)).map(lambda _: os.getpid()).collect()
-    for data in small, large:
-        frame = mr.read_parquet(data / "groupby").reduce_by_key(KEYS, v3=mr.Sum("v3"), n=mr.Count())
-        with tempfile.TemporaryDirectory(dir=large) as folder:
-            with own_memory_peaks([os.getpid(), *workers]) as peaks:
-                frame.write_parquet(Path(folder, "q10"))
-            hashed = f"hash({', '.join(KEYS)})"
-            sums = f"select sum(({hashed} >> 32) * {{}}), round(sum(v3)) from '{{}}/*.parquet'"
-            given, written = sums.format(1, data / "groupby"), sums.format("n", f"{folder}/q10")
-            assert connection.sql(given).fetchall() == connection.sql(written).fetchall()
-            keys = f"select count(*), count(distinct {hashed}) from '{folder}/q10/*.parquet'"
-            ((groups, distinct),) = connection.sql(keys).fetchall()
-            assert groups == distinct
-        driver, *others = (peak / 1e6 for peak in peaks.values())
-        print(
-            f"\nq10, {groups:,} groups: a worker {max(others):,.0f} MB, the driver {driver:,.0f} MB"
-        )
-        print(mr.last_report())
+    with tempfile.TemporaryDirectory(dir=large) as folder:
+        outputs = {small: Path(folder, "small"), large: Path(folder, "large")}
+        for data, output in outputs.items():
+            frame = mr.read_parquet(data / "groupby")
+            with memory_peaks([os.getpid(), *workers]) as peaks:
+                frame.reduce_by_key(KEYS, v3=mr.Sum("v3"), n=mr.Count()).write_parquet(output)
+            (driver, _), *others = peaks.values()
+            own, mapped = map(max, zip(*others, strict=True))
+            print(
+                f"q10 of {data}: driver {driver} MB, worker {own} MB ({mapped} with shared pages)"
+            )
+            print(mr.last_report(), end="\n\n", flush=True)
+        mr.shutdown()
+        for data, output in outputs.items():
+            require_same_rows(connection, data / "groupby", output)
+
+
+def require_same_rows(connection, given, written):
+    """Each key once, with counts and sums that add up to the input's, weighted by its hash."""
+    hashed = f"hash({', '.join(KEYS)})"
+    sums = f"select sum(({hashed} >> 32) * {{}}), sum({hashed} % 100 * v3) from '{{}}/*.parquet'"
+    (ours,), (theirs,) = (
+        connection.sql(sums.format(*of)).fetchall() for of in (("n", written), (1, given))
+    )
+    assert ours[0] == theirs[0] and math.isclose(ours[1], theirs[1], rel_tol=1e-11)
+    keys = f"select count(*) - count(distinct {hashed}) from '{written}/*.parquet'"
+    assert connection.sql(keys).fetchall() == [(0,)]
 
 
 def main():
@@ -107,7 +121,7 @@ def main():
     parser.add_argument("--small", type=Path, default="benchmarks/data")
     parser.add_argument("--large", type=Path, default="benchmarks/data10")
     parser.add_argument(
-        "--parts", nargs="+", choices=["times", "spilled"], default=["times", "spilled"]
+        "--parts", nargs="+", choices=["spilled", "times"], default=["spilled", "times"]
     )
     args = parser.parse_args()
     for data, scale in (args.small, "1"), (args.large, "10"):

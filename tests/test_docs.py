@@ -6,6 +6,7 @@ import types
 
 import pytest
 
+import mrframe as mr
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -26,3 +27,11 @@ def test_examples_run(page, ray_session, tmp_path, monkeypatch):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_public_name_is_in_the_manual():
+    manual = "\n".join(page.read_text() for page in PAGES)
+    names = [*mr.__all__, *mr.arrays.__all__, *mr.linalg.__all__]
+    for owner in mr.Frame, mr.Records, mr.Group, mr.Communicator, mr.Shard, mr.Monoid, mr.Semiring:
+        names += [name for name in dir(owner) if not name.startswith("_")]
+    assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []
