@@ -26,15 +26,16 @@ TRANSPORTS = ["auto", "tcp"]  # the best that there is, and the last resort
 
 
 def best_times(repeats, *functions):
-    """They take turns, and each is timed until the GPU is idle. The first turn only warms up."""
-    times = np.empty((repeats + 1, len(functions)))
+    """They take turns of `repeats` calls, timed until the GPU is idle. The first only warms up."""
+    times = np.empty((min(repeats, 3) + 1, len(functions)))
     for row in times:
         for i, function in enumerate(functions):
             synchronize()
             started = time.perf_counter()
-            function()
+            for _ in range(repeats):
+                function()
             synchronize()
-            row[i] = time.perf_counter() - started
+            row[i] = (time.perf_counter() - started) / repeats
     return times[1:].min(axis=0)
 
 

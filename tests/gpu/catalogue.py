@@ -4,13 +4,10 @@ from functools import cache
 from itertools import product
 
 import numpy as np
-import pyarrow as pa
 
 import mrframe as mr
 from mrframe.algebra.named import NAMES, named_monoid
-from mrframe.kernels.cuda.folder import DeviceFolder
-from mrframe.kernels.cuda.program import POSITION
-from mrframe.kernels.fold import bind
+from mrframe.kernels.cuda.array_methods import folder_for
 
 DTYPES = list(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 
@@ -32,12 +29,9 @@ PAIRED = ("Covariance", "Correlation")
 
 def folder_of(op, *dtypes):
     """As `mr.arrays` makes it."""
-    dtypes = list(map(np.dtype, dtypes))
+    dtypes = tuple(map(np.dtype, dtypes))
     monoid = named_monoid(op, dtypes[0])[0] if isinstance(op, str) else op
-    types, given = list(map(pa.from_numpy_dtype, dtypes)), list(range(len(dtypes)))
-    if isinstance(monoid, mr.ArgMin | mr.ArgMax) and len(dtypes) == 1:
-        types, given = [*types, pa.int64()], [0, POSITION]
-    return DeviceFolder.over(bind(monoid, types), dtypes, given)
+    return folder_for(monoid, dtypes)
 
 
 def sources_of(op, *dtypes):

@@ -77,6 +77,12 @@ def test_axes_and_layouts(cp):
     same(both.n.get(), np.full(30, 120))
 
 
+def test_a_plain_tuple_becomes_a_last_axis(cp):
+    x = np.float32([[1e-45, 2], [-3, 4]])
+    both = arrays.reduce(cp.asarray(x), mr.compose(mr.Min(), mr.Count()), axis=1)
+    same(both.get(), [[float(x[0, 0]), 2], [-3, 2]])
+
+
 def test_a_lane_s_bits_depend_on_its_values_alone(cp):
     x = rng.normal(size=(2, 1500)).astype(np.float32)
     lanes = arrays.reduce(cp.asarray(x.T.copy()), axis=0).get()
@@ -112,6 +118,7 @@ def test_known_answers(cp):
     same(reduce([1e16, 1, -1e16, 1], "f8", method="kahan"), 2.0)
     same(reduce([1e16, 1, -1e16, 1], "f8", "mean", method="kahan"), 0.5)
     same(reduce([1e-45, 1e-45], "f4"), np.float32(1e-45) * 2)
+    same(reduce([1e-45, 1e-45], "f4", "mean"), np.float32(1e-45))
     same(reduce([1, np.nan, 3], "f4", "max"), np.float32(np.nan))
     same([reduce([-0.0, 0.0], "f8", "max"), reduce([0.0, -0.0], "f8", "min")], [0.0, -0.0])
     same(reduce([1e9 + 4, 1e9 + 7, 1e9 + 13, 1e9 + 16], "f8", mr.Var()), 30.0)

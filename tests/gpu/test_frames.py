@@ -57,13 +57,12 @@ def test_by_key_and_in_all():
 @pytest.mark.parametrize(("limit", "flushes"), [("2GB", False), ("1MiB", True)])
 def test_states_stay_on_the_device_until_the_budget_is_used(monkeypatch, limit, flushes):
     calls = []
-    for name in "fold", "packed":
 
-        def noting(*arguments, name=name, method=getattr(DeviceStore, name)):
-            calls.append(name)
-            return method(*arguments)
+    def noting(method):
+        return lambda *arguments: calls.append(method.__name__) or method(*arguments)
 
-        monkeypatch.setattr(DeviceStore, name, noting)
+    for method in DeviceStore.fold, DeviceStore.packed:
+        monkeypatch.setattr(DeviceStore, method.__name__, noting(method))
     mr.init(workers=0, memory_limit=limit)
     frame = in_batches(*(table(40_000, 3000 * k, k) for k in (1, 2, 9)))
     got = rows(frame.with_options(device="cuda").reduce_by_key("key", v=AFFINE.on("i")))

@@ -14,7 +14,7 @@ import pytest
 import mrframe as mr
 from mrframe.collective.operands import BFLOAT16
 from mrframe.kernels.cuda import compiler
-from mrframe.kernels.cuda.program import rescaling
+from mrframe.kernels.cuda.units import rescaling
 from tests.gpu import catalogue, definitions
 
 pytest.importorskip("cupy")
@@ -27,15 +27,9 @@ def kernel_names(sources):
 
 
 def rescalings():
-    pairs = [
-        (BFLOAT16, SINGLE),
-        (SINGLE, BFLOAT16),
-        (HALF, SINGLE),
-        (SINGLE, HALF),
-        (SINGLE, SINGLE),
-    ]
-    units = [rescaling(source, SINGLE, target) for source, target in pairs]
-    return [u.source for u in units + [rescaling(t, DOUBLE, DOUBLE) for t in catalogue.DTYPES]]
+    pairs = [(single, half) for single in (SINGLE, DOUBLE) for half in (BFLOAT16, HALF, SINGLE)]
+    pairs += [pair[::-1] for pair in pairs] + [(dtype, DOUBLE) for dtype in catalogue.DTYPES]
+    return [rescaling(*pair).source for pair in pairs]
 
 
 @pytest.mark.timeout(1200)

@@ -1,8 +1,9 @@
 """What `op` means for arrays on a GPU: the states of the CPU's reductions, moved by kernels."""
 
 import operator
+from abc import abstractmethod
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ from mrframe.errors import UsageError
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.device import synchronize
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows
-from mrframe.kernels.cuda.program import Output, rescaling
+from mrframe.kernels.cuda.program import Output
+from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.fold import bind
 
 _COMBINES: dict[str, Callable[[Any, Any], Any]] = {
@@ -50,8 +52,8 @@ class _OnDevice(Reduction):
         synchronize()
         return out
 
-    def _fill_with_nothing(self, out: Any) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _fill_with_nothing(self, out: Any) -> None: ...
 
 
 class DeviceArithmetic(_OnDevice):
@@ -63,7 +65,7 @@ class DeviceArithmetic(_OnDevice):
         compiler.load(self._folder.program.states.source)
         if op == "mean" or not self.direct:
             for pair in (dtype, self.state), (self.state, self.state), (self.state, self.result):
-                compiler.load(_rescaling(*pair).source)
+                compiler.load(rescaling(*pair).source)
         if op == "mean":
             self.finish = partial(_divide, count)
 
@@ -124,12 +126,6 @@ class OfMonoid(_OnDevice):
         self.lower(DeviceArray(self._folder.empty(out.size), self.state), out)
 
 
-@cache
-def _rescaling(source: np.dtype[Any], target: np.dtype[Any]) -> Any:
-    work = np.dtype(np.float64 if 8 in (source.itemsize, target.itemsize) else np.float32)
-    return rescaling(source, work, target)
-
-
 def _divide(divisor: float, states: Any) -> None:
     _rescale(states, states, divisor=divisor)
 
@@ -139,9 +135,7 @@ def _rescale(x: DeviceArray, out: DeviceArray, factor: float = 1, divisor: float
     if x.dtype == out.dtype and factor == divisor == 1:
         out[...] = x
         return
-    unit = _rescaling(x.dtype, out.dtype)
     target = out if out.flags.c_contiguous else DeviceArray.empty(out.shape, out.dtype)
-    arguments = (x.size, x.ravel().raw, float(factor), float(divisor), target.raw)
-    compiler.launch(unit.source, f"rescale_{unit.tag}", compiler.blocks_for(x.size), arguments)
+    rescale(rescaling(x.dtype, out.dtype), x.ravel().raw, target.raw, factor, divisor)
     if target is not out:
         out[...] = target

@@ -19,6 +19,7 @@ from mrframe.kernels.array_methods import reductions
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, is_on_device
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
+from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.cuda.values import like
 from mrframe.kernels.fold import bind
 from mrframe.kernels.operands import Operands, checked_array
@@ -36,6 +37,16 @@ def device_array(x: Any) -> CuArray:
     return array
 
 
+def folder_for(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolder:
+    types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
+    if isinstance(monoid, Witnessed) and len(dtypes) == 1:
+        types, given = [*types, pa.int64()], [*given, POSITION]
+    return DeviceFolder.over(bind(monoid, types), dtypes, given)
+
+
+_named_folder = cache(folder_for)  # a name's monoid is made once, and never changes
+
+
 class DeviceOperands(Operands):
     def _arrays(self, x: Any, may_be_several: bool) -> list[CuArray]:
         if isinstance(x, tuple) and not may_be_several:
@@ -51,32 +62,30 @@ class DeviceOperands(Operands):
 
     @cached_property
     def device_folder(self) -> DeviceFolder:
-        monoid = self.monoid
+        monoid, dtypes = self.monoid, tuple(array.dtype for array in self.arrays)
+        if self.name is not None and monoid.name == self.name:
+            return _named_folder(monoid, dtypes)
         if (survey := monoid._survey()) is not None:
-            folder = self._folder_for(survey)
+            folder = folder_for(survey, dtypes)
             found = folder.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
             monoid = monoid._informed(folder.program.layout.unpack(folder.to_host(found)[0]))
-        return self._folder_for(monoid)
-
-    def _folder_for(self, monoid: Monoid) -> DeviceFolder:
-        dtypes = [array.dtype for array in self.arrays]
-        types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
-        if isinstance(monoid, Witnessed) and len(dtypes) == 1:
-            types, given = [*types, pa.int64()], [*given, POSITION]
-        return DeviceFolder.over(bind(monoid, types), dtypes, given)
+        return folder_for(monoid, dtypes)
 
     def finished(self, states: CuArray, whole: bool = False) -> Any:
         """The results. A plain tuple becomes a last axis, unless there is only the one."""
 
         def finish(part: Any) -> Any:
             if not isinstance(part, tuple):
-                part = part if self.dtype is None else part.astype(self.dtype, copy=False)
+                part = part if self.dtype is None else _converted(part, self.dtype)
                 return part[0] if whole else part
             items = list(map(finish, part))
             stacks = not (whole or hasattr(part, "_fields")) and all(
                 not isinstance(item, tuple) and item.shape == items[0].shape for item in items
             )
-            return cupy().stack(items, 1) if stacks else like(part, items)
+            if not stacks:
+                return like(part, items)
+            common = np.result_type(*(item.dtype for item in items))
+            return cupy().stack([_converted(item, common) for item in items], 1)
 
         return finish(self.device_folder.finalize(states))
 
@@ -85,6 +94,15 @@ class DeviceOperands(Operands):
         """Whether this is a named op on integers, which no order of work can change."""
         exact = self.name is not None and self.monoid.name == self.name
         return exact and self.arrays[0].dtype.kind in "iu" and self.arrays[0].size > 0
+
+
+def _converted(array: CuArray, dtype: np.dtype[Any]) -> CuArray:
+    """As `astype`, which would flush a small float32 on its way to or from float64."""
+    if {array.dtype.char, dtype.char} != {"f", "d"}:
+        return array.astype(dtype, copy=False)
+    out = cupy().empty(array.shape, dtype)
+    rescale(rescaling(array.dtype, dtype), cupy().ascontiguousarray(array), out)
+    return out
 
 
 def _tree(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:

@@ -52,10 +52,12 @@ def require_gpu() -> None:
 def is_on_device(x: Any) -> bool:
     if type(x) is np.ndarray:
         return False
+    if isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return True
     try:
         if x.__dlpack_device__()[0] in _DLPACK_CUDA:
             return True
-    except (AttributeError, TypeError, ValueError, BufferError):
+    except (AttributeError, TypeError, ValueError, BufferError, RuntimeError):
         pass
     return hasattr(x, "__cuda_array_interface__")
 

@@ -1,7 +1,6 @@
 """A call of a Python function, as C++ statements.
 
-Numba's front end turns bytecode into blocks of simple statements, so no source is needed: a lambda
-or an unpickled function will do. Each block becomes a label, and each call is written out in place.
+Each block of its graph becomes a label, and each call that it makes is written out in place.
 Where paths meet with different values, each path assigns its own to a variable of their joint type.
 """
 
@@ -11,14 +10,14 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numba
-from numba.core import analysis, ir
-from numba.core.compiler import run_frontend
+from numba.core import ir
 
 from mrframe.kernels.cuda import operations
+from mrframe.kernels.cuda.graphs import graph_of
 from mrframe.kernels.cuda.operations import FUNCTIONS
 from mrframe.kernels.cuda.values import (
     BOOL,
@@ -127,45 +126,13 @@ class _Range:
         return cls(cast(start, INT64), cast(stop, INT64), cast(step, INT64))
 
 
-class _Graph:
-    """A function's blocks, in an order in which only the ends of loops jump back."""
-
-    def __init__(self, function: FunctionType) -> None:
-        try:
-            self.blocks = run_frontend(function).blocks
-        except Exception as error:  # Numba raises many kinds, not all of them its own
-            raise Unsupported(str(error).strip().partition("\n")[0]) from None
-        graph = analysis.compute_cfg_from_blocks(self.blocks)
-        uses = analysis.compute_use_defs(self.blocks)
-        self.order = self._postorder(min(self.blocks), set())[::-1]
-        self.live = analysis.compute_live_map(graph, self.blocks, uses.usemap, uses.defmap)
-        self.loops = {head: loop.body for head, loop in graph.loops().items()}
-        self.changed = {
-            head: set().union(*(uses.defmap[label] for label in labels))
-            for head, labels in self.loops.items()
-        }
-
-    def _postorder(self, label: int, seen: set[int]) -> list[int]:
-        """Numba's own `topo_order` can put a block before one that jumps forward to it."""
-        if label in seen:
-            return []
-        seen.add(label)
-        targets = reversed(self.blocks[label].terminator.get_targets())
-        return [*(later for target in targets for later in self._postorder(target, seen)), label]
-
-
-_graphs: dict[CodeType, _Graph] = {}
-
-
 class _Widened(Exception):
     """A loop's variable has turned out to need a wider type than it was given."""
 
 
 class _Call:
     def __init__(self, body: Body, function: FunctionType, arguments: Scope, depth: int) -> None:
-        if function.__code__ not in _graphs:
-            _graphs[function.__code__] = _Graph(function)
-        self._graph = _graphs[function.__code__]
+        self._graph = graph_of(function)
         self._body, self._function, self._arguments, self._depth = body, function, arguments, depth
         self._wider: dict[tuple[int, str], Value] = {}
 

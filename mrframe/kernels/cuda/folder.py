@@ -17,7 +17,8 @@ from mrframe.errors import CompileError, Error, UsageError
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.compiler import BLOCK, blocks_for
 from mrframe.kernels.cuda.device import CuArray, cupy
-from mrframe.kernels.cuda.program import PRESENT, Output, Unit, program_of
+from mrframe.kernels.cuda.program import PRESENT, Output, program_of
+from mrframe.kernels.cuda.units import Unit
 from mrframe.kernels.cuda.values import FAILURES, like
 from mrframe.kernels.layout import States
 

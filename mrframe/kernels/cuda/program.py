@@ -19,8 +19,8 @@ from mrframe.algebra.monoid import Monoid, function_name
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels.capture import fingerprint
 from mrframe.kernels.cuda import flow
-from mrframe.kernels.cuda.compiler import digest
 from mrframe.kernels.cuda.operations import for_each
+from mrframe.kernels.cuda.units import MERGE, RUNS, TREE, Unit, entry, stored_type
 from mrframe.kernels.cuda.values import (
     Array,
     Body,
@@ -42,44 +42,6 @@ POSITION, PRESENT = "position", "true"
 Input = tuple[int | str, np.dtype[Any]]  # and the type that `lift` takes it as
 
 _REMEMBERED = 512
-_STORED_HALVES = {"float16": "f16", "bfloat16": "bf16"}
-_CONTEXT = "const u8* constants, u32* status"
-
-# Each kernel's parameters, between those of its source and of its context, and what it runs.
-_TREE = (
-    "const bool* valid, i64 length, i64 blocks, State* out",
-    "reduce_tree<Monoid>(source, valid, length, blocks, out, cx);",
-)
-_RUNS = (
-    "const bool* valid, const i64* order, i64 segments, const i64* offsets, i64 length, "
-    "const i64* run_offsets, i64 runs, i64 run, const State* carries, State* totals, "
-    "State* scanned, i64 exclusive",
-    "fold_runs<Monoid>(source, valid, order, {segments, offsets, length}, "
-    "{segments, run_offsets, runs}, run, carries, totals, scanned, exclusive, cx);",
-)
-_MERGE = (
-    "i64 count, State* left, const State* right, State* out, const i64* places",
-    "merge<Monoid>(count, left, right, out, places, cx);",
-)
-
-
-@dataclass(frozen=True)
-class Unit:
-    """Kernel `k` of a unit is named f"{k}_{tag}", so that any units can be compiled together."""
-
-    source: str
-    tag: str
-    constants: bytes
-
-    @classmethod
-    def of(cls, text: str, constants: bytes | bytearray = b"") -> "Unit":
-        tag = digest(text)
-        source = f"namespace unit_{tag} {{\n{text.replace('_TAG(', f'_{tag}(')}}}\n"
-        return cls(source, tag, bytes(constants))
-
-    @cached_property
-    def may_raise(self) -> bool:
-        return "cx.fail(" in self.source
 
 
 @dataclass(frozen=True)
@@ -89,16 +51,6 @@ class Output:
     dtype: np.dtype[Any]
     width: int | None = None
     ragged: bool = False  # a second array has each row's length
-
-
-def stored_type(dtype: np.dtype[Any]) -> str:
-    return _STORED_HALVES.get((dtype.names or [dtype.name])[0]) or c_type(dtype)
-
-
-def rescaling(source: np.dtype[Any], work: np.dtype[Any], target: np.dtype[Any]) -> Unit:
-    x, out = f"const {stored_type(source)}* x", f"{stored_type(target)}* out"
-    body = f"rescale<{c_type(work)}>(count, x, factor, divisor, out);"
-    return Unit.of(_kernel("rescale", f"i64 count, {x}, f64 factor, f64 divisor, {out}", body))
 
 
 class Program:
@@ -120,7 +72,7 @@ class Program:
     @cached_property
     def states(self) -> Unit:
         constants = Constants()
-        text = self._monoid(constants) + _entry("merge", _MERGE)
+        text = self._monoid(constants) + entry("merge", MERGE)
         source = ("const State* states, ", "const States<Monoid> source{states}; ")
         return Unit.of(text + self._folds(*source), constants.data)
 
@@ -152,7 +104,7 @@ class Program:
             counting = (
                 f"count_bins<{len(self.monoid.identity)}>(source, valid, length, counts, cx);"
             )
-            kernels += _entry(
+            kernels += entry(
                 "bins", ("const bool* valid, i64 length, u64* counts", counting), *source
             )
         return Unit.of(f"{text}}};\n{kernels}", constants.data)
@@ -171,12 +123,12 @@ class Program:
         names = "".join(f", out{k}" for k in range(len(outputs)))
         pointers = "".join(f", {pointer} out{k}" for k, pointer in enumerate(outputs))
         function = body.text(f"store(State& a, i64 index{pointers}, Context cx)")
-        entry = (
+        kernel = (
             f"i64 count, State* states{pointers}",
             "const i64 i = thread_index(); "
             f"if (i < count) Results::store(states[i], i{names}, cx);",
         )
-        text = f"{self._state}struct Results {{\n{function}}};\n{_entry('finalize', entry)}"
+        text = f"{self._state}struct Results {{\n{function}}};\n{entry('finalize', kernel)}"
         return Unit.of(text, body.constants.data), form
 
     @property
@@ -191,8 +143,8 @@ class Program:
         return f" {c_type(field.base)} {name}{''.join(f'[{n}]' for n in field.shape)};"
 
     def _folds(self, parameters: str, source: str) -> str:
-        tree = "" if self.layout.has_arrays else _entry("tree", _TREE, parameters, source)
-        return tree + _entry("runs", _RUNS, parameters, source)
+        tree = "" if self.layout.has_arrays else entry("tree", TREE, parameters, source)
+        return tree + entry("runs", RUNS, parameters, source)
 
     def _monoid(self, constants: Constants) -> str:
         return (
@@ -363,16 +315,6 @@ def program_of(
 
 
 _programs: dict[str, Program] = {}
-
-
-def _kernel(name: str, parameters: str, body: str) -> str:
-    head = f'extern "C" __global__ void __launch_bounds__(BLOCK) {name}_TAG({parameters})'
-    return f"{head} {{\n  {body}\n}}\n"
-
-
-def _entry(name: str, kernel: tuple[str, str], leading: str = "", source: str = "") -> str:
-    body = f"const Context cx{{constants, status}}; {source}{kernel[1]}"
-    return _kernel(name, f"{leading}{kernel[0]}, {_CONTEXT}", body)
 
 
 def _flat(value: Any) -> list[Any]:

@@ -172,6 +172,8 @@ def described(value: Value) -> str:
             return f"{described(value.value)} or None"
         case tuple():
             return f"a tuple of {len(value)}"
+        case Constant(slice()):
+            return "a slice"
     return str(getattr(value.value, "__name__", repr(value.value)))
 
 

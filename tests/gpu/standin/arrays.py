@@ -81,7 +81,9 @@ class ndarray:
         return self._over(self._host.view(dtype))
 
     def astype(self, dtype, copy=True):
-        return self if self.dtype == dtype and not copy else later(np.ndarray.astype, self, dtype)
+        if self.dtype == dtype and not copy:
+            return self
+        return later(lambda values: _flushed(_flushed(values).astype(dtype)), self)
 
     def get(self, out=None):
         current_stream().synchronize()
@@ -98,6 +100,13 @@ class ndarray:
 
     def item(self):
         return self.get().item()
+
+
+def _flushed(values):
+    """CuPy compiles its own kernels with -ftz."""
+    if values.dtype != np.float32:
+        return values
+    return np.where(abs(values) < np.finfo(np.float32).tiny, values * 0, values)
 
 
 def _reshaped(array, shape):
