@@ -112,8 +112,11 @@ def all_reduce(size, ranks, repeats):
         print(f"| {results[0][0]} | {' | '.join(f'{s * 1e3:.3f}' for s in slowest)} |")
 
 
-def on_processes(size, transport, function, *arguments, nodes=None, timeout=60):
-    """`function(comm, *arguments)` in a new process for each rank. They take the GPUs in turn."""
+def on_processes(size, transport, function, *arguments, nodes=None, gpus=None, timeout=60):
+    """`function(comm, *arguments)` in a new process for each rank.
+
+    `nodes` has a letter for each rank, and `gpus` a number; by default they take the GPUs in turn.
+    """
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     job, secret, pipes, processes = cloudpickle.dumps((function, arguments)), new_secret(), [], []
 
@@ -128,7 +131,16 @@ def on_processes(size, transport, function, *arguments, nodes=None, timeout=60):
     try:
         for rank, node in enumerate(nodes or "a" * size):
             ours, theirs = context.Pipe()
-            terms = (theirs, rank, node, secret, transport, timeout, job)
+            terms = (
+                theirs,
+                rank,
+                node,
+                gpus[rank] if gpus else rank,
+                secret,
+                transport,
+                timeout,
+                job,
+            )
             processes.append(context.Process(target=_rank, args=terms))
             processes[-1].start()
             theirs.close()
@@ -143,13 +155,13 @@ def on_processes(size, transport, function, *arguments, nodes=None, timeout=60):
             process.join()
 
 
-def _rank(pipe, rank, node, secret, transport, timeout, job):
+def _rank(pipe, rank, node, gpu, secret, transport, timeout, job):
     try:
         function, arguments = pickle.loads(job)
         cuda, listener = cupy().cuda, Listener(node, "127.0.0.1")
         pipe.send(listener.address)
         mesh = Mesh(listener, rank, pipe.recv(), secret, timeout=timeout, transport=transport)
-        with cuda.Device(rank % cuda.runtime.getDeviceCount()), Communicator(mesh) as comm:
+        with cuda.Device(gpu % cuda.runtime.getDeviceCount()), Communicator(mesh) as comm:
             comm._connect_gpus(transport)
             result = function(comm, *arguments)
         pipe.send(result)

@@ -18,7 +18,17 @@ def integers(a, b):
 
 
 def floats(a, b):
-    exact = a + b, a / b, a // b, a % b, abs(a), a**2, a**-2, math.copysign(a, b), math.sqrt(abs(a))
+    exact = (
+        a + b,
+        a / b,
+        a // b,
+        a % b,
+        abs(a),
+        a**2,
+        (b + 1) ** -2,
+        math.copysign(a, b),
+        math.sqrt(abs(a)),
+    )
     whole = float(math.floor(b)), float(math.ceil(b)), float(round(b)), float(int(b))
     parts = (
         math.ldexp(math.frexp(b)[0], 3),

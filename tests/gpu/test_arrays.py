@@ -153,6 +153,14 @@ def test_a_histogram_finds_its_range_and_works_by_key(cp):
     same(result.counts.get(), [np.histogram(x[key == k], edges)[0] for k in (0, 1)])
 
 
+def test_a_histogram_composed_with_others(cp):
+    x = rng.normal(size=1500)
+    both = mr.compose(bins=mr.Histogram(edges=[-1, 0, 0.5]), top=mr.TopK(k=2))
+    bins, top = fetched(arrays.reduce(cp.asarray(x), both))
+    same(bins.counts, np.histogram(x, [-1, 0, 0.5])[0])
+    same(top, np.sort(x)[:-3:-1])
+
+
 def test_a_state_too_wide_for_a_thread(cp):
     x, monoid = rng.integers(0, 3000, 5000), mr.ApproxDistinct(precision=11)
     assert arrays.reduce(cp.asarray(x), monoid).item() == monoid.reduce(x.tolist())

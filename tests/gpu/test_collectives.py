@@ -21,10 +21,10 @@ from tests.collective.ranks import ALGORITHMS, caught, joiner, rows
 from tests.gpu import catalogue, definitions
 from tests.gpu.catalogue import AFFINE, is_standin, same
 
-# The stand-in's machines: the group's transport, each rank's node, and each rank's GPU.
+# For each transport: the group's option, each rank's node, and each rank's GPU.
 MACHINES = {
     "cuda-ipc": ("auto", "aaa", (0, 0, 0)),
-    "nccl": ("auto", "aab", (0, 1, 2)),
+    "nccl": ("auto", "aaa", (0, 1, 2)),
     "host-staged": ("tcp", "aaa", (0, 0, 0)),
     "cuda-ipc+host-staged": ("auto", "aab", (0, 0, 1)),
 }
@@ -38,17 +38,14 @@ def prepared(cp, monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
 
 
-def on_gpus(cp, machine, function, *, timeout=20):
+def on_gpus(cp, machine, function):
     """`function(comm)` on every rank, and its results by rank."""
     transport, nodes, gpus = MACHINES.get(machine, machine)
     if not is_standin(cp):
-        if machine == "nccl" and cp.cuda.runtime.getDeviceCount() < 2:
+        if machine == "nccl" and len(nodes := nodes[: cp.cuda.runtime.getDeviceCount()]) < 2:
             pytest.skip("NCCL needs a GPU for each of two ranks")
-        if machine == "nccl":
-            nodes = "a" * min(cp.cuda.runtime.getDeviceCount(), 3)
-        transport = "shm" if machine == "cuda-ipc" else transport
-        return on_processes(len(nodes), transport, function, nodes=nodes, timeout=timeout)
-    join = joiner(len(nodes), transport, nodes=nodes, timeout=timeout)
+        return on_processes(len(nodes), transport, function, nodes=nodes, gpus=gpus)
+    join = joiner(len(nodes), transport, nodes=nodes)
 
     def rank_main(rank):
         with cp.cuda.Device(gpus[rank]), join(rank) as comm:
@@ -95,8 +92,7 @@ def the_family(comm):
 @pytest.mark.usefixtures("tiny_segments")
 @pytest.mark.parametrize("machine", MACHINES)
 def test_every_call_on_every_transport(cp, machine):
-    (transport,) = set(on_gpus(cp, machine, the_family))
-    assert transport == machine or (not is_standin(cp) and "+" in machine)
+    assert set(on_gpus(cp, machine, the_family)) == {machine}
 
 
 @pytest.mark.parametrize("machine", list(MACHINES)[:3])
@@ -180,6 +176,24 @@ def layouts_and_nests(comm):
 @pytest.mark.usefixtures("tiny_segments")
 def test_layouts_nests_and_calls_in_the_background(cp):
     on_gpus(cp, "cuda-ipc", layouts_and_nests)
+
+
+def test_cuda_tensors_go_in_and_come_out(cp):
+    if is_standin(cp) or not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("it needs a build of torch for CUDA, and a GPU")
+
+    def run(comm):
+        import torch
+
+        for dtype in torch.float32, torch.bfloat16:
+            x = torch.full((5,), comm.rank + 1.0, dtype=dtype, device="cuda", requires_grad=True)
+            total = comm.all_reduce(x)
+            assert (total.dtype, total.is_cuda, total.tolist()) == (dtype, True, [6] * 5)
+            comm.all_reduce_async(x, "mean", out=x).result()
+            assert x.tolist() == [2] * 5
+        assert mr.arrays.reduce(x.float()).item() == 10
+
+    on_gpus(cp, "cuda-ipc", run)
 
 
 def test_ranks_that_disagree_are_told_how_and_can_go_on(cp):

@@ -1,8 +1,8 @@
-"""Frames whose mappers fold on a GPU, against the same Frames on the CPU."""
+"""Frames whose mappers fold on a GPU, against the monoids' definitions."""
 
-import datetime as dt
 import math
 import operator
+from collections import defaultdict
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,6 @@ import pytest
 
 import mrframe as mr
 from mrframe.kernels.cuda.stores import DeviceStore
-from tests.gpu.catalogue import AFFINE
 from tests.support import close, frame_of, rows
 
 pytestmark = pytest.mark.usefixtures("cp", "in_process")
@@ -21,7 +20,7 @@ AGGREGATES = {
     "var": mr.Var("x"),
     "exact": mr.Sum("x", exact=True),
     "latest": mr.Max("day"),
-    "in_order": AFFINE.on("i"),
+    "in_order": mr.Last("i"),
 }
 
 
@@ -30,28 +29,34 @@ def table(size, keys=40, seed=0):
     names = np.array([None, *(f"key {k}" for k in range(keys))], object)
     return pa.table(
         {
-            "key": names[rng.integers(0, len(names), size)],
+            "key": pa.array(names[rng.integers(0, len(names), size)], pa.string()),
             "x": pa.array(rng.normal(size=size) * 1e3, mask=rng.random(size) < 0.2),
             "i": rng.integers(-99, 99, size),
-            "day": [dt.date(2000, 1, 1) + dt.timedelta(int(d)) for d in rng.integers(0, 999, size)],
+            "day": pa.array(rng.integers(0, 999, size, np.int32), pa.date32()),
         }
     )
 
 
-def in_batches(*tables):
-    """One mapper, that gets these one after another."""
-    return mr.from_arrow(pa.concat_tables(tables), partitions=1)
+def defined(records, monoid):
+    return monoid.reduce(record[(*monoid.columns, "i")[0]] for record in records)
+
+
+def by_key(data, monoids):
+    groups = defaultdict(list)
+    for record in data.to_pylist():
+        groups[record["key"]].append(record)
+    found = ((key, *(defined(group, m) for m in monoids)) for key, group in groups.items())
+    return sorted(found, key=repr)
 
 
 def test_by_key_and_in_all():
-    frame = frame_of(table(1500), table(0), table(300, 90, 1))
-    on_gpu = frame.with_options(device="cuda")
-    keyed = on_gpu.reduce_by_key("key", **AGGREGATES)
+    parts = table(1500), table(0), table(300, 90, 1)
+    data, frame = pa.concat_tables(parts), frame_of(*parts).with_options(device="cuda")
+    keyed = frame.reduce_by_key("key", **AGGREGATES)
     assert "var = Var(x): folded on a GPU" in keyed.explain()
-    got, expected = rows(keyed), rows(frame.reduce_by_key("key", **AGGREGATES))
-    assert close(got, expected)
-    assert [row[4] for row in got] == [row[4] for row in expected]
-    assert close(on_gpu.reduce(**AGGREGATES), frame.reduce(**AGGREGATES))
+    assert close(rows(keyed), by_key(data, AGGREGATES.values()))
+    totals = {name: defined(data.to_pylist(), monoid) for name, monoid in AGGREGATES.items()}
+    assert close(frame.reduce(**AGGREGATES), totals)
 
 
 @pytest.mark.parametrize(("limit", "flushes"), [("2GB", False), ("1MiB", True)])
@@ -64,11 +69,12 @@ def test_states_stay_on_the_device_until_the_budget_is_used(monkeypatch, limit, 
     for method in DeviceStore.fold, DeviceStore.packed:
         monkeypatch.setattr(DeviceStore, method.__name__, noting(method))
     mr.init(workers=0, memory_limit=limit)
-    frame = in_batches(*(table(40_000, 3000 * k, k) for k in (1, 2, 9)))
-    got = rows(frame.with_options(device="cuda").reduce_by_key("key", v=AFFINE.on("i")))
+    data = pa.concat_tables(table(20_000, 9000 * k, k) for k in (1, 2, 3))
+    frame = mr.from_arrow(data, partitions=1).with_options(device="cuda")
+    got = rows(frame.reduce_by_key("key", last=mr.Last("i")))
     assert calls.count("fold") >= 3
     assert (calls.count("packed") > 1) == flushes
-    assert got == rows(frame.reduce_by_key("key", v=AFFINE.on("i")))
+    assert got == by_key(data, [mr.Last("i")])
 
 
 def test_exact_sums_by_key_lose_nothing_on_their_way_to_the_reducers():

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from tests.gpu.catalogue import is_standin
 from tests.support import ROOT, python, script
 
 STANDIN = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent / "standin/path"), str(ROOT)])}
+
+needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="Ray is not installed")
 
 ON_RAY = """
     import tempfile
@@ -50,8 +53,8 @@ ON_RAY = """
 """
 
 
+@needs_ray
 def test_a_group_shares_ray_s_gpus_and_a_frame_gets_them_next(cp, tmp_path):
-    pytest.importorskip("ray")
     pretence = STANDIN | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'} if is_standin(cp) else {}
     done = python(script(tmp_path, ON_RAY), env=pretence)
     assert done.returncode == 0, done.stderr
@@ -71,8 +74,8 @@ def test_the_benchmark_runs_without_ray(cp, standin, monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(("size", "gpus", "share"), [(2, 8, 1), (4, 2, 0.5), (5, 2, 0.3333)])
+@needs_ray
 def test_ranks_share_gpus_only_if_they_must(size, gpus, share):
-    pytest.importorskip("ray")
     from mrframe.runtime import gang
 
     assert gang.gpu_share(size, gpus) == share
@@ -104,6 +107,7 @@ def test_no_gpu_is_one_clear_error_before_ray_is_even_started(lacking, monkeypat
         assert not ray.is_initialized()
 
 
+@needs_ray
 def test_a_cluster_s_driver_needs_no_gpu_but_the_cluster_does(ray_session, monkeypatch):
     from mrframe.runtime import devices, session
 

@@ -43,12 +43,12 @@ def test_integers_are_python_s_but_wrap(cp, dtypes):
 def test_floats_have_the_bits_of_the_compiled_cpu_loops(cp):
     firsts = [-7.5, 3.0, 0.1, 1e300, -1e-310, math.inf, math.nan]
     a, b = np.array(list(product(firsts, [2.5, -0.75, 3.5, 1e-310, 1e15]))).T.copy()
-    flat = mr.Monoid(
-        (0.0,) * 16,
-        lambda a, b: b,
-        lift=lambda a, b: (parts := definitions.floats(a, b))[0] + parts[1] + parts[2],
-        compiled=True,
-    )
+
+    def flattened(a, b):
+        exact, whole, parts = definitions.floats(a, b)
+        return exact + whole + parts
+
+    flat = definitions.keeping_last(flattened, (0.0,) * 16)
     on_cpu = mr.arrays.segmented_reduce((a, b), np.arange(len(a) + 1), flat)
     same(each_row(cp, FLOATS, a, b), on_cpu)
 
@@ -57,7 +57,7 @@ def test_floats_have_the_bits_of_the_compiled_cpu_loops(cp):
 def test_a_definition_agrees_with_plain_python(cp, name):
     monoid, x = OVER_INTEGERS[name], np.random.default_rng(0).integers(1, 60, 200)
     result = fetched(mr.arrays.reduce(cp.asarray(x), monoid))
-    assert close(result, monoid.reduce(x.tolist()))
+    assert close(np.array(result).tolist(), monoid.reduce(x.tolist()))
     assert getattr(result, "_fields", None) == getattr(monoid.reduce([1, 2]), "_fields", None)
 
 
@@ -70,12 +70,17 @@ def test_no_source_is_needed_and_a_closure_s_new_value_counts(cp):
 def failing(x):
     if x == 5:
         raise KeyError("five")
-    return 12 // (x - 6) + definitions.WEIGHTS[x - 1]
+    return 12 // (x - 6) + (x - 7.0) ** -1 + definitions.WEIGHTS[x - 1]
 
 
 @pytest.mark.parametrize(
     ("value", "kind", "text"),
-    [(5, KeyError, "five"), (6, ZeroDivisionError, "zero"), (4, IndexError, "bounds")],
+    [
+        (7, ZeroDivisionError, "zero"),
+        (5, KeyError, "five"),
+        (6, ZeroDivisionError, "zero"),
+        (4, IndexError, "bounds"),
+    ],
 )
 def test_what_a_kernel_raises_reaches_the_caller(cp, value, kind, text):
     monoid = summing(failing, 0.0)

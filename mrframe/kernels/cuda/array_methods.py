@@ -6,12 +6,13 @@ and do not promise to repeat.
 """
 
 import operator
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.builtin import Aggregate
 from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
@@ -44,7 +45,14 @@ def folder_for(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolde
     return DeviceFolder.over(bind(monoid, types), dtypes, given)
 
 
-_named_folder = cache(folder_for)  # a name's monoid is made once, and never changes
+# Finding a definition by its code takes longer than most kernels do. But a user's functions may
+# refer to globals that have changed, so only mrframe's own are known by their identity.
+_built_in_folder = lru_cache(64)(folder_for)
+
+
+def _is_built_in(monoid: Monoid) -> bool:
+    parts = getattr(monoid, "_parts", ())
+    return isinstance(monoid, Aggregate) or (bool(parts) and all(map(_is_built_in, parts)))
 
 
 class DeviceOperands(Operands):
@@ -63,13 +71,12 @@ class DeviceOperands(Operands):
     @cached_property
     def device_folder(self) -> DeviceFolder:
         monoid, dtypes = self.monoid, tuple(array.dtype for array in self.arrays)
-        if self.name is not None and monoid.name == self.name:
-            return _named_folder(monoid, dtypes)
         if (survey := monoid._survey()) is not None:
             folder = folder_for(survey, dtypes)
             found = folder.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
             monoid = monoid._informed(folder.program.layout.unpack(folder.to_host(found)[0]))
-        return folder_for(monoid, dtypes)
+        ours = self.name is not None or _is_built_in(monoid)
+        return (_built_in_folder if ours else folder_for)(monoid, dtypes)
 
     def finished(self, states: CuArray, whole: bool = False) -> Any:
         """The results. A plain tuple becomes a last axis, unless there is only the one."""

@@ -52,6 +52,8 @@ def require_gpu() -> None:
 def is_on_device(x: Any) -> bool:
     if type(x) is np.ndarray:
         return False
+    if is_tensor(x):
+        return bool(x.is_cuda)
     if isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ())):
         return True
     try:

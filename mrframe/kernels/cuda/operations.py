@@ -179,10 +179,11 @@ def _power(function: Any, body: Body, base: Value, exponent: Value) -> Number:
         return _c_math("sqrt", dtype, body, base)
     if exponent.dtype.kind == "f":
         return _c_math("pow", dtype, body, base, exponent)
-    if dtype.kind != "f" and exponent.known is None:
-        when = f"{base.code} == 0 && {exponent.code} < 0"
-        body.fail(ZeroDivisionError, "0 cannot be raised to a negative power", when=when)
-    return body.let(dtype, f"power({cast(base, dtype).code}, {cast(exponent, INT64).code})")
+    base, count = cast(base, dtype), cast(exponent, INT64).code
+    if exponent.known is None or exponent.known < 0:
+        divisor = f"power({base.code}, magnitude({count}))" if dtype.kind == "f" else base.code
+        body.fail(ZeroDivisionError, "division by zero", when=f"{count} < 0 && {divisor} == 0")
+    return body.let(dtype, f"power({base.code}, {count})")
 
 
 def _c_math(name: str, dtype: np.dtype[Any], body: Body, *operands: Number) -> Number:
