@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("standin")
 
 
 def test_nothing_reaches_the_host_unasked(cp):
-    for convert in np.asarray, bool, float, list, np.sum, lambda x: np.ones(1) + x:
+    for convert in np.asarray, bool, float, list, np.sort, lambda x: np.ones(1) + x:
         with pytest.raises(TypeError):
             convert(cp.zeros(1))
 
