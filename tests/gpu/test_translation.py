@@ -67,6 +67,11 @@ def test_no_source_is_needed_and_a_closure_s_new_value_counts(cp):
         assert mr.arrays.reduce(cp.arange(4), summing(lift)).item() == 6 * factor
 
 
+def test_a_global_does_not_shadow_what_python_itself_uses(cp):
+    lift = eval("lambda x: (x, 7, 9)[:2][1] if x else 0", {"bool": abs, "slice": 0})
+    assert mr.arrays.reduce(cp.arange(3), summing(lift)).item() == 14
+
+
 def failing(x):
     if x == 5:
         raise KeyError("five")

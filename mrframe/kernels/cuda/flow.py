@@ -265,6 +265,8 @@ class _Call:
                 return body.of(node.value)
             case ir.FreeVar():
                 return body.of((function.__closure__ or ())[node.index].cell_contents)
+            case ir.Global() if node.name not in function.__code__.co_names:
+                return body.of(node.value)  # Numba's own `bool` or `slice`, which nothing shadows
             case ir.Global():
                 for home in (function.__globals__, vars(builtins)):
                     if node.name in home:
@@ -290,6 +292,8 @@ class _Call:
                 ]
                 keywords = {key: get(value) for key, value in node.kws}
                 return call(body, get(node.func).value, arguments, keywords, self._depth + 1)
+            case "call":
+                raise Unsupported(f"it calls {described(get(node.func))}, or calls with **")
             case "getattr":
                 return self._attribute(get(node.value), node.attr)
             case "getitem":
