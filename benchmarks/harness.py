@@ -96,7 +96,7 @@ def require_agreement(ours: Path, reference: Path, keys, what):
             differences.append(f"list_sort({a}) is distinct from list_sort({b})")
         else:
             differences.append(f"{a} is distinct from {b}")
-    joined = f"a full join b using ({', '.join(keys)})"
+    joined = f"a full join b on {' and '.join(f'a.{k} is not distinct from b.{k}' for k in keys)}"
     ((wrong,),) = connection.sql(
         f"select count(*) from {joined} where {' or '.join(differences)}"
     ).fetchall()
