@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -67,6 +67,16 @@ class File:
             )
         raise InputError(f"a worker on {this_host()} {problem}: {SHARE_IT}")
 
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """A few bytes, as far as the size that the file had when it was listed."""
+        size = min(self.size, self.size if stop is None else stop) - start
+        with self.open() as stream, self.reading():
+            stream.seek(start)
+            data = stream.read(size)
+        if len(data) < size:
+            raise self.changed()
+        return data
+
     def mapped(self) -> Any:
         """Open for Arrow, which then copies nothing from a local file."""
         import pyarrow as pa
@@ -113,7 +123,7 @@ class Pattern:
     def _on_disk(self) -> list[File] | None:
         path = Path(self.location.path)
         if path.exists():
-            return list(_walk(path, path, ()))
+            return _walk(path, path)
         if not _WILDCARD.search(self.given):
             return None
         root = Path(self.working_folder if path.is_relative_to(self.working_folder) else "/")
@@ -123,7 +133,7 @@ class Pattern:
         matches = sorted(glob.glob("/".join(parts), root_dir=root, recursive=True))  # noqa: PTH207
         paths = [root / match for match in matches if _all_data(Path(match).parts, parts)]
         # A recursive pattern matches both a folder and the files in it.
-        return list(dict.fromkeys(file for path in paths for file in _walk(path, root, ())))
+        return list(dict.fromkeys(file for path in paths for file in _walk(path, root)))
 
     def _in_store(self) -> list[File] | None:
         from pyarrow import fs
@@ -176,18 +186,30 @@ def find_files(patterns: Iterable[Pattern]) -> list[File]:
     return [file for pattern in patterns for file in pattern.files()]
 
 
-def _walk(path: Path, root: Path, above: tuple[tuple[int, int], ...]) -> Iterator[File]:
-    with translated(InputError, f"cannot read {path}"):
-        status = path.stat()
-        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
-    if stat.S_ISREG(status.st_mode):
-        folders = path.parts[len(root.parts) : -1]
-        yield File(str(path), status.st_size, status.st_mtime_ns, folders, inode=status.st_ino)
-    elif not stat.S_ISDIR(status.st_mode):
-        raise InputError(f"{path} is a pipe or a device, not a file; save it to one first")
-    elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
-        for name in sorted(filter(_is_data, names)):
-            yield from _walk(path / name, root, (*above, identity))
+def _walk(path: Path, root: Path) -> list[File]:
+    """In order of name. It works on strings, as a `Path` costs more than listing its file."""
+    files: list[File] = []
+    pending: list[tuple[str, tuple[str, ...], tuple[tuple[int, int], ...]]]
+    pending = [(str(path), path.parts[len(root.parts) :], ())]
+    while pending:
+        name, parts, above = pending.pop()
+        try:
+            status = os.stat(name)  # noqa: PTH116
+            inside = os.listdir(name) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
+        except (OSError, ValueError):
+            with translated(InputError, f"cannot read {name}"):
+                raise
+        if stat.S_ISREG(status.st_mode):
+            files.append(
+                File(name, status.st_size, status.st_mtime_ns, parts[:-1], inode=status.st_ino)
+            )
+        elif not stat.S_ISDIR(status.st_mode):
+            raise InputError(f"{name} is a pipe or a device, not a file; save it to one first")
+        elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
+            folder, above = name.rstrip("/"), (*above, identity)
+            for entry in sorted(filter(_is_data, inside), reverse=True):
+                pending.append((f"{folder}/{entry}", (*parts, entry), above))
+    return files
 
 
 def _is_data(name: str) -> bool:

@@ -12,7 +12,9 @@ from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels import columns
 
-BLOCK_BYTES = 1 << 18  # a block and its words stay in the second-level cache
+BLOCK_BYTES = (
+    1 << 20
+)  # smaller ones would stay in cache, but gain less by it than Python costs them
 
 
 class TextSource(FileSource):

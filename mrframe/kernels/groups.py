@@ -19,7 +19,7 @@ from mrframe.kernels import columns, keys
 from mrframe.kernels.bytes import U
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.intrinsics import load
-from mrframe.kernels.jit import Bytes, Flags, OutInt32s, UInt32s, kernel
+from mrframe.kernels.jit import Bytes, Flags, Int32s, Int64s, OutInt32s, UInt32s, kernel
 from mrframe.kernels.table import KeyTable
 
 POINTS_PER_ROW = 8  # clearing new grids must cost little, beside the rows that have come
@@ -44,10 +44,11 @@ class Grouper:
             return self.table.ids(keys.encode(arrays))
         coordinates, rows = list(map(_Coordinates, arrays)), len(arrays[0])
         self._affordable = min(self._affordable + POINTS_PER_ROW * rows, MAX_POINTS)
+        ids = allocate(rows, np.int32)
         promising = rows > TRIAL_ROWS and _run_starts(coordinates, TRIAL_ROWS) is not None
         if promising and (starts := _run_starts(coordinates, rows)) is not None:
-            return np.repeat(self.ids(_taken(arrays, starts)), np.diff(starts, append=rows))
-        ids = allocate(rows, np.int32)
+            _fill_runs(self.ids(_taken(arrays, starts)), starts, ids)
+            return ids
         lowest = self._recall(coordinates, ids)
         if lowest is None and self._new_grid(coordinates):
             if 4 * (head := ROWS_TO_FILL * len(self._grid)) < rows:
@@ -147,11 +148,11 @@ def _is_discrete(array: pa.Array) -> bool:
 
 def _run_starts(coordinates: Sequence[_Coordinates], rows: int) -> NDArray[np.intp] | None:
     """Among the first `rows`, if the runs are long."""
-    starts = np.zeros(rows, np.bool_)
-    starts[0] = True
+    starts, changes = allocate(rows, np.bool_), allocate(rows - 1, np.bool_)
+    starts[0], starts[1:] = True, False
     for column in coordinates:
         for part in (column.values, column.valid) if len(column.valid) else (column.values,):
-            starts[1:] |= part[1:rows] != part[: rows - 1]
+            starts[1:] |= np.not_equal(part[1:rows], part[: rows - 1], out=changes)
         if MIN_RUN * np.count_nonzero(starts) > rows:
             return None
     return np.flatnonzero(starts)
@@ -164,6 +165,14 @@ def _taken(arrays: Sequence[pa.Array], rows: NDArray[np.integer]) -> list[pa.Arr
 
 def _volume(axes: Sequence[_Axis]) -> int:
     return math.prod(axis.size + 1 for axis in axes)
+
+
+@kernel
+def _fill_runs(found: Int32s, starts: Int64s, ids: OutInt32s) -> None:
+    for k in range(len(starts)):
+        run, id_ = ids[starts[k] : starts[k + 1] if k + 1 < len(starts) else len(ids)], found[k]
+        for i in range(len(run)):
+            run[i] = id_
 
 
 @kernel

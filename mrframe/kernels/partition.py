@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from mrframe.kernels.bytes import Keys, U, copy_bytes, hash_words, key_words
 from mrframe.kernels.columns import allocate, from_numpy
+from mrframe.kernels.intrinsics import prefetch
 from mrframe.kernels.jit import Bytes, Int32s, Int64s, OutBytes, OutInt32s, OutInt64s, kernel
+
+_AHEAD = 64  # bytes
 
 
 class Partials(NamedTuple):
@@ -100,6 +103,8 @@ def _move_keys(
     for row in range(len(chosen)):
         bucket, size = np.uint32(chosen[row]), offsets[row + 1] - offsets[row]
         place, at = row_cursors[bucket], byte_cursors[bucket]
+        prefetch(out, at + size + _AHEAD)  # the processor follows only a few streams by itself
+        prefetch(out_offsets, 8 * place + _AHEAD)
         copy_bytes(out, at, data, offsets[row], size)
         places[row], out_offsets[U(place)] = place, at
         row_cursors[bucket], byte_cursors[bucket] = place + 1, at + size
@@ -108,4 +113,5 @@ def _move_keys(
 @kernel
 def _move_rows(data: Bytes, width: int, places: Int64s, out: OutBytes) -> None:
     for row in range(len(places)):
+        prefetch(out, (places[row] + 1) * width + _AHEAD)
         copy_bytes(out, places[row] * width, data, row * width, width)

@@ -16,7 +16,7 @@ from mrframe.mapreduce.record_steps import skip
 
 Batches = Iterator[pa.RecordBatch]
 
-TEXT_BYTES = 1 << 18  # tokenised at once, so that the text and its words stay in cache
+TEXT_BYTES = 1 << 20  # tokenised at once, with scratch of several times that
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from mrframe.kernels import keys
+from mrframe.algebra.builtin import Aggregate
+from mrframe.kernels import keys, tables
 from mrframe.kernels.groups import Grouper
 from mrframe.kernels.partition import Partials
 from mrframe.mapreduce.folds import Folds, GroupStates
@@ -18,6 +19,7 @@ from mrframe.mapreduce.folds import Folds, GroupStates
 # them up costs more than shuffling the rows as they are.
 TRIAL_ROWS = 1 << 18
 NEARLY_ALL = 0.95
+SHORT_ROWS, JOINED_BYTES = 1 << 14, 1 << 22  # Python costs a shorter batch more than copying it
 LARGE_BYTES = 1 << 26  # growing this far leaves as much again behind, in sizes that nothing reuses
 MAX_BYPASS_STATE_BYTES = 128  # a wider state for every row would dwarf the rows themselves
 
@@ -37,10 +39,29 @@ class Combiner:
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[list[Partials], bool]]:
         """Runs of partial states in input order, and whether each run's keys are all distinct."""
+        # Should a user's function raise, the file being read must be the one that the row is from.
+        if all(isinstance(maker.binding.monoid, Aggregate) for maker in self._folds.makers):
+            batches = self._joined(batches)
         while (combined := self._combine(batches)) is not None:
             partials, futile = combined
             passed = list(self._bypass(batches)) if futile else []
             yield [partials, *passed], not passed
+
+    def _joined(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Runs of short batches, as small files give, made into longer ones."""
+        run: list[pa.RecordBatch] = []
+        size, most = 0, min(JOINED_BYTES, self._budget / 16)
+        for batch in batches:
+            if short := batch.num_rows < SHORT_ROWS:
+                run.append(tables.cast(batch, self._folds.schema))
+                size += run[-1].get_total_buffer_size()
+            if run and (size > most or not short):
+                yield run[0] if len(run) == 1 else pa.concat_batches(run)
+                run, size = [], 0
+            if not short:
+                yield batch
+        if run:
+            yield run[0] if len(run) == 1 else pa.concat_batches(run)
 
     def _combine(self, batches: Iterator[pa.RecordBatch]) -> tuple[Partials, bool] | None:
         """Up to a budget's worth of groups, and whether combining has proved futile."""

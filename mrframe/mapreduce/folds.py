@@ -25,7 +25,7 @@ class Folds:
         *,
         kernels: bool = True,
     ) -> None:
-        self.key_names, self.names = list(key_names), list(aggregates)
+        self.key_names, self.names, self.schema = list(key_names), list(aggregates), schema
         self._key_types = [schema.field(name).type for name in key_names] or [pa.null()]
         self._columns = [monoid.columns for monoid in aggregates.values()]
         self.makers = [

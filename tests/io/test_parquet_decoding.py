@@ -100,6 +100,7 @@ def test_it_reads_what_arrow_reads(table, tmp_path, monkeypatch, writer):
     monkeypatch.delattr(source.ParquetSplit, "_read_by_arrow")
     for batch_rows, partitions in [(ROWS, 1), (701, 3)]:
         monkeypatch.setattr(source, "BATCH_ROWS", batch_rows)
+        monkeypatch.setattr(source, "KEYED_BATCH_ROWS", batch_rows)
         frame = mr.read_parquet(path, partitions=partitions)
         require_same(frame.to_arrow(), expected)
     for key in ("sparse", "tiny", "single_some", "word_late", "name_some", "word_all"):

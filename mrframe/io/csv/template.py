@@ -21,12 +21,12 @@ class Template:
         unusual = layout.skipped_lines or layout.slack or not layout.content.divisible
         if unusual or not layout.header or len(layout.names) < 2:
             return None
-        template = cls(layout, _head(layout.content.file, layout.start))
+        template = cls(layout, layout.content.file.read(0, layout.start))
         return template if template._is_regular(template.header) else None
 
     def applied(self, file: File) -> Layout | None:
         """Unless the file has another header, or its first lines have other numbers of fields."""
-        head = _head(file, len(self.header) + HEAD_BYTES)
+        head = file.read(0, len(self.header) + HEAD_BYTES)
         lines = head[len(self.header) : head.rfind(b"\n") + 1]
         if not (head.startswith(self.header) and self._is_regular(lines)):
             return None
@@ -36,8 +36,3 @@ class Template:
         delimiters = lines.count(b"\n") * (len(self.layout.names) - 1)
         found = lines.count(self.layout.delimiter.encode())
         return lines.endswith(b"\n") and b"\0" not in lines and found == delimiters
-
-
-def _head(file: File, size: int) -> bytes:
-    with file.open() as stream, file.reading():
-        return stream.read(size)

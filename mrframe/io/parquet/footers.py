@@ -14,6 +14,7 @@ from mrframe.io.files import File
 from mrframe.kernels import columns
 
 REMOTE_THREADS = 16  # that wait for an object store at once
+END_BYTES = 1 << 14  # which most footers fit in
 OFFSET_BYTES = 4
 
 _BITS = {"INT32": 32, "INT64": 64}
@@ -101,8 +102,10 @@ def metadata_of(source: Any) -> Any:
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     try:
-        with file.mapped() as mapped:
-            yield metadata_of(mapped)
+        end = file.read(max(file.size - END_BYTES, 0))
+        if (size := int.from_bytes(end[-8:-4], "little") + 8) > len(end) and end[-4:] == b"PAR1":
+            end = file.read(max(file.size - size, 0))
+        yield metadata_of(pa.BufferReader(end))
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{file.path} is not a Parquet file that can be read: {error}") from None
 

@@ -32,9 +32,11 @@ MAX_IMBALANCE = 0.25
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
 # and several times slower if the writer gave up on its dictionary and wrote the strings out.
 MAX_INDEXED_BYTES_PER_VALUE = 2.5
-BATCH_BYTES = 1 << 23
+BATCH_BYTES = 1 << 24
+KEYED_BATCH_ROWS = 1 << 20  # each aggregate's states stay in cache for as long as a batch lasts
 # Arrow reads a smaller row group as fast as `chunks`, and a smaller input before that has compiled.
 MIN_GROUP_ROWS, MIN_INPUT_ROWS = 1 << 11, 1 << 20
+WHOLE_FILE_BYTES = 1 << 18  # are read sooner than mapped, or than asked for in parts
 SAMPLED_FILES = 4  # for the size of a row
 
 
@@ -101,7 +103,7 @@ class ParquetSplit(FileSplit):
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         try:
-            with self.file.mapped() as mapped:
+            with _opened(self.file) as mapped:
                 metadata = metadata_of(mapped)
                 for group, start, stop in self.ranges:
                     tally.rows += stop - start
@@ -126,7 +128,7 @@ class ParquetSplit(FileSplit):
         data = np.frombuffer(mapped.read_buffer(), np.uint8)
         with suppress(NotUnderstood):
             chunks = [Chunk(data, details, self.leaves[n], key=n in self.keys) for n in names]
-            rows = _batch_rows(sum(chunk.row_bytes() for chunk in chunks))
+            rows = self._batch_rows(sum(chunk.row_bytes() for chunk in chunks))
             for arrays in read_together(chunks, start, stop, rows):
                 yield self._conformed(pa.RecordBatch.from_arrays(arrays, names=names))
 
@@ -140,13 +142,17 @@ class ParquetSplit(FileSplit):
             mapped, metadata=metadata, read_dictionary=indexed, pre_buffer=bool(self.file.remote)
         )
         size = sum(c.total_uncompressed_size for _, c in chunks_of(details, self.schema.names))
-        rows, position = _batch_rows(size / details.num_rows), 0
+        rows, position = self._batch_rows(size / details.num_rows), 0
         for batch in reader.iter_batches(rows, [group], self.schema.names, use_threads=False):
             if position + batch.num_rows > start:
                 yield self._conformed(batch[max(start - position, 0) : stop - position])
             if (position := position + batch.num_rows) >= stop:
                 return
         raise InputError(f"{self.file.path} has fewer rows than its footer says")
+
+    def _batch_rows(self, width: float) -> int:
+        most = KEYED_BATCH_ROWS if self.keys else BATCH_ROWS
+        return max(1, min(most, int(BATCH_BYTES / (width + 1))))
 
     def _conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """In the source's types, but that a key may stay a dictionary of those."""
@@ -167,8 +173,8 @@ class ParquetSplit(FileSplit):
         )
 
 
-def _batch_rows(width: float) -> int:
-    return max(1, min(BATCH_ROWS, int(BATCH_BYTES / (width + 1))))
+def _opened(file: File) -> Any:
+    return pa.BufferReader(file.read()) if file.size <= WHOLE_FILE_BYTES else file.mapped()
 
 
 def _cuts(sizes: list[int], parts: int) -> list[int]:
