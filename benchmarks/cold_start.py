@@ -4,12 +4,15 @@ python -m benchmarks.cold_start [--data benchmarks/data] [--repeats 3]
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import mrframe
 
 COMMAND = [sys.executable, "-c", "from mrframe.cli import main; main()"]
 # The same quiet Ray that mrframe gets, which starts sooner than a stock one.
@@ -42,6 +45,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     subprocess.run([sys.executable, "-m", "benchmarks.make_data", args.data, "text"], check=True)
+    compileall.compile_dir(Path(mrframe.__file__).parent, quiet=1)  # as installing does
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         runs = {

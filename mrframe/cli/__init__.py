@@ -1,5 +1,7 @@
 """The `mrframe` command. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import os
 import re
 import signal
@@ -10,6 +12,9 @@ from mrframe.errors import Error, InputWarning
 
 
 def main() -> None:
+    # A short run makes little but modules, and the collector would walk them again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     from mrframe.cli.app import app
 
     # Leave by the usual way, which stops Ray and removes its files.

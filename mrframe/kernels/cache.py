@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,11 @@ import numpy as np
 from filelock import FileLock
 from numba.core.caching import UserProvidedCacheLocator
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.runtime import rtsys
+
+from mrframe.kernels import notices
+
+COMPILING = "compiling for this machine, which takes some seconds; later runs reuse the code"
 
 _ROOT = Path(__file__).parents[2]
 # Read as text, since parsing would add to every start; a test holds this to the syntax tree.
@@ -90,8 +96,34 @@ def compile_cached(function: Callable[..., Any], signature: tuple[Any, ...], **o
         if gc.isenabled():  # Numba makes so many objects that collecting them slows it by a tenth
             undo.callback(gc.enable)
             gc.disable()
-        jit = numba.njit([signature], cache=True, nogil=True, no_cfunc_wrapper=True, **options)
-        return jit(function)
+        dispatcher = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **options)(function)
+        if not _load(dispatcher, signature):
+            if is_first_run():
+                notices.post(COMPILING)
+            dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+
+def is_first_run() -> bool:
+    """True only once for each release of mrframe and each cache, whichever process asks."""
+    try:
+        (folder() / f"{digest('mrframe.__init__')}.used").touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _load(dispatcher: Any, signature: tuple[Any, ...]) -> bool:
+    """As Numba would, but without first importing its whole compiler, and SciPy if that is there.
+
+    Those take longer than all else in a short run. Compiled code needs only two sets of symbols.
+    """
+    rtsys.initialize(dispatcher.targetctx)
+    import_module("numba.cpython.hashing")
+    if (found := dispatcher._cache._load_overload(signature, dispatcher.targetctx)) is not None:
+        dispatcher.add_overload(found)
+    return found is not None
 
 
 class _Locator(UserProvidedCacheLocator):  # type: ignore[misc]

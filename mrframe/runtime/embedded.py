@@ -21,6 +21,7 @@ from typing import Any
 import ray
 
 from mrframe.errors import WorkerError
+from mrframe.kernels import notices
 
 MAX_TEMP_ROOT = 24  # Ray's socket paths add about 80 bytes, and Unix allows 107 in all
 SYSTEM_CONFIG = {
@@ -63,12 +64,13 @@ class EmbeddedRay:
             self._started.set_exception(failure)
         else:
             self._started.set_result(None)
-            self._stopped.wait()
+            notices.relay(self._notice, self._stopped)
 
     def _start(self) -> None:
         root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
         folder = tempfile.mkdtemp(prefix="mr-", dir=root if len(root) <= MAX_TEMP_ROOT else "/tmp")
         self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._notice = Path(folder, "notice")
         spill = tempfile.mkdtemp(prefix="mr-spill-", dir=_spill_root(root))
         self._cleanup.callback(shutil.rmtree, spill, ignore_errors=True)
         janitor = _start_janitor(folder, spill)
@@ -80,7 +82,7 @@ class EmbeddedRay:
             self._cleanup.callback(lambda: forget_token().reset_cache())
             _set_variable(self._cleanup, "RAY_AUTH_TOKEN", secrets.token_hex(32))
         with ExitStack() as starting:
-            for name, value in _variables().items():
+            for name, value in (_variables() | {notices.VARIABLE: str(self._notice)}).items():
                 _set_variable(starting, name, value)
             _replace(starting, _replacements())
             ray.init(
