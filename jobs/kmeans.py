@@ -24,7 +24,7 @@ def as_points(frame, columns):
 
 def spread_out(points, k, rng):
     """k-means++ on a sample: each centre is drawn far from those before it."""
-    step = max(1, points.reduce(n=mr.Count())["n"] // SAMPLE)
+    step = max(1, points.count() // SAMPLE)
     sample = points.map_batches(lambda batch: {"point": batch["point"][::step]}, format="numpy")
     sample = np.array(sample.records("point").collect())
     if len(np.unique(sample, axis=0)) < k:

@@ -14,7 +14,7 @@ def pagerank(edges, rounds=100, damping=0.85, tolerance=1e-9):
     """A Frame of "node" and "rank". A node with no way out spreads its rank evenly."""
     edges = edges.select("source", "target").cache()
     ends = (
-        edges.with_columns(node=mr.col(end), out=out).select("node", "out")
+        edges.select(end).rename({end: "node"}).with_columns(out=out)
         for end, out in (("source", 1), ("target", 0))
     )
     # These stay partitioned by node, as each round's sums are, so that join shuffles nothing.
@@ -25,7 +25,7 @@ def pagerank(edges, rounds=100, damping=0.85, tolerance=1e-9):
     ranks, stranded = nodes.with_columns(rank=1 / count), totals["dead"] / count
     for _ in range(rounds):
         shares = ranks.filter(~is_dead_end).with_columns(share=mr.col("rank") / mr.col("out"))
-        sent = edges.join(shares, "source", right_on="node").with_columns(node=mr.col("target"))
+        sent = edges.join(shares, "source", right_on="node").rename({"target": "node"})
         received = sent.reduce_by_key("node", received=mr.Sum("share"))
         even = (1 - damping + damping * stranded) / count
         rank = pc.coalesce(mr.col("received"), 0.0) * damping + even

@@ -88,7 +88,8 @@ class BadRecord:
     text: str
 
     def __str__(self) -> str:
-        place = "" if self.line is None else f"{self.path}, line {self.line}: "
+        line = "" if self.line is None else f", line {self.line}"
+        place = "" if self.path is None else f"{self.path}{line}: "
         return f"{place}{self.cause}: {self.text[:80]!r}"
 
 
@@ -125,7 +126,7 @@ current_tally: ContextVar[Tally] = ContextVar("tally")  # of the call that this 
 
 def too_many_errors(max_errors: int, first: BadRecord) -> InputError:
     limit = f"more than {max_errors:,} records are bad, the limit that {option('max_errors')} sets"
-    return InputError(f"{limit}; one is {first}")
+    return InputError(f"{limit}. The first: {first}")
 
 
 def option(name: str) -> str:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.sums import Count
 from mrframe.dataflow import checked_count, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.io.files import Paths
@@ -20,9 +22,11 @@ from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
 from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
 from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.explain import explain
+from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.groups import Groups
 from mrframe.mapreduce.join import FrameJoiner
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union
+from mrframe.mapreduce.naming import Rename
+from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
 from mrframe.mapreduce.record_steps import ToRecords
 from mrframe.mapreduce.routing import Route
 from mrframe.mapreduce.scan import Running
@@ -60,22 +64,46 @@ class Frame:
             self._columns = plan.columns()
         self._plan, self._options = plan, options
 
-    def select(self, *columns: str) -> Frame:
+    @property
+    def schema(self) -> pa.Schema | None:
+        """None if a function hides the names or the types; `cache()` gives a Frame that knows."""
+        known = self._plan.columns()
+        return pa.schema((known or {}).items()) if is_typed(known) else None
+
+    def select(self, *columns: str | Sequence[str]) -> Frame:
         """Keep these columns, in this order."""
-        return self._next(self._plan.then(Select(_names(columns, "select"))))
+        return self._next(self._plan.then(Select(_names(_flat(columns), "select"))))
+
+    def drop(self, *columns: str | Sequence[str]) -> Frame:
+        """Keep all but these columns."""
+        return self._next(self._plan.then(Rename(dict.fromkeys(_names(_flat(columns), "drop")))))
+
+    def rename(self, names: Mapping[str, str], /) -> Frame:
+        """Give columns new names, from {old: new}."""
+        if not isinstance(names, Mapping):
+            raise UsageError(f"rename takes a dict from old names to new ones, not {names!r}")
+        _names(list(names.values()), "rename")
+        return self._next(self._plan.then(Rename(dict(names))))
 
     def filter(self, condition: pc.Expression) -> Frame:
         """Keep the rows where `condition` is true; null is not."""
-        return self._next(self._plan.then(Filter(_expression(condition, "filter"))))
+        return self._next(self._plan.then(Filter(Expression.of(condition, constant=False))))
 
     def with_columns(self, /, **expressions: pc.Expression | Any) -> Frame:
         """Add or replace columns. Each is an expression over the existing ones, or a constant."""
-        checked = {name: _expression(value, None) for name, value in expressions.items()}
-        return self._next(self._plan.then(WithColumns(checked)))
+        read = {name: Expression.of(value, constant=True) for name, value in expressions.items()}
+        return self._next(self._plan.then(WithColumns(read)))
 
-    def words(self, column: str = "line", *, lower: bool = False) -> Frame:
-        """One column, "word": the text split as by `str.split`, after `str.lower` if asked."""
-        return self._next(self._plan.then(Words(column, lower)))
+    def words(
+        self, column: str = "line", *, lower: bool = False, keep: str | Sequence[str] = ()
+    ) -> Frame:
+        """One column, "word": the text split as by `str.split`, after `str.lower` if asked.
+
+        The columns in `keep` stay too, with their values repeated for each word.
+        """
+        return self._next(
+            self._plan.then(Words(column, lower, _names(keep, "keep") if keep else ()))
+        )
 
     def map_batches(
         self, function: Callable[[Any], Any], *, format: Literal["arrow", "numpy"] = "arrow"
@@ -106,6 +134,10 @@ class Frame:
         total = self._next(Plan(Shuffle(self._plan, exchange)))
         ((results,),) = job.collect(total._plan)
         return dict(results)
+
+    def count(self) -> int:
+        """Run, and return the number of rows."""
+        return int(self.reduce(rows=Count())["rows"])
 
     def scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
         """Add running columns: each aggregate of this row and all before it with the same key."""
@@ -158,13 +190,12 @@ class Frame:
 
     def union(self, *others: Frame) -> Frame:
         """These rows, then each of the others'. Columns are matched by name, and types widen."""
-        parents = self._plan, *(_frame(other, "union")._plan for other in others)
-        return self._next(Plan(Union(parents, of_frames=True)))
+        plans = (_frame(frame, "union")._plan for frame in (self, *others))
+        return self._next(Union.of(plans, frames=True))
 
     def distinct(self) -> Frame:
         """Each different row once, in no set order."""
-        kind, keys = (ByKey, tuple(self._columns)) if self._columns else (AllColumns, ())
-        exchange = kind(keys=keys, aggregates={}, partitions=self._options.partitions)
+        exchange = AllColumns(aggregates={}, partitions=self._options.partitions)
         return self._next(Plan(Shuffle(self._plan, exchange)))
 
     def sort(self, keys: str | Sequence[str], descending: bool | Sequence[bool] = False) -> Frame:
@@ -241,6 +272,8 @@ class Frame:
 
     def to_pandas(self) -> pd.DataFrame:
         """Run, and return the rows. Integers with nulls among them become objects, not floats."""
+        if find_spec("pandas") is None:
+            raise UsageError("to_pandas needs pandas, which is not installed; to_arrow does not")
         return self.to_arrow().to_pandas(integer_object_nulls=True)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -353,6 +386,11 @@ def _names(names: Any, method: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _flat(names: Sequence[Any]) -> Any:
+    """Names that were given one by one, or as one list."""
+    return names[0] if len(names) == 1 else names
+
+
 def _frame(other: Any, method: str) -> Frame:
     if not isinstance(other, Frame):
         raise UsageError(f"a Frame's {method} takes another Frame, not {type(other).__name__}")
@@ -365,17 +403,3 @@ def _wants_numpy(function: Any, format: str, method: str) -> bool:
     if format not in ("arrow", "numpy"):
         raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
     return format == "numpy"
-
-
-def _expression(value: Any, method: str | None) -> pc.Expression:
-    """`method` is the one that takes no constant, if any."""
-    import pyarrow.compute as pc
-
-    if isinstance(value, pc.Expression):
-        return value
-    try:
-        if method is None and not pa.types.is_nested(pa.scalar(value).type):
-            return pc.scalar(value)
-    except (pa.ArrowException, OverflowError):
-        pass
-    raise UsageError(f"expected an expression such as mr.col('x') > 0, not {value!r}")

@@ -74,14 +74,15 @@ class Records:
         """From two lots of (key, value) pairs, (key, (value, other's value)) for each match.
 
         A side that has no match is None. A key that is None, or a tuple with one, matches nothing.
+        A value with several matches may be one object in all of them, so do not change it.
         """
         parents = self._plan, _records(other, "join")._plan
         return self._next(Plan(Join(parents, PairJoiner(how=how), self._partitions(partitions))))
 
     def union(self, *others: Records) -> Records:
         """These records, then each of the others'."""
-        parents = self._plan, *(_records(other, "union")._plan for other in others)
-        return self._next(Plan(Union(parents, of_frames=False)))
+        plans = (_records(records, "union")._plan for records in (self, *others))
+        return self._next(Union.of(plans, frames=False))
 
     def distinct(self, *, partitions: int | None = None) -> Records:
         """Each different record once, in no set order. They must be fit to be keys."""
@@ -119,6 +120,10 @@ class Records:
         ((result,),) = job.collect(Plan(Shuffle(self._plan, Whole(Reduction(operation)))))
         return result
 
+    def count(self) -> int:
+        """Run, and return the number of records."""
+        return int(self.reduce(Monoid(0, operator.add, lift=lambda _: 1, name="count")))
+
     def with_options(
         self, *, on_error: Literal["raise", "skip"] = KEEP, max_errors: int = KEEP
     ) -> Records:
@@ -142,7 +147,7 @@ class Records:
         return explain(self._plan)
 
     def __repr__(self) -> str:
-        return f"Records(from {next(self._plan.origins())})"
+        return f"Records(from {self._plan.origins()[0]})"
 
     def _then(self, step: Step) -> Records:
         return self._next(self._plan.then(step))

@@ -40,8 +40,9 @@ class _Direct:
 
     def _places(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """What lies below the lowest wraps round, to far beyond the highest."""
-        places = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
-        return np.minimum(places, np.uint64(len(self._rows) - 1), out=places).view(np.int64)
+        places: NDArray[Any] = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
+        np.minimum(places, np.uint64(len(self._rows) - 1), out=places)
+        return places.view(np.int64)
 
 
 class Matcher:

@@ -123,14 +123,24 @@ def from_any(data: Any, what: str) -> pa.Table:
 
 def to_numpy(table: pa.Table) -> dict[str, NDArray[Any]]:
     """Writable arrays. Numbers with nulls among them are masked arrays; vectors are 2-D."""
-    return {name: _ndarray(table[name].combine_chunks()) for name in table.column_names}
+    return {name: _chunks(table[name]) for name in table.column_names}
+
+
+def _chunks(column: pa.ChunkedArray) -> NDArray[Any]:
+    if columns.is_variable(column.type) and column.num_chunks > 1:  # one array holds only 2 GiB
+        return np.concatenate([_ndarray(chunk) for chunk in column.chunks])
+    return _ndarray(column.combine_chunks())
 
 
 def _ndarray(array: pa.Array) -> NDArray[Any]:
     array = columns.cast(array, columns.decoded(array.type))
     if is_number(array.type):
         values = columns.values(array).copy()
-        return np.ma.array(values, mask=~columns.validity([array])) if array.null_count else values
+        if not array.null_count:
+            return values
+        nulls = ~columns.validity([array])
+        values[nulls] = np.nan if values.dtype.kind == "f" else 0  # for whatever drops the mask
+        return np.ma.array(values, mask=nulls)
     if pa.types.is_fixed_size_list(array.type) and not array.null_count:
         flat = _ndarray(array.flatten())
         return flat.reshape(len(array), array.type.list_size, *flat.shape[1:])
@@ -151,6 +161,6 @@ def _array(values: Any) -> Any:
         return pa.FixedSizeListArray.from_arrays(rows, values.shape[1])
     if type(values) is np.ndarray and values.ndim and values.dtype.kind in "biuf":
         return columns.from_numpy(values.astype(values.dtype.newbyteorder("="), copy=False))
-    if isinstance(values, str | bytes):
+    if isinstance(values, str | bytes | int | float | np.generic):
         raise TypeError(f"a column must be an array, not {values!r}")
     return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)

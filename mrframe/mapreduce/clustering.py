@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mrframe.mapreduce.column_steps import Filter, Select, WithColumns
+from mrframe.mapreduce.naming import Rename
 from mrframe.mapreduce.plan import Exchange, Step
 from mrframe.mapreduce.record_steps import Keep, MapValues
 
@@ -36,4 +37,6 @@ def _keeps(step: Step, keys: set[str]) -> bool:
         return keys <= set(step.names)
     if isinstance(step, WithColumns):
         return keys.isdisjoint(step.expressions)
+    if isinstance(step, Rename):
+        return keys.isdisjoint(step.names)
     return isinstance(step, Filter | Keep | MapValues)

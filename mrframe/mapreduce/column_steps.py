@@ -1,22 +1,26 @@
 """A Frame's steps, over Arrow record batches."""
 
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
 from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Tally, Use, current_tally, merged, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
+from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.plan import Step
 from mrframe.mapreduce.record_steps import skip
 
 Batches = Iterator[pa.RecordBatch]
 
 TEXT_BYTES = 1 << 20  # tokenised at once, with scratch of several times that
+_ROW_MARK = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,11 @@ class Select(Step):
 
 @dataclass(frozen=True, eq=False)
 class Filter(Step):
-    condition: Any
+    condition: Expression
 
     def __call__(self, batches: Batches) -> Batches:
         for batch in batches:
-            (keep,) = _evaluate([self.condition], batch)
+            keep = self.condition(batch)
             if not (pa.types.is_boolean(keep.type) or pa.types.is_null(keep.type)):
                 raise UsageError(f"a filter must be true or false, but {self} gives {keep.type}")
             yield batch.filter(columns.cast(keep, pa.bool_()))
@@ -55,12 +59,13 @@ class Filter(Step):
     def columns(self, given: Columns) -> Columns:
         if (empty := _empty_batch(given)) is not None:
             next(self(iter([empty])))
+        require(self.condition.names, given)
         return given
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
         # Dropping rows must not see lines that a reader has joined for the sake of their words.
         whole = wanted and {n: Use.VALUES if use is Use.WORDS else use for n, use in wanted.items()}
-        return self, merged(whole, _mentioned([self.condition], given))
+        return self, merged(whole, _mentioned([self.condition]))
 
     def __str__(self) -> str:
         return f"filter {self.condition}"
@@ -68,11 +73,11 @@ class Filter(Step):
 
 @dataclass(frozen=True, eq=False)
 class WithColumns(Step):
-    expressions: Mapping[str, Any]
+    expressions: Mapping[str, Expression]
 
     def __call__(self, batches: Batches) -> Batches:
         for batch in batches:
-            arrays = _evaluate(list(self.expressions.values()), batch)
+            arrays = [expression(batch) for expression in self.expressions.values()]
             for name, array in zip(self.expressions, arrays, strict=True):
                 if (index := batch.schema.get_field_index(name)) < 0:
                     batch = batch.append_column(name, array)
@@ -83,6 +88,7 @@ class WithColumns(Step):
     def columns(self, given: Columns) -> Columns:
         if (empty := _empty_batch(given)) is not None:
             return tables.columns_of(next(self(iter([empty]))).schema)
+        require(_mentioned(self.expressions.values()) or (), given)
         return None if given is None else {**given, **dict.fromkeys(self.expressions)}
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
@@ -90,7 +96,7 @@ class WithColumns(Step):
             return self, None
         kept = {name: value for name, value in self.expressions.items() if name in wanted}
         passed = {name: use for name, use in wanted.items() if name not in kept}
-        return WithColumns(kept), merged(passed, _mentioned(kept.values(), given))
+        return WithColumns(kept), merged(passed, _mentioned(kept.values()))
 
     def __str__(self) -> str:
         return "with_columns " + ", ".join(f"{k} = {v}" for k, v in self.expressions.items())
@@ -100,6 +106,7 @@ class WithColumns(Step):
 class Words(Step):
     column: str
     lower: bool
+    keep: tuple[str, ...] = ()  # columns whose values go with each of their row's words
 
     def __call__(self, batches: Batches) -> Batches:
         from mrframe.kernels.text import split_words
@@ -109,18 +116,29 @@ class Words(Step):
             text = batch.column(self.column)
             if not columns.is_text(text.type):
                 text = columns.cast(text, pa.large_string())
+            if not self.keep:
+                for piece in columns.pieces(text, TEXT_BYTES):
+                    words = split_words(piece, lower=self.lower)
+                    yield pa.RecordBatch.from_arrays([words], schema=_WORDS)
+                continue
+            first, kept = 0, batch.select(self.keep)
             for piece in columns.pieces(text, TEXT_BYTES):
-                words = split_words(piece, lower=self.lower)
-                yield pa.RecordBatch.from_arrays([words], schema=_WORDS)
+                words, rows = _words_and_rows(piece, self.lower)
+                yield kept[first:].take(rows).append_column("word", words)
+                first += len(piece)
 
     def columns(self, given: Columns) -> Columns:
-        require([self.column], given)
+        require([self.column, *self.keep], given)
+        if "word" in self.keep:
+            raise UsageError("words cannot keep a column named 'word'; rename it first")
         type_ = columns.decoded((given or {}).get(self.column) or pa.null())
         if not (columns.is_text(type_) or pa.types.is_null(type_)):
             raise UsageError(f"words needs text, but column {self.column!r} holds {type_}")
-        return tables.columns_of(_WORDS)
+        return {name: (given or {}).get(name) for name in self.keep} | tables.columns_of(_WORDS)
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+        if self.keep:
+            return self, dict.fromkeys([self.column, *self.keep], Use.VALUES)
         return self, {self.column: Use.WORDS}
 
     def __str__(self) -> str:
@@ -128,6 +146,20 @@ class Words(Step):
 
 
 _WORDS = pa.schema([("word", pa.string())])
+
+
+def _words_and_rows(text: pa.Array, lower: bool) -> tuple[pa.Array, pa.Array]:
+    """Each row is given a first word that no text of theirs can equal, to show where it begins."""
+    import pyarrow.compute as pc
+
+    from mrframe.kernels.text import split_words
+
+    mark, space = (pa.scalar(piece, text.type) for piece in (_ROW_MARK, " "))
+    marked = pc.binary_join_element_wise(mark, text, space, null_handling="skip")
+    words = split_words(marked, lower=lower)
+    is_word = columns.values(pc.not_equal(words, _ROW_MARK))
+    rows = np.cumsum(~is_word)[is_word] - 1
+    return words.filter(columns.from_numpy(is_word)), columns.from_numpy(rows)
 
 
 @dataclass(frozen=True)
@@ -185,34 +217,11 @@ class MapBatches(Step):
         return f"map_batches {function_name(self.function)}"
 
 
-def _evaluate(expressions: list[Any], batch: pa.RecordBatch) -> list[pa.Array]:
-    if not expressions:
-        return []
-    from pyarrow import acero
-
-    source = acero.TableSourceNodeOptions(pa.Table.from_batches([batch]))
-    nodes = [("table_source", source), ("project", acero.ProjectNodeOptions(expressions))]
-    plan = acero.Declaration.from_sequence([acero.Declaration(*node) for node in nodes])
-    try:
-        return [column.combine_chunks() for column in plan.to_table(use_threads=False).columns]
-    except pa.ArrowException as error:
-        reason = str(error).splitlines()[0]
-        if reason.startswith("No match for FieldRef.Name("):
-            require([reason.partition("(")[2].rpartition(") in ")[0]], batch.schema.names)
-        raise UsageError(f"cannot compute {', '.join(map(str, expressions))}: {reason}") from None
-
-
 def _empty_batch(given: Columns) -> pa.RecordBatch | None:
     if given is None or any(type_ is None for type_ in given.values()):
         return None
     return tables.empty_batch(pa.schema(given.items()))
 
 
-def _mentioned(expressions: Iterable[Any], given: Columns) -> Needs:
-    """At least the columns that the expressions read. Arrow tells this only through their text."""
-    text = " ".join(map(str, expressions))
-    if given is None or "FieldPath(" in text:
-        return None if text else {}
-    return {
-        name: Use.VALUES for name in given if text and (name in text or not name.isidentifier())
-    }
+def _mentioned(expressions: Iterable[Expression]) -> Needs:
+    return {name: Use.VALUES for expression in expressions for name in expression.names}

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class AllColumns(ByKey):
-    """For rows whose columns only the workers will see."""
+    """Its keys are whichever columns the workers see."""
+
+    def by(self, keys: Iterable[str]) -> ByKey:
+        """Once it is certain which there are."""
+        return ByKey(keys=tuple(keys), aggregates={}, partitions=self.partitions)
 
     def needs(self) -> Any:
         return None

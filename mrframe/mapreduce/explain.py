@@ -27,7 +27,7 @@ class _Stage:
 
 
 def explain(plan: Plan) -> str:
-    stages = _Stages()
+    stages = _Stages(plan.reused())
     stages.close(plan, None)
     lines = []
     for number, stage in enumerate(stages.closed, 1):
@@ -36,8 +36,9 @@ def explain(plan: Plan) -> str:
 
 
 class _Stages:
-    def __init__(self) -> None:
+    def __init__(self, reused: set[int]) -> None:
         self.closed: list[_Stage] = []
+        self._reused = dict.fromkeys(reused, 0)  # the number of the stage that keeps each
 
     def close(self, plan: Plan, wanted: Needs) -> int:
         """The number of the plan's last stage."""
@@ -46,7 +47,16 @@ class _Stages:
 
     def _open(self, plan: Plan, wanted: Needs) -> _Stage:
         mapper, needs = plan.narrowed(wanted)
-        stage = self._begin(plan.origin, needs)
+        if (origin := id(plan.origin)) not in self._reused:
+            stage = self._begin(plan.origin, needs)
+        else:
+            if not self._reused[origin]:
+                self.closed.append(self._begin(plan.origin, None))
+                self._reused[origin] = len(self.closed)
+            number = self._reused[origin]
+            stage = _Stage(
+                "map", [f"the rows of stage {number}"], self.closed[number - 1].clustering
+            )
         stage.lines += map(str, mapper.steps)
         stage.clustering = clustering.after(mapper.steps, stage.clustering)
         return stage

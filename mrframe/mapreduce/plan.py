@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mrframe.dataflow import Batch, Columns, Needs, Source
+from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
     from mrframe.mapreduce.clustering import Clustering
     from mrframe.mapreduce.join import Joiner
     from mrframe.mapreduce.scan import Running
     from mrframe.mapreduce.sort import Ordering
+
+MAX_DEPTH = 150  # plans are walked by recursion
 
 
 class Step(ABC):
@@ -159,6 +163,15 @@ class Union:
     parents: tuple[Plan, ...]
     of_frames: bool
 
+    @classmethod
+    def of(cls, plans: Iterable[Plan], *, frames: bool) -> Plan:
+        """Flat, so that one built up in a loop is no deeper for it."""
+        parents: list[Plan] = []
+        for plan in plans:
+            origin = plan.origin
+            parents += origin.parents if isinstance(origin, Union) and not plan.steps else [plan]
+        return Plan(cls(tuple(parents), frames))
+
 
 @dataclass(frozen=True, eq=False)
 class Cached:
@@ -188,7 +201,7 @@ class _Memo:
         return last[1]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Plan:
     origin: Origin
     steps: tuple[Step, ...] = ()
@@ -197,27 +210,44 @@ class Plan:
     def then(self, step: Step) -> Plan:
         return Plan(self.origin, (*self.steps, step), (*self._memos, _Memo()))
 
-    def origins(self) -> Iterator[Origin]:
-        """Its own and all before it, the earliest first."""
-        origin = self.origin
-        if not isinstance(origin, Source | Cached):
-            for parent in origin.parents if isinstance(origin, Join | Union) else [origin.parent]:
-                yield from parent.origins()
-        yield origin
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((parent.depth for parent in _parents(self.origin)), default=0)
+
+    def origins(self) -> list[Origin]:
+        """Its own and all before it, each once, the earliest first."""
+        found: dict[int, Origin] = {}
+
+        def visit(origin: Origin) -> None:
+            if id(origin) not in found:
+                for parent in _parents(origin):
+                    visit(parent.origin)
+                found[id(origin)] = origin
+
+        visit(self.origin)
+        return list(found.values())
+
+    def reused(self) -> set[int]:
+        """The ids of the origins, sources aside, that several parts of the plan start from."""
+        plans = (parent for origin in self.origins() for parent in _parents(origin))
+        uses = Counter(id(plan.origin) for plan in plans if plan.depth > 1)
+        return {origin for origin, count in uses.items() if count > 1}
 
     def sources(self) -> list[Source]:
-        return list(dict.fromkeys(one for one in self.origins() if isinstance(one, Source)))
-
-    def devices(self) -> set[str]:
-        return {one.exchange.device for one in self.origins() if isinstance(one, Shuffle)}
+        return [origin for origin in self.origins() if isinstance(origin, Source)]
 
     def source(self) -> Source:
         """Of a plan that has just one."""
         (source,) = self.sources()
         return source
 
+    def devices(self) -> set[str]:
+        return {one.exchange.device for one in self.origins() if isinstance(one, Shuffle)}
+
     def columns(self) -> Columns:
         """Raises `UsageError` for whatever can be seen to be wrong before anything runs."""
+        if self.depth > MAX_DEPTH:
+            raise UsageError(f"this job has over {MAX_DEPTH} stages; call cache() in its loop")
         return self.columns_by_step()[-1]
 
     def narrowed(self, wanted: Needs) -> tuple[Mapper, Needs]:
@@ -229,26 +259,34 @@ class Plan:
             steps.insert(0, step)
         return Mapper(tuple(steps)), wanted
 
-    def columns_by_step(self) -> list[Columns]:
-        """The origin's columns, and then each step's."""
-        history = [_columns(self.origin, self._memos[0])]
+    def columns_by_step(self, known: dict[int, Columns] | None = None) -> list[Columns]:
+        """The origin's columns, and then each step's. `known` has other origins', by id."""
+        known, origin = {} if known is None else known, self.origin
+        if id(origin) not in known:
+            given = [parent.columns_by_step(known)[-1] for parent in _parents(origin)]
+            known[id(origin)] = _columns(origin, given, self._memos[0])
+        history = [known[id(origin)]]
         for step, memo in zip(self.steps, self._memos[1:], strict=True):
             history.append(memo(step.columns, history[-1]))
         return history
 
 
-def _columns(origin: Origin, memo: _Memo) -> Columns:
+def _parents(origin: Origin) -> Sequence[Plan]:
+    if isinstance(origin, Source | Cached):
+        return ()
+    return origin.parents if isinstance(origin, Join | Union) else (origin.parent,)
+
+
+def _columns(origin: Origin, given: Sequence[Columns], memo: _Memo) -> Columns:
     match origin:
-        case Shuffle(parent, maker) | Scan(parent, maker) | Sort(parent, maker):
-            return memo(maker.columns, parent.columns())
-        case Repartition(parent) | Limit(parent):
-            return parent.columns()
-        case Join((left, right), joiner):
-            return memo(joiner.columns, left.columns(), right.columns())
-        case Union(parents):
+        case Shuffle(_, maker) | Scan(_, maker) | Sort(_, maker) | Join(_, maker):
+            return memo(maker.columns, *given)
+        case Repartition() | Limit():
+            return given[0]
+        case Union():
             from mrframe.mapreduce.union import united
 
-            return united([parent.columns() for parent in parents])
+            return united(given)
         case Cached():
             return origin.columns
     assert isinstance(origin, Source)

@@ -226,6 +226,8 @@ class ToFrame(Step):
         for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
             rows = [record if type(record) is dict else self._fields(record) for record in records]
             names = self.names or dict.fromkeys(chain.from_iterable(rows))
+            if len(names) > 1 and any(record is None for record in records):
+                raise UsageError("to_frame cannot tell the columns of None; filter it out first")
             wanted = set(self.names)
             for row in rows if wanted else ():
                 if not row.keys() >= wanted:  # a misspelt name would be a column of nulls

@@ -19,7 +19,9 @@ def weigh(value: Any, depth: int = 0) -> int:
         return OBJECT_BYTES // 2
     if isinstance(value, np.ndarray):
         return _items(value.ravel(), depth) if value.dtype.hasobject else value.nbytes
-    if isinstance(value, pa.RecordBatch | pa.Table | pa.Array):
+    if isinstance(value, pa.RecordBatch):
+        return int(value.nbytes) + sum(map(_decoding, value.columns))
+    if isinstance(value, pa.Table | pa.Array):
         return int(value.nbytes)
     if isinstance(value, list | tuple):
         return OBJECT_BYTES + _items(value, depth)
@@ -29,6 +31,13 @@ def weigh(value: Any, depth: int = 0) -> int:
         return OBJECT_BYTES + len(value) * 2 * OBJECT_BYTES
     fields = getattr(value, "__dict__", None)
     return weigh(fields, depth + 1) if type(fields) is dict else OBJECT_BYTES
+
+
+def _decoding(column: pa.Array) -> int:
+    """What a dictionary's values add once each row has its own."""
+    if not isinstance(column, pa.DictionaryArray):
+        return 0
+    return int(len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1))
 
 
 def _items(items: Any, depth: int) -> int:

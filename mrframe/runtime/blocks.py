@@ -29,11 +29,16 @@ def columns_of(blocks: Sequence[Block]) -> Columns:
     return tables.columns_of(schema_of(blocks)) if known else None
 
 
+def most_telling(blocks: Sequence[Block]) -> Block:
+    """The one to take the columns from, when none of the rows is wanted."""
+    return max(blocks, key=lambda block: (block.rows, bool(block.schemas)))
+
+
 def even_slices(blocks: Sequence[Block], partitions: int) -> list[Slices]:
     """Feeds that each read an equal run of the blocks' rows."""
     sizes = [block.rows for block in blocks]
     feeds = []
     for spans in overlaps(sizes, even_cuts(sum(sizes), partitions)):
-        spans = spans or [(sizes.index(max(sizes)), 0, 0)]  # no rows, but their columns
+        spans = spans or [(blocks.index(most_telling(blocks)), 0, 0)]  # no rows, but their columns
         feeds.append(Slices([(blocks[index].handle, start, stop) for index, start, stop in spans]))
     return feeds

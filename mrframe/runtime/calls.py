@@ -4,12 +4,14 @@ A `Feed` gives batches, and a `Sink` makes the call's outputs of them.
 """
 
 import uuid
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from mrframe.dataflow import Batch, Revision, Tally, current_tally
@@ -34,12 +36,13 @@ class Outcome:
     rows: int = 0  # that reached an exchange
     records: int = 0  # in its outputs
     weights: list[int] = field(default_factory=list)  # of each output
+    digest: int = 0  # of a few of its block's values, by which to tell another run's
     size: int = 0  # of its outputs in the object store
     schemas: list[pa.Schema] = field(default_factory=list)  # of its block
     assumed: Any = None  # by the exchange
     revision: Revision | None = None
     restarts: int = 0  # within the call, with wider types
-    source: int | None = None  # the id of the last that it read
+    sources: list[int] = field(default_factory=list)  # the ids of those that it read, in order
     worker: str = field(default_factory=lambda: _PROCESS)
     where: str = ""  # the input being read
 
@@ -108,6 +111,7 @@ class Keep(Sink):
                 outcome.schemas.append(batch.schema)
             piece.append(tables.compact(batch) if is_frame else batch)
             outcome.records += len(batch)
+            outcome.digest = zlib.crc32(_glimpse(batch).encode(errors="replace"), outcome.digest)
             if (size := size + weigh(batch)) >= PIECE_BYTES:
                 yield 0, piece
                 piece, size = [], 0
@@ -151,6 +155,20 @@ class Deal(Sink):
 
     def drain(self, batches: Iterator[Batch], outcome: Outcome) -> Pieces:
         return ((output, [shard]) for output, shard in batches)
+
+
+def _glimpse(value: Any, depth: int = 4) -> str:
+    """A little of a value, as text that depends on nothing else, such as an address."""
+    if isinstance(value, pa.RecordBatch):
+        return "".join(str(column.slice(len(value) // 2, 1)) for column in value.columns[:16])
+    if isinstance(value, str | bytes):
+        return str(value[:64])
+    if isinstance(value, float | np.number) or (isinstance(value, int) and abs(value) < 2**64):
+        return str(value)
+    items = value.values() if isinstance(value, dict) else value
+    if depth and isinstance(value, list | tuple | dict):
+        return "".join(_glimpse(item, depth - 1) for item in islice(items, 4))
+    return ""
 
 
 def _bundles(shards: Sequence[Any], size: int) -> Iterator[list[Any]]:

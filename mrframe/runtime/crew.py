@@ -3,6 +3,7 @@
 A call has an actor to itself. So an abandoned call can be killed without harming another job.
 """
 
+import os
 import threading
 import time
 from collections import Counter
@@ -35,7 +36,9 @@ class Crew:
 
     def __init__(self, size: int | None, *, shared: bool) -> None:
         self._size, self._shared = size, shared
-        self._class: Any = ray.remote(num_cpus=0)(Worker)
+        # Every worker must iterate a set in the same order. The embedded Ray sees to that itself.
+        seeded = {"env_vars": {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}}
+        self._class: Any = ray.remote(num_cpus=0, runtime_env=seeded if shared else {})(Worker)
         self.here: str = ray.get_runtime_context().get_node_id()
         self._changed = threading.Condition()
         self._members: list[Member] = []

@@ -10,6 +10,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,8 @@ class _Attempt:
     member: Member
     given: Sequence[Any]  # the references that its inputs had
     outputs: Sequence[Any]
+    weight: int  # of its inputs
+    is_double: bool
     started: float
 
 
@@ -77,7 +80,7 @@ class Dispatch:
         self._rebuilt = 0
         self._doubled: set[int] = set()
         self._began: dict[Member, float] = {}  # when new members were last seen starting
-        self._durations: list[float] = []
+        self._done: list[tuple[float, int]] = []  # the seconds and the input's weight of each
         self._wanted = len(groups)  # no call after one that fails, or asks for a revision, matters
         for number, group in enumerate(groups):
             self._enqueue(number, group)
@@ -146,11 +149,14 @@ class Dispatch:
             return
         given = [handle.reference for handle in inputs]
         # Ray fetches a call's arguments together and holds them to the end, which is quickest.
-        fits = len(given) <= MAX_ARGUMENTS and sum(h.weight for h in inputs) <= 2 * task.budget
+        weight, doubles = sum(handle.weight for handle in inputs), self._attempts_at(number)
+        fits = len(given) <= MAX_ARGUMENTS and weight <= 2 * task.budget
         arguments = given if fits else [[Remote(reference) for reference in given]]
         method = member.actor.call.options(num_returns=1 + task.outputs)
         reply, *outputs = method.remote(task.outputs, task.budget, task.parcel, fits, *arguments)
-        self._running[reply] = _Attempt(number, member, given, outputs, time.monotonic())
+        self._running[reply] = _Attempt(
+            number, member, given, outputs, weight, bool(doubles), time.monotonic()
+        )
 
     def _double_stragglers(self) -> None:
         now = time.monotonic()
@@ -159,28 +165,31 @@ class Dispatch:
                 continue
             if attempt.member.is_starting() and age < STARTING_SECONDS:
                 self._began[attempt.member] = now
-            elif self._durations and self._is_late(now - self._began.get(attempt.member, 0), age):
+            elif self._is_late(attempt, min(age, now - self._began.get(attempt.member, 0))):
                 away = attempt.member.node.__ne__
                 if member := self._lease(away, False) or self._lease(bool, False):
                     self._doubled.add(attempt.number)
                     self._retries[attempt.number] += 1
                     self._start(attempt.number, member)
 
-    def _is_late(self, *ages: float) -> bool:
-        usual = statistics.median(self._durations)
-        return min(ages) > max(STRAGGLER_SECONDS, STRAGGLER_FACTOR * usual)
+    def _is_late(self, attempt: _Attempt, age: float) -> bool:
+        """A call that has more to read than the others is not late for taking longer."""
+        if age < STRAGGLER_SECONDS or not self._done:
+            return False
+        seconds, weight = map(statistics.median, zip(*self._done, strict=True))
+        return bool(age > STRAGGLER_FACTOR * seconds * max(1, attempt.weight / (weight + 1)))
 
     def _finish(self, reference: Any) -> None:
         attempt = self._running[reference]
-        try:
-            reply: Reply | exceptions.RayError = ray.get(reference)
-        except exceptions.RayError as error:
-            reply = error
+        reply = _reply(reference, attempt)
         del self._running[reference]
         if isinstance(reply, _DEATHS):
             self._died(attempt, reply)
             return
         self._release(attempt.member)
+        failed = isinstance(reply, exceptions.RayError) or isinstance(reply.outcome, Failure)
+        if failed and attempt.is_double and self._attempts_at(attempt.number):
+            return  # running twice at once may be what made it fail
         if isinstance(reply, exceptions.RayError):
             self._failed(attempt, reply)
         elif isinstance(reply.outcome, Failure) and isinstance(reply.outcome.error, Lost):
@@ -192,7 +201,7 @@ class Dispatch:
         number, outcome = attempt.number, reply.outcome
         for reference in self._attempts_at(number):
             self._release(self._running.pop(reference).member, dead=True)
-        self._durations.append(time.monotonic() - attempt.started)
+        self._done.append((time.monotonic() - attempt.started, attempt.weight))
         for text, stream in ((reply.stdout, sys.stdout), (reply.stderr, sys.stderr)):
             if text:
                 stream.write(text)
@@ -221,10 +230,8 @@ class Dispatch:
         placed = not isinstance(death, exceptions.ActorUnschedulableError)
         self._deaths[number] += placed and attempt.member.node in crew.cpus
         if self._deaths[number] >= ATTEMPTS:
-            label, gist = self._task(number).label, shipping.gist(death)
-            if isinstance(death, exceptions.OutOfMemoryError):
-                gist = f"their machine ran out of memory; {LESS_MEMORY}"
-            raise WorkerError(f"{ATTEMPTS} workers died working on {label}: {gist}") from death
+            died = f"{ATTEMPTS} workers died working on {self._task(number).label}"
+            raise WorkerError(f"{died}: {_cause_of(death)}") from death
         self._set_back(number, death)
         if placed:
             self._leased.remove(attempt.member)
@@ -242,8 +249,8 @@ class Dispatch:
             self._lost(attempt, cause.object_ref_hex, error)
         elif isinstance(cause, exceptions.OutOfDiskError | exceptions.ObjectStoreFullError):
             raise WorkerError(
-                f"no room for the rows made from {label}: Ray's object store is full, and so is "
-                "the disk that it spills to; free some, or set RAY_object_spilling_directory"
+                f"no room for the output of the call on {label}: Ray's object store is full, and "
+                "so is the disk that it spills to; free some, or set RAY_object_spilling_directory"
             ) from error
         else:
             gist = shipping.gist(error)
@@ -281,10 +288,29 @@ class Dispatch:
             if self._running and ray.is_initialized():
                 replies = list(self._running)
                 done, _ = ray.wait(replies, num_returns=len(replies), timeout=GRACE_SECONDS)
-                busy -= {self._running[reply].member for reply in done}
+                for reference in done:
+                    _reply(reference, self._running[reference])
+                    busy.remove(self._running[reference].member)
         finally:
             for member in list(self._leased):
                 self._release(member, dead=member in busy)
+
+
+def _reply(reference: Any, attempt: _Attempt) -> Reply | exceptions.RayError:
+    try:
+        return ray.get(reference)  # type: ignore[no-any-return]
+    except exceptions.RayError as error:
+        with suppress(exceptions.RayError):  # Ray would print the error of each that is never read
+            ray.get(list(attempt.outputs), timeout=GRACE_SECONDS)
+        return error
+
+
+def _cause_of(death: exceptions.RayError) -> str:
+    if isinstance(death, exceptions.OutOfMemoryError):
+        return f"their machine ran out of memory; {LESS_MEMORY}"
+    if isinstance(getattr(death, "cause", None), exceptions.RayTaskError):
+        return f"they could not start: {shipping.gist(death)}"
+    return "it crashes them or makes them exit, or they were killed, as for using too much memory"
 
 
 def lose_absent(handles: Sequence[Stored], crew: Crew) -> bool:

@@ -12,6 +12,7 @@ from mrframe.dataflow import Batch, Revision, SourceRevision, Split
 from mrframe.kernels import tables
 from mrframe.mapreduce.join import Joiner
 from mrframe.mapreduce.plan import Exchange, Mapper
+from mrframe.mapreduce.weights import weigh
 from mrframe.runtime.calls import Feed, Outcome
 from mrframe.runtime.handles import Handle, Shared
 
@@ -23,7 +24,8 @@ class Splits(Feed):
     schema: pa.Schema | None  # so that a part with no rows still has columns
 
     def batches(self, outcome: Outcome) -> Iterator[Batch]:
-        before, outcome.source = outcome.tally.rows, self.source
+        before = outcome.tally.rows
+        outcome.sources.append(self.source)
         for split in self.splits:
             outcome.where = f"while reading {split}"
             yield from split.read(outcome.tally)
@@ -90,6 +92,10 @@ class Mapped(_Wrapping):
         return self.mapper.value(self.feed.batches(outcome))
 
 
+class Outgrown(Revision):
+    """A call's own groups are too many for it to reduce, so they must be shuffled after all."""
+
+
 @dataclass(frozen=True)
 class InPlace(_Wrapping):
     """An exchange whose keys' rows are all in this call already."""
@@ -101,16 +107,24 @@ class InPlace(_Wrapping):
         exchange, counted = self.exchange.value, copy.deepcopy(outcome.tally)
         while True:
             try:
-                flushes = list(exchange.scatter(self.feed.batches(outcome), 1, self.budget))
+                shards = self._shards(exchange, outcome)
                 break
-            except SourceRevision:
+            except (SourceRevision, Outgrown):
                 raise
             except Revision as revision:  # no other call need agree, so it is settled here
                 exchange = exchange.revised([revision.finding])
                 outcome.restarts += 1
                 vars(outcome.tally).update(vars(copy.deepcopy(counted)))
         outcome.where = f"in {exchange}"
-        yield from exchange.gather(flush.shards[0] for flush in flushes)
+        yield from exchange.gather(shards)
+
+    def _shards(self, exchange: Exchange, outcome: Outcome) -> list[Any]:
+        shards: list[Any] = []
+        for flush in exchange.scatter(self.feed.batches(outcome), 1, self.budget):
+            if sum(map(weigh, shards)) > self.budget:
+                raise Outgrown(None)
+            shards += flush.shards
+        return shards
 
 
 @dataclass(frozen=True)

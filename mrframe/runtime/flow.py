@@ -26,7 +26,7 @@ class Flow:
     size: int  # about how many bytes the feeds read
     clustering: Clustering | None = None
     trivial: bool = False  # one call would do it all sooner than several
-    opaque: bool = False  # a user's function may make any number of rows of them
+    opaque: bool = False  # a user's function or a join may make any number of rows of them
     provisional: bool = False  # its types may yet be revised
     blocks: Sequence[Block] | None = None  # if its rows are just these
 

@@ -5,12 +5,14 @@ the settings alone. So timing, placement and retries cannot change a result.
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from mrframe.dataflow import Batch, Columns, Needs, Source
 from mrframe.mapreduce import clustering
+from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.plan import (
     Cached,
     Join,
@@ -31,36 +33,42 @@ from mrframe.runtime import report
 from mrframe.runtime.blocks import Block, columns_of, even_slices
 from mrframe.runtime.calls import Feed
 from mrframe.runtime.feeds import Splits
-from mrframe.runtime.flow import TRIVIAL_BYTES, Flow, needed
+from mrframe.runtime.flow import TRIVIAL_BLOCK_BYTES, TRIVIAL_BYTES, Flow, needed
 from mrframe.runtime.joins import Joining
-from mrframe.runtime.runner import Runner
+from mrframe.runtime.runner import Runner, StartOver
 from mrframe.runtime.scan import scanned
 from mrframe.runtime.shuffle import exchanged
 from mrframe.runtime.sorts import limited, sorted_flow
 
+T = TypeVar("T")
+
+MAX_FUSED = 16  # parts of a plan in one call, whose feeds nest
+
 
 def collect(plan: Plan) -> list[Batch]:
-    with _job(plan) as (runner, flow):
+    def finish(runner: Runner, flow: Flow) -> list[Batch]:
         if flow.blocks is not None and not runner.executor.copies:
             flow = replace(flow, blocks=None)  # the caller must not get the cache's own records
         return runner.fetch(runner.keep(flow))
 
+    return _run(plan, finish)
+
 
 def keep(plan: Plan) -> Sequence[Block]:
-    with _job(plan) as (runner, flow):
-        return runner.keep(flow)
+    return _run(plan, Runner.keep)
 
 
 def cache(plan: Plan, lineage: bool) -> Plan:
-    with _job(plan) as (runner, flow):
+    def finish(runner: Runner, flow: Flow) -> Plan:
         blocks = runner.keep(flow)
         handles = runner.executor.settle([block.handle for block in blocks], lineage=lineage)
-    blocks = [replace(block, handle=handle) for block, handle in zip(blocks, handles, strict=True)]
-    return Plan(Cached(blocks, columns_of(blocks), flow.clustering))
+        blocks = [replace(block, handle=h) for block, h in zip(blocks, handles, strict=True)]
+        return Plan(Cached(blocks, columns_of(blocks), flow.clustering))
+
+    return _run(plan, finish)
 
 
-@contextmanager
-def _job(plan: Plan) -> Iterator[tuple[Runner, Flow]]:
+def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
     for source in plan.sources():
         source.refresh()
     plan.columns()  # what is wrong with the plan is said before any worker starts
@@ -68,92 +76,108 @@ def _job(plan: Plan) -> Iterator[tuple[Runner, Flow]]:
         from mrframe.runtime.devices import require_cuda
 
         require_cuda()
-    runner = Runner(plan)
-    started = time.perf_counter()
-    yield runner, _flow(runner, plan, None)
-    report.finish(runner.reports, time.perf_counter() - started)
+    runner, started = Runner(plan), time.perf_counter()
+    while True:
+        with suppress(StartOver):
+            result = finish(runner, _Flows(runner, plan).of(plan, None))
+            report.finish(runner.reports, time.perf_counter() - started)
+            return result
 
 
-def _flow(runner: Runner, plan: Plan, wanted: Needs) -> Flow:
-    mapper, needs = plan.narrowed(wanted)
-    if isinstance(plan.origin, Source):
-        flow = _read(runner, plan, wanted)
-    else:
-        flow = _begin(runner, plan.origin, needs)
-    if not mapper.steps:
-        return flow
-    # A user's function would have hidden the types, and may take any time over a few rows.
-    opaque = flow.opaque or not _is_compiled(plan)
-    mapped = flow.mapped(lambda: plan.narrowed(wanted)[0] if flow.provisional else mapper)
-    kept = clustering.after(mapper.steps, flow.clustering)
-    return replace(mapped, trivial=flow.trivial and not opaque, opaque=opaque, clustering=kept)
+class _Flows:
+    def __init__(self, runner: Runner, plan: Plan) -> None:
+        self._runner = runner
+        self._reused: dict[int, Flow | None] = dict.fromkeys(plan.reused())
 
+    def of(self, plan: Plan, wanted: Needs) -> Flow:
+        (mapper, needs), origin = plan.narrowed(wanted), plan.origin
+        if isinstance(origin, Source):
+            flow = self._read(plan, origin, wanted)
+        elif id(origin) in self._reused:
+            kept = self._reused[id(origin)] or self._runner.kept(self._begin(origin, None))
+            self._reused[id(origin)] = kept
+            flow = Flow.reading(kept.blocks or (), kept.clustering, needs)
+        elif plan.depth % MAX_FUSED == 0:
+            flow = self._runner.kept(self._begin(origin, needs))
+        else:
+            flow = self._begin(origin, needs)
+        if not mapper.steps:
+            return flow
+        # A user's function would have hidden the types, and may take any time over a few rows.
+        compiled, provisional = _is_compiled(plan), flow.provisional
+        return replace(
+            flow.mapped(lambda: plan.narrowed(wanted)[0] if provisional else mapper),
+            trivial=flow.trivial and compiled,
+            opaque=flow.opaque or not compiled,
+            clustering=clustering.after(mapper.steps, flow.clustering),
+        )
 
-def _begin(runner: Runner, origin: Origin, needs: Needs) -> Flow:
-    match origin:
-        case Cached():
-            return Flow.reading(origin.blocks, origin.clustering, needs)
-        case Shuffle(parent, exchange):
-            return exchanged(runner, _flow(runner, parent, exchange.needs()), exchange)
-        case Repartition(parent, partitions):
-            blocks = runner.keep(_flow(runner, parent, needs))
-            size = sum(block.handle.weight for block in blocks)
-            return Flow.of("repartition", even_slices(blocks, partitions), size)
-        case Scan(parent, running):
-            return scanned(runner, _flow(runner, parent, running.needs_for(needs)), running)
-        case Sort(parent, ordering, partitions):
-            flow = _flow(runner, parent, ordering.narrowed(None, needs)[1])
-            return sorted_flow(runner, flow, ordering, partitions)
-        case Limit(parent, rows):
-            return limited(runner, _flow(runner, parent, values_of(needs)), rows)
-        case Join(parents, joiner, partitions):
-            joiner, each = joiner.narrowed(parents[0].columns(), parents[1].columns(), needs)
-            flows = [_flow(runner, *pair) for pair in zip(parents, each, strict=True)]
-            columns = [_only(p.columns(), n) for p, n in zip(parents, each, strict=True)]
-            return Joining(runner, joiner, flows, columns).flow(partitions)
-    assert isinstance(origin, Union)
-    return _union(runner, origin, needs)
+    def _begin(self, origin: Origin, needs: Needs) -> Flow:
+        runner = self._runner
+        match origin:
+            case Cached():
+                return Flow.reading(origin.blocks, origin.clustering, needs)
+            case Shuffle(parent, exchange):
+                flow = self.of(parent, exchange.needs())
+                if isinstance(exchange, AllColumns) and not flow.provisional:
+                    exchange = exchange.by(names) if (names := parent.columns()) else exchange
+                return exchanged(runner, flow, exchange)
+            case Repartition(parent, partitions):
+                blocks = runner.keep(self.of(parent, needs))
+                size = sum(block.handle.weight for block in blocks)
+                return Flow.of("repartition", even_slices(blocks, partitions), size)
+            case Scan(parent, running):
+                return scanned(runner, self.of(parent, running.needs_for(needs)), running)
+            case Sort(parent, ordering, partitions):
+                flow = self.of(parent, ordering.narrowed(None, needs)[1])
+                return sorted_flow(runner, flow, ordering, partitions)
+            case Limit(parent, rows):
+                return limited(runner, self.of(parent, values_of(needs)), rows)
+            case Join(parents, joiner, partitions):
+                joiner, each = joiner.narrowed(parents[0].columns(), parents[1].columns(), needs)
+                flows = list(map(self.of, parents, each))
+                columns = [_only(p.columns(), n) for p, n in zip(parents, each, strict=True)]
+                return Joining(runner, joiner, flows, columns).flow(partitions)
+        assert isinstance(origin, Union)
+        return self._union(origin, needs)
 
+    def _read(self, plan: Plan, source: Source, wanted: Needs) -> Flow:
+        size = source.size_of(plan.narrowed(wanted)[1])
+        small = source.size() < TRIVIAL_BYTES and size < TRIVIAL_BLOCK_BYTES
+        trivial = not source.partitions and small and _is_compiled(plan)
+        useful = 1 if trivial else max(1, min(self._runner.width(size), source.useful_parts()))
+        parts = source.partitions or useful
 
-def _read(runner: Runner, plan: Plan, wanted: Needs) -> Flow:
-    source = plan.origin
-    assert isinstance(source, Source)
-    size = source.size_of(plan.narrowed(wanted)[1])
-    trivial = not source.partitions and source.size() < TRIVIAL_BYTES and _is_compiled(plan)
-    parts = source.partitions or (1 if trivial else min(runner.width(size), source.useful_parts()))
+        def feeds() -> list[Feed]:
+            needs = plan.narrowed(wanted)[1]
+            schema = needed(source.columns(), needs)
+            return [Splits(id(source), splits, schema) for splits in source.divide(parts, needs)]
 
-    def feeds() -> list[Feed]:
-        needs = plan.narrowed(wanted)[1]
-        schema = needed(source.columns(), needs)
-        return [Splits(id(source), splits, schema) for splits in source.divide(parts or 1, needs)]
+        return Flow("map", feeds, parts, size, trivial=trivial, provisional=source.provisional)
 
-    return Flow("map", feeds, parts or 1, size, trivial=trivial, provisional=source.provisional)
-
-
-def _union(runner: Runner, union: Union, needs: Needs) -> Flow:
-    parents = union.parents
-    typed = all(is_typed(parent.columns()) for parent in parents)
-    flows = [_flow(runner, parent, values_of(needs) if typed else None) for parent in parents]
-
-    def planned() -> Columns:
-        return _only(united([parent.columns() for parent in parents]), needs)
-
-    if typed:
-        flows = [flow.mapped(lambda: Mapper((Conform(planned()),))) for flow in flows]
-    elif union.of_frames:  # whose types show only once they are computed
-        flows = list(map(runner.kept, flows))
+    def _union(self, union: Union, needs: Needs) -> Flow:
+        parents = union.parents
+        typed = all(is_typed(parent.columns()) for parent in parents)
+        flows = [self.of(parent, values_of(needs) if typed else None) for parent in parents]
+        if union.of_frames and not typed:  # their types show only once they are computed
+            flows = list(map(self._runner.kept, flows))
         found = [columns_of(flow.blocks or ()) for flow in flows]
-        conform = Conform(united([columns for columns in found if columns]))
-        flows = [flow.then(conform) for flow in flows]
-    return Flow(
-        "union",
-        lambda: [feed for flow in flows for feed in flow.feeds()],
-        sum(flow.calls for flow in flows),
-        sum(flow.size for flow in flows),
-        trivial=all(flow.trivial for flow in flows),
-        opaque=any(flow.opaque for flow in flows),
-        provisional=any(flow.provisional for flow in flows),
-    )
+
+        def conform() -> Mapper:
+            if typed:
+                return Mapper((Conform(_only(united([p.columns() for p in parents]), needs)),))
+            return Mapper((Conform(united([columns for columns in found if columns])),))
+
+        whole = Flow(
+            "union",
+            lambda: [feed for flow in flows for feed in flow.feeds()],
+            sum(flow.calls for flow in flows),
+            sum(flow.size for flow in flows),
+            trivial=all(flow.trivial for flow in flows),
+            opaque=any(flow.opaque for flow in flows),
+            provisional=any(flow.provisional for flow in flows),
+        )
+        return whole.mapped(conform) if union.of_frames else whole
 
 
 def _is_compiled(plan: Plan) -> bool:

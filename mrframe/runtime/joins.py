@@ -6,8 +6,6 @@ from dataclasses import replace
 from mrframe.dataflow import Columns
 from mrframe.mapreduce.clustering import Clustering
 from mrframe.mapreduce.join import LEFT, SIDES, Joiner
-from mrframe.mapreduce.plan import Exchange
-from mrframe.mapreduce.routing import Route, RoutePairs
 from mrframe.runtime.blocks import columns_of
 from mrframe.runtime.calls import Feed
 from mrframe.runtime.feeds import Joined, Part, Reduce
@@ -47,7 +45,8 @@ class Joining:
             if self._size(side) <= small:
                 return self._broadcast(side)
         for side in SIDES:
-            if self._flows[side].provisional or not self._joiner.is_settled(self._columns[side]):
+            flow, known = self._flows[side], self._joiner.is_settled(self._columns[side])
+            if flow.provisional or flow.opaque or not known:
                 self._compute(side)
         larger_first = map(self._partitions_of, sorted(SIDES, key=self._size, reverse=True))
         kept = (n for n in larger_first if n and n >= self._runner.workers and self._fit(n))
@@ -62,7 +61,8 @@ class Joining:
 
     def _compute(self, side: int) -> None:
         flow = self._flows[side] = self._runner.kept(self._flows[side])
-        self._columns[side] = columns_of(flow.blocks or ())
+        found, planned = columns_of(flow.blocks or ()), self._columns[side]
+        self._columns[side] = found and {n: t for n, t in found.items() if n in (planned or found)}
 
     def _partitions_of(self, side: int) -> int | None:
         """If the side is partitioned just as a shuffle would leave it."""
@@ -85,45 +85,46 @@ class Joining:
             size=large.size + small.size,
             clustering=kept,
             trivial=large.trivial and small.trivial,
+            opaque=True,
         )
 
     def _side_by_side(self, partitions: int) -> Flow:
         """Each partition's smaller side is indexed."""
-        sides = [self._partitioned(side, partitions) for side in SIDES]
+        moved = [side for side in SIDES if self._partitions_of(side) != partitions]
+        routed = {side: self._routed(side, partitions) for side in moved}
+        hot = any(weight > self._runner.budget for side in moved for _, weight in routed[side])
+        sides = [routed.get(side) or self._unmoved(side, again=hot) for side in SIDES]
         feeds: list[Feed] = []
         for both in zip(*sides, strict=True):
             side = min(reversed(SIDES), key=lambda side: both[side][1])
             indexed, streamed = both[side][0], both[1 - side][0]
             # Every call indexes the same rows, so none can tell which of them nothing matched.
-            shares = [streamed] if self._joiner.keeps(side) else self._shares(streamed)
+            shared = 1 - side in moved and not self._joiner.keeps(side)
+            shares = self._shares(streamed) if shared else [streamed]
             feeds += [Joined(share, indexed, side, self._shared) for share in shares]
         whole = len(feeds) == partitions
         return replace(
             Flow.of("join", feeds, sum(weight for side in sides for _, weight in side)),
             clustering=Clustering(self._joiner.keys[LEFT], partitions) if whole else None,
             trivial=all(flow.trivial for flow in self._flows) and partitions == 1,
+            opaque=True,
         )
 
-    def _partitioned(self, side: int, partitions: int) -> list[tuple[Feed, int]]:
-        """A feed for each partition, and its weight."""
+    def _unmoved(self, side: int, *, again: bool) -> list[tuple[Feed, int]]:
+        """A feed for each partition, and its weight. With `again`, several calls may read one."""
         flow = self._flows[side]
-        if self._partitions_of(side) == partitions:
-            if flow.provisional:
-                flow = self._runner.kept(flow)
-            return [(feed, flow.size // partitions) for feed in flow.feeds()]
-        route: Exchange = self._joiner.routes(*self._columns)[side]
-        shared, parts = scattered(self._runner, flow, route, partitions)
+        flow = self._runner.kept(flow) if again or flow.provisional else flow
+        return [(feed, flow.size // flow.calls) for feed in flow.feeds()]
+
+    def _routed(self, side: int, partitions: int) -> list[tuple[Feed, int]]:
+        route = self._joiner.routes(*self._columns)[side]
+        shared, parts = scattered(self._runner, self._flows[side], route, partitions)
         return [(Reduce(shared, [part], index), part.weight) for index, part in enumerate(parts)]
 
     def _shares(self, feed: Feed) -> Sequence[Feed]:
         """A partition that a hot key has swollen is streamed by several calls."""
-        if not isinstance(feed, Reduce) or type(feed.exchange.value) not in _ROUTES:
-            return [feed]
-        part = feed.parts[0]
-        if len(feed.parts) > 1 or part.weight <= self._runner.budget:
+        assert isinstance(feed, Reduce)
+        if (part := feed.parts[0]).weight <= self._runner.budget:
             return [feed]
         runs = chunks(part.handles, self._runner.call_bytes)
         return [replace(feed, parts=[Part([run], part.spread)]) for run in runs]
-
-
-_ROUTES = Route, RoutePairs

@@ -97,7 +97,7 @@ class Task:
             handle.checked()
         self._inputs: list[Stored | tuple[Task, int]] = list(inputs)
         self.depth: int = 1 + max((h.task.depth for h in inputs if h.task is not None), default=0)
-        self._made: tuple[int, list[int]] | None = None
+        self._made: tuple[int, list[int], int] | None = None
         self._handles = weakref.WeakValueDictionary[int, Stored]()
 
     def inputs(self) -> list[Stored]:
@@ -107,7 +107,7 @@ class Task:
         self, outcome: Outcome, references: Sequence[Any], node: str, remember: bool
     ) -> list[Stored]:
         """Its outputs' handles. If it has run before, the lost ones are made good."""
-        if self._made not in (None, made := (outcome.records, outcome.weights)):
+        if self._made not in (None, made := (outcome.records, outcome.weights, outcome.digest)):
             raise WorkerError(
                 f"cannot rebuild what was lost with a node: {self.label} gave other rows the "
                 "second time, so the input has changed, or a function's results vary"

@@ -12,6 +12,7 @@ from mrframe.runtime import report, session
 from mrframe.runtime.blocks import Block
 from mrframe.runtime.calls import Call, Keep, Scatter
 from mrframe.runtime.executor import Result, Terms
+from mrframe.runtime.feeds import Outgrown
 from mrframe.runtime.flow import Flow
 from mrframe.runtime.handles import Shared
 from mrframe.runtime.layout import Layout
@@ -19,6 +20,10 @@ from mrframe.runtime.layout import Layout
 # Shares of a worker's memory limit. Larger calls combine better, but what they read may expand.
 CALL_INPUT_SHARE = 1 / 8
 BUDGET_SHARE = 1 / 4  # for each of: the combiner, the outputs in hand, and a reducer's shards
+
+
+class StartOver(Exception):
+    """The stages that have run, or the way that this one was laid out, will not do."""
 
 
 class Runner:
@@ -29,7 +34,9 @@ class Runner:
         memory = session.settings().memory_limit
         self.call_bytes, self.budget = int(memory * CALL_INPUT_SHARE), int(memory * BUDGET_SHARE)
         self.reports: list[report.StageReport] = []
-        self.source_revisions = 0
+        self.in_place = True  # whether a call may reduce its own rows
+        self._read: set[int] = set()  # the sources whose rows finished stages hold
+        self._repeated = 0  # calls whose results were of no use
 
     def width(self, size: int) -> int:
         """The calls for that many bytes: whole waves, so that no worker idles through the last."""
@@ -90,12 +97,14 @@ class Runner:
         terms: Terms,
         revised: Callable[[Sequence[Result]], bool] = lambda _: False,
     ) -> list[Result]:
-        started, repeated = time.perf_counter(), 0
+        started = time.perf_counter()
         while True:
             results = self._attempt(name, calls := make_calls(), terms)
-            if not (self._revised_source(results[-1]) or revised(results)):
+            if not (self._revised_job(results) or revised(results)):
                 break
-            repeated += len(results)
+            self._repeated += len(results)
+        self._read.update(*(result.outcome.sources for result in results))
+        repeated, self._repeated = self._repeated, 0
         shuffles, seconds = not isinstance(calls[0].sink, Keep), time.perf_counter() - started
         self.reports.append(report.of_stage(name, results, shuffles, repeated, seconds))
         return results
@@ -108,14 +117,24 @@ class Runner:
         )
         return self.executor.run(calls, terms)
 
-    def _revised_source(self, last: Result) -> bool:
-        if not isinstance(revision := last.outcome.revision, SourceRevision):
+    def _revised_job(self, results: Sequence[Result]) -> bool:
+        """Act on a revision that is not the exchange's own."""
+        outcome = results[-1].outcome
+        if isinstance(outcome.revision, Outgrown):
+            self.in_place = False
+            self._start_over(len(results))
+        if not isinstance(outcome.revision, SourceRevision):
             return False
-        assert last.outcome.source is not None
-        reason = self._sources[last.outcome.source].revise(revision.finding)
-        self.source_revisions += 1
+        reason = self._sources[source := outcome.sources[-1]].revise(outcome.revision.finding)
         try:
             self._plan.columns()
         except UsageError as error:
             raise UsageError(f"{error}: {reason}") from None
+        if source in self._read:  # in the types that it had then
+            self._start_over(len(results))
         return True
+
+    def _start_over(self, calls: int) -> None:
+        self._repeated += calls + sum(stage.calls + stage.retries for stage in self.reports)
+        self.reports, self._read = [], set()
+        raise StartOver

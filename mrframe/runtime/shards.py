@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ class Shard:
     """A run of a Frame's rows, held in Ray's object store while this handle, or a copy, lives."""
 
     num_rows: int
+    _longest: int  # of it and its siblings
     _schema: pa.Schema
     _rows: Slices  # with `workers=0`, its handles hold the rows themselves
 
@@ -33,12 +34,20 @@ class Shard:
         """A writable array for each column."""
         return tables.to_numpy(self.to_arrow())
 
-    def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.Table]:
-        """Tables of `rows` rows, and a last one of what is left."""
+    def batches(
+        self, rows: int = BATCH_ROWS, *, format: Literal["arrow", "numpy"] = "arrow"
+    ) -> Iterator[Any]:
+        """Tables, or dicts of arrays, of `rows` rows; and a last one of what is left.
+
+        All of a Frame's shards give as many, so that ranks stay in step. So the last may be empty.
+        """
+        if format not in ("arrow", "numpy"):
+            raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
         if rows < 1:
             raise UsageError(f"a batch must have at least one row, not {rows}")
         table = self.to_arrow()
-        return (table.slice(start, rows) for start in range(0, table.num_rows, rows))
+        slices = (table.slice(start, rows) for start in range(0, self._longest, rows))
+        return map(tables.to_numpy, slices) if format == "numpy" else slices
 
     def __repr__(self) -> str:
         return f"Shard({self.num_rows:,} rows)"
@@ -48,6 +57,6 @@ def shards_of(plan: Plan, count: int) -> list[Shard]:
     blocks = job.keep(plan)
     schema, total = schema_of(blocks), sum(block.rows for block in blocks)
     return [
-        Shard(total * (i + 1) // count - total * i // count, schema, rows)
+        Shard(total * (i + 1) // count - total * i // count, -(-total // count), schema, rows)
         for i, rows in enumerate(even_slices(blocks, count))
     ]

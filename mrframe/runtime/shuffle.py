@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
+from typing import TypeVar
 
 from mrframe.mapreduce.plan import Exchange
 from mrframe.runtime.calls import Call, Deal
@@ -12,6 +14,8 @@ from mrframe.runtime.flow import TRIVIAL_BLOCK_BYTES, Flow
 from mrframe.runtime.handles import Handle, Shared
 from mrframe.runtime.layout import MAX_ARGUMENTS, Layout
 from mrframe.runtime.runner import Runner
+
+Weighty = TypeVar("Weighty", Handle, Part)
 
 MAX_WAYS = 256
 MAX_SPREAD = 1 << 22  # the hash has 32 bits, and a partition's buckets need some
@@ -24,6 +28,8 @@ def exchanged(runner: Runner, flow: Flow, exchange: Exchange) -> Flow:
         ((findings,),) = runner.fetch(runner.keep(exchanged(runner, flow, survey)))
         runner.reports[first:] = [stage._uncounted() for stage in runner.reports[first:]]
         exchange = exchange.informed(findings)
+    if not runner.in_place:
+        return _shuffled(runner, flow, exchange)
     if (
         flow.clustering is not None
         and flow.clustering.serves(exchange)
@@ -63,16 +69,16 @@ def parts_of(
     return _relayed(runner, exchange, layout, parts) if layout.staged else parts
 
 
-def chunks(handles: Sequence[Handle], weight: int) -> Iterator[list[Handle]]:
-    """Runs of about that weight, or of one handle."""
-    chunk: list[Handle] = []
+def chunks(items: Sequence[Weighty], weight: int) -> Iterator[list[Weighty]]:
+    """Runs of up to that weight, or of one item."""
+    chunk: list[Weighty] = []
     total = 0
-    for handle in handles:
-        if chunk and total + handle.weight > weight:
+    for item in items:
+        if chunk and total + item.weight > weight:
             yield chunk
             chunk, total = [], 0
-        chunk.append(handle)
-        total += handle.weight
+        chunk.append(item)
+        total += item.weight
     yield chunk
 
 
@@ -99,7 +105,10 @@ def _shuffled(runner: Runner, flow: Flow, exchange: Exchange) -> Flow:
         ]
         clustering = exchange.clustering(len(groups))
     else:
-        groups, clustering = [[p] for some in pieces for p in some], exchange.clustering(None)
+        groups, clustering = (
+            list(chunks(list(chain(*pieces)), runner.call_bytes)),
+            exchange.clustering(None),
+        )
     feeds = [Reduce(shared, group, index) for index, group in enumerate(groups)]
     trivial = exchange.light and not chosen and flow.trivial and size < TRIVIAL_BLOCK_BYTES
     return replace(Flow.of("reduce", feeds, size), clustering=clustering, trivial=trivial)

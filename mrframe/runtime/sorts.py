@@ -8,7 +8,7 @@ import numpy as np
 
 from mrframe.mapreduce.plan import Exchange, Mapper
 from mrframe.mapreduce.sort import Head, Ordering, Ranges, Sample
-from mrframe.runtime.blocks import Block
+from mrframe.runtime.blocks import Block, most_telling
 from mrframe.runtime.calls import Call, Scatter
 from mrframe.runtime.feeds import Mapped, Reduce, Slices
 from mrframe.runtime.flow import Flow
@@ -22,14 +22,13 @@ WAVE_GROWTH = 4
 
 
 def sorted_flow(runner: Runner, flow: Flow, ordering: Ordering, partitions: int | None) -> Flow:
-    if not flow.trivial or partitions:
-        flow = runner.kept(flow)
+    flow = runner.kept(flow)
     blocks = flow.blocks or ()
     starts = [0, *accumulate(block.rows for block in blocks)]
     partitions = partitions or (1 if flow.trivial else runner.partitions(flow.size))
     if partitions == 1 or not starts[-1]:
         return replace(flow.as_one().then(ordering), name="sort")
-    feeds = flow.feeds()
+    feeds, first = flow.feeds(), len(runner.reports)
     # Seeded, so that the ranges repeat; and random, so that no period in the rows can fool it.
     drawn = np.random.default_rng(0).integers(starts[-1], size=SAMPLES_A_RANGE * partitions)
     positions = np.unique(drawn)
@@ -39,7 +38,6 @@ def sorted_flow(runner: Runner, flow: Flow, ordering: Ordering, partitions: int 
         for feed, share, start in zip(feeds, shares, starts, strict=False)
     ]
     samples = runner.fetch(runner.keep(Flow.of("sample", sampling, 0)))
-    runner.reports[-1] = runner.reports[-1]._uncounted()
     ranges = Ranges(ordering, ordering.bounds(samples, positions, partitions))
     layout = Layout(len(feeds), partitions)
     calls = [
@@ -54,17 +52,17 @@ def sorted_flow(runner: Runner, flow: Flow, ordering: Ordering, partitions: int 
     ]
     shared = Shared[Exchange](ranges)
     parts = parts_of(runner, shared, layout, runner.run("deal out by range", calls))
+    runner.reports[first:] = [stage._uncounted() for stage in runner.reports[first:]]
     return Flow.of("sort", [Reduce(shared, [p], index) for index, p in enumerate(parts)], flow.size)
 
 
 def limited(runner: Runner, flow: Flow, rows: int) -> Flow:
-    blocks = flow.blocks or _first_blocks(runner, flow.then(Head(rows)), rows)
+    blocks = flow.blocks or _first_blocks(runner, flow.then(Head(rows or 1)), rows or 1)
     spans = []
-    for block in blocks:
+    for block in [block for block in blocks if block.rows] or [most_telling(blocks)]:
         spans.append((block.handle, 0, min(block.rows, rows)))
         if (rows := rows - block.rows) <= 0:
             break
-    spans = [span for span in spans if span[2]] or spans[:1]
     size = sum(handle.weight for handle, _, _ in spans)
     return Flow.of("limit", [Slices([span]) for span in spans], size)
 
@@ -72,9 +70,6 @@ def limited(runner: Runner, flow: Flow, rows: int) -> Flow:
 def _first_blocks(runner: Runner, flow: Flow, rows: int) -> Sequence[Block]:
     """Run the calls in growing waves, until there are enough rows."""
     blocks: list[Block] = []
-    while len(blocks) < flow.calls and (not blocks or sum(b.rows for b in blocks) < rows):
-        done, revisions = len(blocks), runner.source_revisions
-        blocks += runner.keep(flow.between(done, max(1, done * WAVE_GROWTH)))
-        if done and runner.source_revisions != revisions:
-            blocks = []  # the earlier ones have narrower types
+    while len(blocks) < flow.calls and sum(block.rows for block in blocks) < rows:
+        blocks += runner.keep(flow.between(len(blocks), max(1, len(blocks) * WAVE_GROWTH)))
     return blocks

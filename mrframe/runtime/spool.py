@@ -49,7 +49,7 @@ class Spool:
             for buffer in (parcel.pickled, *parcel.buffers):
                 file.write(bytes(-file.tell() % ALIGNMENT))
                 places.append(slice(file.tell(), file.tell() + len(buffer)))
-                file.write(memoryview(buffer))
+                file.write(np.frombuffer(buffer, np.uint8).data)
             file.flush()
         except OSError as error:
             why = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import mrframe as mr
@@ -38,7 +39,7 @@ def written():
 
 
 def chained():
-    sums = moments().with_columns(g=mr.col("k") / 2).reduce_by_key("g", s=mr.Sum("v"))
+    sums = moments().with_columns(g=pc.divide(mr.col("k"), 2)).reduce_by_key("g", s=mr.Sum("v"))
     return sums.repartition(3).to_arrow()
 
 

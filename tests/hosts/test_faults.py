@@ -47,7 +47,7 @@ def test_killing_every_worker_changes_no_bit(chaos):
 
 
 DRIVER = """
-    import os, time, uuid
+    import os, time
     import numpy as np, ray
     import mrframe as mr
 
@@ -59,7 +59,7 @@ DRIVER = """
         return {"x": np.arange(100_000) + batch["n"][0]}
 
     def vary(batch):
-        return {"x": np.arange(100_000 + uuid.uuid4().int % 100_000)}
+        return {"x": np.random.default_rng().permutation(100_000)}
 
     def say(*what):
         print(*what, flush=True)

@@ -7,6 +7,7 @@ from collections import Counter
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -119,9 +120,9 @@ def test_a_small_side_is_broadcast_and_sides_partitioned_alike_stay_put():
 @pytest.mark.parametrize(
     "change",
     [
-        lambda frame: frame.with_columns(k=mr.col("k") / 2),
+        lambda frame: frame.with_columns(k=pc.divide(mr.col("k"), 2)),
         lambda frame: frame.map_batches(lambda t: {"k": t["k"] // 2}, format="numpy"),
-        lambda frame: frame.union(frame).with_columns(k=mr.col("k") / 2).distinct(),
+        lambda frame: frame.union(frame).with_columns(k=pc.divide(mr.col("k"), 2)).distinct(),
     ],
 )
 def test_a_changed_key_is_shuffled_again(change):

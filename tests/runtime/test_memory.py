@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,7 +90,7 @@ def test_a_partition_that_outgrows_the_budget_is_cut_again(partitions):
     blocks = len(counts._plan.origin.blocks)
     assert blocks == 2 if partitions else blocks > 8
     assert counts.join(counts, "k", "outer").reduce(n=mr.Count()) == {"n": 100_000}
-    small = frame.filter(mr.col("k") < 60_000).with_columns(g=mr.col("k") / 500)
+    small = frame.filter(mr.col("k") < 60_000).with_columns(g=pc.divide(mr.col("k"), 500))
     sizes = small.map_groups("g", lambda group: {"n": [len(group)]})
     assert sizes.records("n").collect() == [1000] * 120 and "split" in stage_names()
 

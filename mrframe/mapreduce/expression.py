@@ -1,0 +1,174 @@
+"""Arrow's expressions, taken apart and evaluated one function at a time.
+
+Arrow's own evaluator narrows constants until `x / 1000.0` of an integer is a float32, has `/` drop
+the remainder, and does not say which columns it reads. So only its notation is used. The parts of
+an expression are read from its pickle: an IPC file whose metadata lists them in prefix order, and
+whose one row holds its constants and options.
+"""
+
+import ctypes
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.dataflow import require
+from mrframe.errors import UsageError
+from mrframe.kernels import columns
+
+Value = Any  # a `pa.Array`, or a `pa.Scalar` that stands for every row
+
+
+class _Node(ABC):
+    @abstractmethod
+    def value(self, batch: pa.RecordBatch) -> Value: ...
+
+
+@dataclass(frozen=True)
+class Expression:
+    root: _Node
+    names: tuple[str, ...]  # of the columns that it reads
+    text: str
+
+    @classmethod
+    def of(cls, given: Any, *, constant: bool) -> "Expression":
+        """From an Arrow expression or, if allowed, a constant."""
+        import pyarrow.compute as pc
+
+        try:
+            if isinstance(given, pc.Expression):
+                reader = _Reader(given)
+                return cls(reader.node(*next(reader.parts)), tuple(reader.names), str(given))
+            if constant and not pa.types.is_nested((scalar := pa.scalar(given)).type):
+                return cls(_Constant(scalar), (), str(pc.scalar(scalar)))
+        except (pa.ArrowException, OverflowError):
+            pass
+        raise UsageError(f"expected an expression such as mr.col('x') > 0, not {given!r}")
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.Array:
+        require(self.names, batch.schema.names)
+        try:
+            value = self.root.value(batch)
+        except pa.ArrowException as error:
+            raise UsageError(f"cannot compute {self}: {str(error).splitlines()[0]}") from None
+        return pa.repeat(value, batch.num_rows) if isinstance(value, pa.Scalar) else value
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class _Column(_Node):
+    name: str
+
+    def value(self, batch: pa.RecordBatch) -> Value:
+        return batch.column(self.name)
+
+
+@dataclass(frozen=True)
+class _Constant(_Node):
+    scalar: pa.Scalar
+
+    def value(self, batch: pa.RecordBatch) -> Value:
+        return self.scalar
+
+
+@dataclass(frozen=True)
+class _Call(_Node):
+    function: str
+    arguments: tuple[_Node, ...]
+    options: bytes | None
+
+    def value(self, batch: pa.RecordBatch) -> Value:
+        import pyarrow.compute as pc
+
+        values = [argument.value(batch) for argument in self.arguments]
+        options = self.options and pc.FunctionOptions.deserialize(pa.py_buffer(self.options))
+        if self.function == "divide_checked" and all(map(_is_integer, values)):  # what `/` makes
+            values = [value.cast(pa.float64(), safe=False) for value in values]
+        try:
+            return pc.call_function(self.function, _alike(values), options)
+        except pa.ArrowNotImplementedError:
+            plain = [_decoded(value) for value in values]  # few functions take a dictionary
+            return pc.call_function(self.function, _alike(plain), options)
+
+
+def _is_integer(value: Value) -> bool:
+    return bool(pa.types.is_integer(columns.decoded(value.type)))
+
+
+def _decoded(value: Value) -> Value:
+    return (
+        columns.cast(value, columns.decoded(value.type)) if isinstance(value, pa.Array) else value
+    )
+
+
+def _alike(values: list[Value]) -> list[Value]:
+    """A number takes the type of the column beside it, if it is of that kind and loses nothing."""
+    types = {value.type for value in values if isinstance(value, pa.Array)} - {pa.bool_()}
+    if len(types) != 1:
+        return values
+    (type_,) = types
+    return [_as(value, type_) if isinstance(value, pa.Scalar) else value for value in values]
+
+
+def _as(scalar: pa.Scalar, type_: pa.DataType) -> pa.Scalar:
+    whole = pa.types.is_integer(scalar.type) and pa.types.is_integer(type_)
+    if whole or (pa.types.is_float32(type_) and scalar.type in (pa.int64(), pa.float64())):
+        try:
+            if (cast := scalar.cast(type_)).as_py() == scalar.as_py():
+                return cast
+        except pa.ArrowInvalid:
+            pass
+    return scalar
+
+
+class _Reader:
+    def __init__(self, expression: Any) -> None:
+        _, (pickled,) = expression.__reduce__()
+        file = pa.ipc.open_file(pickled)
+        self._row, self.parts = file.get_batch(0), _metadata(file.schema)
+        self.names: dict[str, None] = {}
+
+    def node(self, kind: str, text: str) -> _Node:
+        import pyarrow.compute as pc
+
+        if kind == "literal":
+            return _Constant(self._row.column(int(text))[0])
+        if kind == "field_ref":
+            self.names[text] = None
+            return _Column(text)
+        if kind == "nested_field_ref":
+            outer, *path = [next(self.parts)[1] for _ in range(int(text))]
+            options = pc.StructFieldOptions(path).serialize().to_pybytes()
+            return _Call("struct_field", (self.node("field_ref", outer),), options)
+        if text != "cast" and pc.get_function(text).kind != "scalar":
+            raise UsageError(f"an expression works row by row, which {text} does not")
+        arguments, options = [], None
+        while (part := next(self.parts))[0] != "end":
+            if part[0] == "options":
+                options = self._options(int(part[1]))
+            else:
+                arguments.append(self.node(*part))
+        return _Call(text, tuple(arguments), options)
+
+    def _options(self, column: int) -> bytes:
+        sink, batch = pa.BufferOutputStream(), self._row.select([column])
+        with pa.ipc.new_file(sink, batch.schema) as writer:
+            writer.write(batch)
+        return bytes(sink.getvalue())
+
+
+def _metadata(schema: pa.Schema) -> Iterator[tuple[str, str]]:
+    """With the repeated keys that `schema.metadata` drops, from the C data interface."""
+    exported = schema.__arrow_c_schema__()
+    opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    at = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(exported, b"arrow_schema")[2]
+    texts = []
+    for _ in range(2 * ctypes.c_int32.from_address(at).value):  # a count; then each text's size
+        size = ctypes.c_int32.from_address(at + 4).value
+        texts.append(ctypes.string_at(at + 8, size).decode())
+        at += 4 + size
+    return zip(texts[::2], texts[1::2], strict=True)
