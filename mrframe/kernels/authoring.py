@@ -18,7 +18,7 @@ from mrframe.kernels.layout import Layout
 BLOCK = 1024  # values that the `tree` loop reduces at once; part of the shape, so of the results
 _FUSED = 16  # of them are reduced in registers, where a constant count costs no division
 # States that outgrow the cache are fetched some rows before they are needed.
-_CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 32
+_CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 96
 
 STATES = array_type(np.uint8, writable=True)
 _OTHERS, _IDS, _OFFSETS = array_type(np.uint8), array_type(np.int32), array_type(np.int64)

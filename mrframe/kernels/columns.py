@@ -96,12 +96,22 @@ def values(array: pa.Array) -> NDArray[Any]:
 
 def spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     """The bytes of a string or binary array, and the n + 1 offsets of its values in them."""
+    data, offsets = own_spans(array)
+    if offsets.dtype == np.int64:
+        return data, offsets
+    wide = allocate(len(offsets), np.int64)
+    wide[:] = offsets
+    return data, wide
+
+
+def own_spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any]]:
+    """As `spans`, with offsets of the array's own width."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
     _, offsets, data = array.buffers()
     dtype = np.dtype(np.int64 if is_large(array.type) else np.int32)
     bounds = np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize)
-    return np.frombuffer(data or b"", np.uint8), bounds.astype(np.int64, copy=False)
+    return np.frombuffer(data or b"", np.uint8), bounds
 
 
 def list_items(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:

@@ -15,17 +15,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.kernels import columns, keys
-from mrframe.kernels.bytes import U
+from mrframe.kernels import columns, keys, runs
+from mrframe.kernels.bytes import Keys, U
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.intrinsics import load
-from mrframe.kernels.jit import Bytes, Flags, Int32s, Int64s, OutInt32s, UInt32s, kernel
+from mrframe.kernels.jit import Bytes, Flags, OutInt32s, UInt32s, kernel
 from mrframe.kernels.table import KeyTable
 
 POINTS_PER_ROW = 8  # clearing new grids must cost little, beside the rows that have come
 MAX_POINTS = 1 << 22
-MIN_RUN = 16  # rows, on average
-TRIAL_ROWS = 1 << 10  # that must be in runs, before all of a batch is looked at
 ROWS_TO_FILL = 16  # for each point of a grid: so many, at random, miss hardly any
 
 _BLOCK = 64  # ids that are checked at once for one that is missing
@@ -40,14 +38,18 @@ class Grouper:
         self._affordable = 0  # points
 
     def ids(self, arrays: Sequence[pa.Array]) -> NDArray[np.int32]:
+        if len(arrays) == 1 and columns.is_text(arrays[0].type) and not arrays[0].null_count:
+            return self.table.ids(Keys(*columns.own_spans(arrays[0])))  # it is its own encoding
         if not len(arrays[0]) or not all(map(_is_discrete, arrays)):
             return self.table.ids(keys.encode(arrays))
         coordinates, rows = list(map(_Coordinates, arrays)), len(arrays[0])
         self._affordable = min(self._affordable + POINTS_PER_ROW * rows, MAX_POINTS)
         ids = allocate(rows, np.int32)
-        promising = rows > TRIAL_ROWS and _run_starts(coordinates, TRIAL_ROWS) is not None
-        if promising and (starts := _run_starts(coordinates, rows)) is not None:
-            _fill_runs(self.ids(_taken(arrays, starts)), starts, ids)
+        parts = [
+            part for column in coordinates for part in (column.values, column.valid) if len(part)
+        ]
+        if (bounds := runs.bounds(parts)) is not None:
+            runs.fill(self.ids(_taken(arrays, bounds[:-1])), bounds, ids)
             return ids
         lowest = self._recall(coordinates, ids)
         if lowest is None and self._new_grid(coordinates):
@@ -146,18 +148,6 @@ def _is_discrete(array: pa.Array) -> bool:
     return isinstance(array, pa.DictionaryArray) if dtype is None else dtype.kind != "f"
 
 
-def _run_starts(coordinates: Sequence[_Coordinates], rows: int) -> NDArray[np.intp] | None:
-    """Among the first `rows`, if the runs are long."""
-    starts, changes = allocate(rows, np.bool_), allocate(rows - 1, np.bool_)
-    starts[0], starts[1:] = True, False
-    for column in coordinates:
-        for part in (column.values, column.valid) if len(column.valid) else (column.values,):
-            starts[1:] |= np.not_equal(part[1:rows], part[: rows - 1], out=changes)
-        if MIN_RUN * np.count_nonzero(starts) > rows:
-            return None
-    return np.flatnonzero(starts)
-
-
 def _taken(arrays: Sequence[pa.Array], rows: NDArray[np.integer]) -> list[pa.Array]:
     indices = columns.from_numpy(rows)
     return [array.take(indices) for array in arrays]
@@ -165,14 +155,6 @@ def _taken(arrays: Sequence[pa.Array], rows: NDArray[np.integer]) -> list[pa.Arr
 
 def _volume(axes: Sequence[_Axis]) -> int:
     return math.prod(axis.size + 1 for axis in axes)
-
-
-@kernel
-def _fill_runs(found: Int32s, starts: Int64s, ids: OutInt32s) -> None:
-    for k in range(len(starts)):
-        run, id_ = ids[starts[k] : starts[k + 1] if k + 1 < len(starts) else len(ids)], found[k]
-        for i in range(len(run)):
-            run[i] = id_
 
 
 @kernel

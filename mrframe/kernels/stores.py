@@ -13,7 +13,7 @@ import pyarrow as pa
 from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns, trees
 from mrframe.kernels.authoring import BLOCK
-from mrframe.kernels.fold import Columns, Folder, Ids, folder_of, inputs_of
+from mrframe.kernels.fold import Columns, Folder, Ids, Offsets, folder_of, inputs_of
 
 PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
 MIN_TREE_ROWS = 16 * BLOCK  # fewer do not repay a second loop's compilation
@@ -28,6 +28,10 @@ class Store(ABC):
 
     def extend(self, groups: int) -> None:
         self.groups = max(self.groups, groups)
+
+    def fold_sorted(self, ids: Ids, offsets: Offsets, arrays: Columns) -> None:
+        """As `fold`, where the rows from offsets[k] to the next are all of group `ids[0] + k`."""
+        self.fold(ids, arrays)
 
     def fold_all(self, rows: int, arrays: Columns) -> None:
         """Every row, into group 0."""
@@ -72,6 +76,12 @@ class ArrayStore(Store):
 
     def fold(self, ids: Ids, arrays: Columns) -> None:
         self.folder.fold_by(self._states, ids, arrays)
+
+    def fold_sorted(self, ids: Ids, offsets: Offsets, arrays: Columns) -> None:
+        if trees.has_scalar_states(self.folder):  # which then stay in registers
+            self.folder.fold_segments(self._states[ids[0] : ids[-1] + 1], offsets, arrays)
+        else:
+            self.fold(ids, arrays)
 
     def fold_all(self, rows: int, arrays: Columns) -> None:
         folder, total = self.folder, self._states[:1]

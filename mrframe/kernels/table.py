@@ -21,10 +21,9 @@ from mrframe.kernels.bytes import (
     same_bytes,
 )
 from mrframe.kernels.columns import allocate, grown
-from mrframe.kernels.intrinsics import prefetch, trailing_zeros
+from mrframe.kernels.intrinsics import load, memcpy, prefetch, trailing_zeros
 from mrframe.kernels.jit import (
     Bytes,
-    Int64s,
     OutBytes,
     OutInt32s,
     OutInt64s,
@@ -53,7 +52,7 @@ class KeyTable:
         self._slots = allocate(0, U)
         self._arena = allocate(max(size, MIN_SLOTS * INLINE), np.uint8)  # the keys, end to end
         self._bounds: NDArray[np.int64] = np.zeros(1, np.int64)
-        self._scratch = np.empty(_PARTS * CHUNK, U)
+        self._scratch = np.empty(CHUNK + 1, np.int64), np.empty(_PARTS * CHUNK, U)
         self._limit = 0
         self._reserve(expected + CHUNK)
 
@@ -66,15 +65,23 @@ class KeyTable:
         return Keys(self._arena, self._bounds[: self.count + 1])
 
     def ids(self, keys: Keys) -> NDArray[np.int32]:
-        """Each key's id, adding those that are new."""
+        """Each key's id, adding those that are new. The offsets may be int32, as Arrow's are."""
         ids, done = allocate(keys.rows, np.int32), 0
         while done < keys.rows:
             self._reserve(self.count + CHUNK)
             used = int(self._bounds[self.count])
             incoming = int(keys.offsets[min(done + CHUNK, keys.rows)] - keys.offsets[done])
             self._arena = grown(self._arena, used, used + incoming)
-            table = (self._slots, self._arena, self._bounds, self.count, self._limit, self._scratch)
-            done, self.count = _find_or_add(keys.data, keys.offsets, done, ids, *table)
+            table = (
+                self._slots,
+                self._arena,
+                self._bounds,
+                self.count,
+                self._limit,
+                *self._scratch,
+            )
+            offsets = keys.offsets.view(np.uint8), keys.offsets.itemsize
+            done, self.count = _find_or_add(keys.data, *offsets, done, ids, *table)
         return ids
 
     def _reserve(self, count: int) -> None:
@@ -117,7 +124,8 @@ def _try(
 @kernel
 def _find_or_add(
     data: Bytes,
-    offsets: Int64s,
+    offsets: Bytes,
+    width: int,
     done: int,
     ids: OutInt32s,
     slots: OutUInt64s,
@@ -125,13 +133,19 @@ def _find_or_add(
     bounds: OutInt64s,
     count: int,
     limit: int,
+    starts: OutInt64s,
     scratch: OutUInt64s,
 ) -> tuple[int, int]:
     """Go on from row `done` while a whole chunk of new keys would fit; return (done, count)."""
     wrap = U(len(slots) - 1)
     while done < len(ids):
         rows = min(CHUNK, len(ids) - done)
-        starts, found = offsets[done : done + rows + 1], ids[done : done + rows]
+        found = ids[done : done + rows]
+        if width == 4:
+            for row in range(rows + 1):
+                starts[row] = load(offsets, 4 * (done + row), np.int32)
+        else:
+            memcpy(starts, 0, offsets, 8 * done, 8 * (rows + 1))
         if count + rows > limit or bounds[count] + starts[rows] - starts[0] > len(arena):
             break
         missing = longs = U(0)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.kernels import keys
+from mrframe.kernels import keys, runs
 from mrframe.kernels.bytes import Keys
 from mrframe.kernels.fold import Ids, bind
 from mrframe.kernels.stores import Packed, StoreMaker
@@ -66,8 +66,12 @@ class GroupStates:
 
     def fold(self, groups: int, ids: Ids, batch: pa.RecordBatch) -> None:
         self.extend(groups)
+        offsets = runs.counting(ids)
         for store, arrays in zip(self.stores, self._folds.inputs(batch), strict=True):
-            store.fold(ids, arrays)
+            if offsets is None:
+                store.fold(ids, arrays)
+            else:
+                store.fold_sorted(ids, offsets, arrays)
 
     def fold_all(self, batch: pa.RecordBatch) -> None:
         self.extend(1)

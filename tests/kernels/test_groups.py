@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mrframe.kernels import columns, keys
+import mrframe as mr
+from mrframe.kernels import columns, keys, runs
 from mrframe.kernels.bytes import _K0, Keys
 from mrframe.kernels.groups import Grouper
 from mrframe.kernels.partition import hash_buckets
@@ -96,7 +97,8 @@ def test_patterned_keys_spread_evenly():
 
 
 @pytest.mark.parametrize("type_", [pa.int16(), pa.int32(), pa.uint32(), pa.int64(), pa.uint64()])
-def test_long_batches_in_runs_or_at_random_keep_their_ids(type_):
+def test_long_batches_in_runs_or_at_random_keep_their_ids(type_, monkeypatch):
+    monkeypatch.setattr(runs, "MIN_ROWS", 1000)
     rng, limits = np.random.default_rng(2), np.iinfo(type_.to_pandas_dtype())
     for width in (1, 2):
         grouper, expected = Grouper(), {}
@@ -119,3 +121,28 @@ def test_long_keys_with_one_hash_stay_apart():
     encoded = Keys(*columns.spans(pa.array(words)))
     assert len(set(hash_buckets(encoded, 1000))) == 1
     assert KeyTable().ids(encoded).tolist() == [n % 5 for n in range(600)]
+
+
+@pytest.mark.parametrize("swapped", [None, 1023, 39_998])
+def test_sorted_keys_are_folded_by_runs_to_the_same_bits(in_process, swapped):
+    rng = np.random.default_rng(3)
+    key, x = np.sort(rng.integers(0, 900, 80_000)), rng.normal(size=80_000)
+    if swapped is not None:
+        key[swapped + 1] = 0
+    holed = pa.array(x, mask=rng.random(len(x)) < 0.1)
+    table = pa.Table.from_batches(pa.table({"k": key, "x": x, "y": holed}).to_batches(40_000))
+    frame = mr.from_arrow(table, partitions=1)
+    found = frame.reduce_by_key("k", x=mr.Sum("x"), y=mr.Sum("y")).to_arrow().sort_by("k")
+    for name in "xy":  # NumPy too adds one row after another
+        assert found[name].to_pylist() == np.bincount(key, table[name].fill_null(0)).tolist()
+    assert (runs.counting(key.astype(np.int32)) is None) == (swapped is not None)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int32, np.int64])
+def test_runs_are_found_at_either_end_and_in_any_byte(dtype):
+    for rows, place in itertools.product(range(2**15, 2**15 + 9), [0, 1, 9, -9, -2, -1]):
+        values = np.zeros(rows, dtype)
+        values[place] = 1 << 8 * (rows % values.itemsize)
+        changes = np.flatnonzero(values[1:] != values[:-1]) + 1
+        assert runs.bounds([values]).tolist() == [0, *changes, rows]
+    assert runs.bounds([(np.arange(2**15) // 15 % 2).astype(dtype)]) is None

@@ -108,7 +108,8 @@ class Chunk:
         """Whether the dictionary does. Integers of a small range are looked up as they are."""
         if not 0 < MIN_REPEATS * self._entries <= self._indexed:
             return False
-        if not self._width or pa.types.is_floating(self._type):
+        in_runs = self._width > 4 and self.size < self.rows / 2  # which narrow indices show sooner
+        if in_runs or not self._width or pa.types.is_floating(self._type):
             return True
         values = columns.values(self._dictionary)
         return int(values.max()) - int(values.min()) > MAX_SPACING * self._entries

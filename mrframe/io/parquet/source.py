@@ -32,7 +32,7 @@ MAX_IMBALANCE = 0.25
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
 # and several times slower if the writer gave up on its dictionary and wrote the strings out.
 MAX_INDEXED_BYTES_PER_VALUE = 2.5
-BATCH_BYTES = 1 << 24
+BATCH_BYTES = 1 << 23
 KEYED_BATCH_ROWS = 1 << 20  # each aggregate's states stay in cache for as long as a batch lasts
 # Arrow reads a smaller row group as fast as `chunks`, and a smaller input before that has compiled.
 MIN_GROUP_ROWS, MIN_INPUT_ROWS = 1 << 11, 1 << 20
