@@ -108,13 +108,29 @@ def test_no_gpu_is_one_clear_error_before_ray_is_even_started(lacking, monkeypat
 
 
 @needs_ray
-def test_a_cluster_s_driver_needs_no_gpu_but_the_cluster_does(ray_session, monkeypatch):
+def test_a_cluster_s_driver_needs_no_gpu(ray_session, monkeypatch):
     from mrframe.runtime import devices, session
 
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(session.ensure_ray(), "embedded", None)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
     devices.require_cuda()
+
+
+@needs_ray
+def test_a_job_goes_on_only_if_the_autoscaler_may_launch_a_gpu(ray_session, monkeypatch, tmp_path):
+    from mrframe.runtime import devices, session
+
+    config, ours = tmp_path / "config.yaml", (ROOT / "cluster.yaml").read_text()
+    monkeypatch.setattr(session.ensure_ray(), "embedded", None)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"CPU": 1})
-    with pytest.raises(mr.UsageError, match="no node of the Ray cluster has one"):
+    monkeypatch.setattr(devices, "AUTOSCALER_CONFIG", str(config))
+    with pytest.raises(mr.UsageError, match="no type of node with one to launch"):
+        devices.require_cuda()
+    for text in "", ours.replace(", GPU: 1", ""), ours.replace("workers: 4", "workers: 0"):
+        config.write_text(text)
+        assert not devices._launches_gpus(str(config))
+    config.write_text(ours)
+    devices.require_cuda()
+    with pytest.raises(mr.UsageError, match="a Group does not wait"):
         mr.Group(2, device="cuda")
