@@ -68,7 +68,7 @@ def check_op(op: object) -> None:
 def prepare(
     rank: int,
     layout: cost.Layout,
-    admit: Callable[[Form], int],
+    scale: int,
     name: str,
     form: Form,
     op: Op,
@@ -77,7 +77,6 @@ def prepare(
     root: int | None,
 ) -> Call:
     check_op(op)
-    scale = admit(form)
     if weighted and op != "mean":
         raise UsageError(f"weight= goes with op='mean', not with {op!r}")
     size = layout.size

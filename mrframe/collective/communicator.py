@@ -53,6 +53,7 @@ class Communicator:
         watch.timeout = max(timeout, 2 * LEAST_TIME_TO_CONNECT)  # CUDA and NCCL start slowly
         try:
             self._routes.gpu = DeviceLinks(self._mesh, transport, share)
+            self.barrier()  # a rank that left at once would fail those that are still connecting
         except BaseException as error:
             watch.leave(f"rank {self.rank} raised {summary(error)}", [self.rank])
             self.close()
@@ -114,7 +115,7 @@ class Communicator:
             # CuPy's after it. Whatever is wrong with them, the call itself will say.
             with suppress(UsageError):
                 unpack([x, out])
-            call = self._routes.gpu.deferred(call)
+            call = self._routes.gpu.deferred(call, allocates=out is None)
         return self._turn.background.start(call)
 
     def reduce(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mrframe.collective.cuda.array import DeviceArray
 from mrframe.errors import UsageError
-from mrframe.kernels.cuda.device import as_cupy, cupy, is_on_device, is_tensor
+from mrframe.kernels.cuda.device import as_cupy, current_gpu, is_on_device, is_tensor
 
 Array = NDArray[Any]
 # A value is anything else: a number, say.
@@ -153,9 +153,9 @@ def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
         return value, "array"
     if is_on_device(value):
         return _unwrap_device(value, name)
-    torch = sys.modules.get("torch")  # a tensor can only come from one that is already imported
     try:
-        if torch is not None and isinstance(value, torch.Tensor):
+        if is_tensor(value):
+            torch = sys.modules["torch"]
             if value.dtype == torch.bfloat16:
                 return value.detach().view(torch.int16).numpy().view(BFLOAT16), "tensor"
             return value.detach().numpy(), "tensor"
@@ -175,7 +175,7 @@ def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:
     raw = as_cupy(value.detach().view(sys.modules["torch"].int16) if brain and tensor else value)
     if not brain and raw.dtype.kind not in "biufc":
         raise UsageError(f"{name} is on a GPU, so it must hold numbers, not {raw.dtype}")
-    if raw.device.id != (current := cupy().cuda.runtime.getDevice()):
+    if raw.device.id != (current := current_gpu()):
         raise UsageError(f"{name} is on GPU {raw.device.id}, but the current one is {current}")
     array = DeviceArray(raw.view(np.uint16), BFLOAT16) if brain else DeviceArray(raw, raw.dtype)
     return array, "device_tensor" if tensor else "device_array"

@@ -32,9 +32,9 @@ _REMEMBERED_CALLS = 256
 
 class Reducing:
     def __init__(self, mesh: Mesh, turn: Turn, routes: Routes) -> None:
-        self._mesh, self._turn = mesh, turn
+        self._mesh, self._turn, self._routes = mesh, turn, routes
         self._reducer = Reducer(mesh, routes)
-        prepare = partial(calls.prepare, mesh.rank, mesh.layout, routes.admit)
+        prepare = partial(calls.prepare, mesh.rank, mesh.layout)
         self._prepare = lru_cache(_REMEMBERED_CALLS)(prepare)
         self._shortcuts: dict[object, calls.Shortcut | None] = {}
         # Which rank overflows is an accident of the schedule, so none of them warns.
@@ -130,10 +130,11 @@ class Reducing:
     ) -> Call:
         if weight is not None:
             _check_weight(weight)
+        terms = self._routes.admit(form), name, form, op, weight is not None, algorithm, root
         try:
-            return self._prepare(name, form, op, weight is not None, algorithm, root)
+            return self._prepare(*terms)
         except TypeError:  # an argument that cannot be hashed, which `prepare` has better words for
-            return self._prepare.__wrapped__(name, form, op, weight is not None, algorithm, root)
+            return self._prepare.__wrapped__(*terms)
 
     def _weigh(self, weight: float) -> Weights:
         mesh, total = self._mesh, np.array([float(weight)])

@@ -8,7 +8,7 @@ from mrframe.collective.executor import Link
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Array, Form
 from mrframe.errors import UsageError
-from mrframe.kernels.cuda.device import cupy
+from mrframe.kernels.cuda.device import current_gpu
 
 if TYPE_CHECKING:
     from mrframe.collective.cuda.transports import DeviceLinks
@@ -34,6 +34,6 @@ class Routes:
             return 1
         if self.gpu is None:
             raise UsageError("an array is on a GPU, but the group was not given device='cuda'")
-        if (current := cupy().cuda.runtime.getDevice()) != self.gpu.device.id:
+        if (current := current_gpu()) != self.gpu.device.id:
             raise UsageError(f"this rank joined on GPU {self.gpu.device.id}, but is on {current}")
         return self.gpu.scale

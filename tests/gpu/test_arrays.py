@@ -7,6 +7,7 @@ import pytest
 
 import mrframe as mr
 from mrframe.kernels.cuda import folder
+from mrframe.kernels.cuda.array_methods import DeviceOperands
 from mrframe.kernels.cuda.folder import RUN, TILE
 from tests.gpu import catalogue, definitions
 from tests.gpu.catalogue import AFFINE, fetched, is_standin, same
@@ -37,7 +38,7 @@ def test_the_tree_at_the_edges_of_warps_blocks_and_grids(cp, size, monkeypatch):
 
 
 @pytest.mark.parametrize("size", [0, 1, *AROUND[:6], RUN**2, RUN**2 + 1, RUN**3 + 1])
-@pytest.mark.parametrize("exclusive", [False, True])
+@pytest.mark.parametrize("exclusive", [False, np.True_])
 def test_scans_at_the_edges_of_runs(cp, size, exclusive):
     x = whole_numbers(size).astype(np.int64)
     on_device = arrays.scan(cp.asarray(x), AFFINE, exclusive=exclusive)
@@ -128,6 +129,12 @@ def test_known_answers(cp):
     for op, method in (mr.Sum(), "tree"), ("sum", "exact"):
         with pytest.raises(mr.NumericError, match=r"Sum.*overflows int64"):
             reduce([2**62] * 3, "i8", op, method=method)
+
+
+def test_cub_gets_no_more_rows_than_an_int_counts(cp):
+    for size, suits in (2**31 - 1, True), (2**31, False):
+        ones = cp.broadcast_to(cp.full(1, 1, np.int8), (size,))
+        assert DeviceOperands(ones, "sum").suits_cub == suits
 
 
 def test_every_float16_is_read_as_numpy_reads_it(cp):

@@ -168,14 +168,34 @@ def layouts_and_nests(comm):
     same(model["b"].get(), total[1, 0])
     same(model["host"], [3.0, 3.0])
 
-    with cp.cuda.Stream(non_blocking=True):  # whose work the other thread must wait for
-        futures = [comm.all_reduce_async(cp.asarray(data[rank]) * k) for k in (1, 2)]
-    same([future.result().get() for future in futures], [total, 2 * total])
+
+def in_the_background(comm):
+    cp, data = cupy(), rows(comm.size, 300, np.float64)
+    with cp.cuda.Stream(non_blocking=True) as stream:  # whose work the other thread must wait for
+        x = cp.asarray(data[comm.rank]) * 2
+        futures = [comm.all_reduce_async(x, out=x), comm.all_reduce_async(x, "max")]
+    in_place, new = (future.result() for future in futures)
+    same([in_place.get(), new.get()], [2 * data.sum(0)] * 2)
+    assert not is_standin(cp) or new._stream is stream
 
 
 @pytest.mark.usefixtures("tiny_segments")
-def test_layouts_nests_and_calls_in_the_background(cp):
+def test_layouts_and_nests(cp):
     on_gpus(cp, "cuda-ipc", layouts_and_nests)
+
+
+@pytest.mark.parametrize("machine", ["cuda-ipc", "nccl"])
+def test_calls_in_the_background(cp, machine):
+    on_gpus(cp, machine, in_the_background)
+
+
+def test_a_rank_must_stay_on_its_gpu_even_for_a_call_that_it_has_made_before(cp, standin):
+    def run(comm):
+        comm.all_reduce(cp.zeros(3))
+        with cp.cuda.Device(1):
+            return str(caught(comm.all_reduce, cp.zeros(3)))
+
+    assert all("joined on GPU 0, but is on 1" in error for error in on_gpus(cp, "cuda-ipc", run))
 
 
 def test_cuda_tensors_go_in_and_come_out(cp):
@@ -278,6 +298,18 @@ def test_staging_is_the_last_resort_and_is_reported(cp, standin, monkeypatch):
     ]
     with pytest.raises(mr.UsageError, match="CUDA IPC cannot join ranks 0, 1"):
         on_gpus(cp, ("shm", "aa", (0, 1)), transport)
+
+
+def test_nccl_that_was_aborted_is_not_destroyed_too(cp, standin, monkeypatch):
+    communicator, destroyed = standin.Library.NcclCommunicator, []
+    monkeypatch.setattr(communicator, "destroy", lambda nccl: destroyed.append(nccl._rank))
+
+    def run(comm):
+        if comm.rank == 0:  # which waits in vain, as rank 1 leaves
+            caught(comm._routes.gpu.links[1].receive, DeviceArray.empty(1, np.uint8))
+
+    on_gpus(cp, ("auto", "aa", (0, 1)), run)
+    assert destroyed == [1]
 
 
 def test_nccl_that_cannot_start_on_one_rank_does_not_hang_the_others(cp, standin, monkeypatch):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, Link
 from mrframe.collective.shm import SLOTS, ShmLink
-from mrframe.kernels.cuda.device import cupy, synchronize
+from mrframe.kernels.cuda.device import cupy, current_gpu, synchronize
 
 # A message costs a GPU a launch and a wait, so its segments are this many times the host's.
 SCALE = 16
@@ -33,7 +33,7 @@ class DeviceOutbox:
         else:
             self._mapped = cp.cuda.runtime.ipcOpenMemHandle(handle)
             # It is mapped for this rank's device, wherever it lies, and CuPy must take it as such.
-            memory = cp.cuda.UnownedMemory(self._mapped, size, None, cp.cuda.runtime.getDevice())
+            memory = cp.cuda.UnownedMemory(self._mapped, size, None, current_gpu())
         whole = cp.ndarray((SLOTS, SLOT_BYTES), _BYTE, cp.cuda.MemoryPointer(memory, 0))
         self.slots = [DeviceArray(whole[slot], _BYTE) for slot in range(SLOTS)]
 

@@ -44,6 +44,7 @@ class Nccl:
 
     def __init__(self, watch: Watch, size: int, unique_id: bytes) -> None:
         self._watch, self._nccl = watch, library()
+        self._ended = False
         self.parcel: Message | None = None
         self.landing = DeviceArray.empty(SLOT_BYTES, np.uint8)
         connecting = _aside(lambda: self._connect(size, unique_id))
@@ -72,35 +73,42 @@ class Nccl:
             return
         try:
             try:
-                self._enqueue(self._comm, outgoing, incoming)
-                self._watch.wait(message[0], self._is_done, polling=True)
+                moved = self._enqueue(self._comm, outgoing, incoming)
+                self._watch.wait(message[0], lambda: self._has_happened(moved), polling=True)
             except self._nccl.NcclError:
                 self._watch.lost(message[0])
         except BaseException:
-            wait([_aside(self._comm.abort)], _CLOSING_SECONDS)  # or the stream would never move on
+            self._end(self._comm.abort)  # or the stream would never move on
             raise
 
     def close(self) -> None:
-        wait([_aside(self._comm.destroy)], _CLOSING_SECONDS)
+        self._end(self._comm.destroy)
 
-    def _enqueue(self, comm: Any, outgoing: Message | None, incoming: Message | None) -> None:
-        stream = cupy().cuda.get_current_stream().ptr
+    def _end(self, how: Callable[[], None]) -> None:
+        """Only once: a slow abort and a destroy would both free the communicator."""
+        if not self._ended:
+            self._ended = True
+            wait([_aside(how)], _CLOSING_SECONDS)
+
+    def _enqueue(self, comm: Any, outgoing: Message | None, incoming: Message | None) -> Any:
+        """Returns an event for their end. The stream may never be idle, if it is the caller's."""
+        cuda = cupy().cuda
+        stream = cuda.get_current_stream()
         self._nccl.groupStart()
         try:
             for move, message in (comm.send, outgoing), (comm.recv, incoming):
                 if message is not None:
                     peer, data = message
-                    move(data.raw.data.ptr, data.nbytes, self._nccl.NCCL_UINT8, peer, stream)
+                    move(data.raw.data.ptr, data.nbytes, self._nccl.NCCL_UINT8, peer, stream.ptr)
         finally:
             self._nccl.groupEnd()
+        return stream.record(cuda.Event(disable_timing=True))
 
-    def _is_done(self) -> bool:
-        cuda = cupy().cuda
-        stream = cuda.get_current_stream()
-        if cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:
+    def _has_happened(self, event: Any) -> bool:
+        if cupy().cuda.runtime.eventQuery(event.ptr) == _NOT_READY:
             self._comm.check_async_error()
             return False
-        stream.synchronize()  # which raises, if a kernel has failed
+        event.synchronize()  # which raises, if a kernel has failed
         return True
 
 

@@ -46,15 +46,20 @@ class DeviceLinks:
             if isinstance(link, IpcLink):
                 link.settle()
 
-    def deferred(self, call: Callable[[], Any]) -> Callable[[], Any]:
-        """`call`, for another thread: on a stream of its own, after the work so far on this one."""
+    def deferred(self, call: Callable[[], Any], *, allocates: bool) -> Callable[[], Any]:
+        """`call`, for another thread: after the work so far on this one's stream, and beside it.
+
+        But one that `allocates` its results shares the stream. CuPy hands freed memory straight
+        back to the stream that allocated it, even while another has yet to read it.
+        """
         cuda = cupy().cuda
         with self.device:
-            ready = cuda.get_current_stream().record(cuda.Event(disable_timing=True))
+            callers = cuda.get_current_stream()
+            ready = callers.record(cuda.Event(disable_timing=True))
 
         def run() -> Any:
-            with self.device, self._background:
-                self._background.wait_event(ready)
+            with self.device, callers if allocates else self._background as stream:
+                stream.wait_event(ready)
                 return call()
 
         return run

@@ -17,13 +17,15 @@ from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
 from mrframe.kernels.array_methods import reductions
-from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, is_on_device
+from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
 from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.cuda.values import like
 from mrframe.kernels.fold import bind
 from mrframe.kernels.operands import Operands, checked_array
+
+_CUB_ROWS = 2**31  # CuPy hands CUB the length as an int
 
 
 def device_array(x: Any) -> CuArray:
@@ -33,7 +35,7 @@ def device_array(x: Any) -> CuArray:
         raise UsageError(f"a GPU takes booleans, integers or floats, not {array.dtype}")
     if isinstance(array, np.ndarray):
         return cupy().asarray(array)
-    if array.device.id != (current := cupy().cuda.runtime.getDevice()):
+    if array.device.id != (current := current_gpu()):
         raise UsageError(f"the arrays are on different GPUs: {current} and {array.device.id}")
     return array
 
@@ -97,10 +99,10 @@ class DeviceOperands(Operands):
         return finish(self.device_folder.finalize(states))
 
     @property
-    def is_plain_integers(self) -> bool:
+    def suits_cub(self) -> bool:
         """Whether this is a named op on integers, which no order of work can change."""
-        exact = self.name is not None and self.monoid.name == self.name
-        return exact and self.arrays[0].dtype.kind in "iu" and self.arrays[0].size > 0
+        named, x = self.name is not None and self.monoid.name == self.name, self.arrays[0]
+        return named and x.dtype.kind in "iu" and 0 < x.size < _CUB_ROWS
 
 
 def _converted(array: CuArray, dtype: np.dtype[Any]) -> CuArray:
@@ -113,7 +115,7 @@ def _converted(array: CuArray, dtype: np.dtype[Any]) -> CuArray:
 
 
 def _tree(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
-    if whole and operands.is_plain_integers and operands.name != "mean":
+    if whole and operands.suits_cub and operands.name != "mean":
         return getattr(operands.rows.columns[0], str(operands.name))()
     states = operands.device_folder.reduce(operands.rows, Segments.lanes(lanes, length))
     return operands.finished(states, whole)
@@ -155,7 +157,7 @@ def scan_lanes(
 ) -> Any:
     if method not in ("auto", "left"):
         raise UsageError(f"on a GPU, method must be auto or left, not {method!r}")
-    if lanes == 1 and not exclusive and operands.is_plain_integers and operands.name == "sum":
+    if lanes == 1 and not exclusive and operands.suits_cub and operands.name == "sum":
         return operands.rows.columns[0].cumsum()
     segments, folder = Segments.lanes(lanes, length), operands.device_folder
     return operands.finished(folder.scan(operands.rows, segments, exclusive, left=method == "left"))

@@ -14,7 +14,7 @@ import numpy as np
 
 from mrframe.errors import CompileError
 from mrframe.kernels import cache as disk
-from mrframe.kernels.cuda.device import cupy, require_gpu
+from mrframe.kernels.cuda.device import cupy, current_gpu, require_gpu
 
 # A fused multiply-add rounds once where the CPU rounds twice.
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false")
@@ -59,13 +59,13 @@ def target_for(capability: int) -> str:
 
 def load(source: str) -> Any:
     """The module of this source, on the current device."""
-    return _module(source, cupy().cuda.runtime.getDevice())
+    return _module(source, current_gpu())
 
 
 def launch(source: str, name: str, blocks: int, arguments: Sequence[Any]) -> None:
     """On the current stream. Each argument is an array, an int64, a float64 or a null pointer."""
     if blocks:
-        kernel = _kernel(source, name, cupy().cuda.runtime.getDevice())
+        kernel = _kernel(source, name, current_gpu())
         kernel((blocks,), (BLOCK,), tuple(map(_argument, arguments)))
 
 
@@ -74,9 +74,10 @@ def blocks_for(threads: int) -> int:
 
 
 def _argument(value: Any) -> Any:
+    """CuPy passes a scalar's own bytes, whatever the kernel takes, so each is widened to eight."""
     if value is None:
         return np.uint64(0)
-    if isinstance(value, int):
+    if isinstance(value, int | np.integer | np.bool_):
         return np.int64(value)
     return np.float64(value) if isinstance(value, float) else value
 

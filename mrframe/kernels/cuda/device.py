@@ -83,6 +83,10 @@ def is_tensor(x: Any) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
+def current_gpu() -> int:
+    return int(cupy().cuda.runtime.getDevice())
+
+
 def synchronize() -> None:
     cupy().cuda.get_current_stream().synchronize()
 

@@ -25,6 +25,7 @@ class ndarray:
         shape, dtype = (shape,) if np.isscalar(shape) else tuple(shape), np.dtype(dtype)
         assert dtype.kind in "biufc", f"CuPy has no {dtype}"
         nbytes, self._device, self._guards = prod(shape) * dtype.itemsize, Device(), ()
+        self._stream = current_stream()  # the one that gets its memory back
         if memptr is None:
             block = np.full(nbytes + 2 * GUARD, POISON, np.uint8)
             memory, self._guards = block[GUARD:-GUARD], (block[:GUARD], block[-GUARD:])

@@ -129,8 +129,8 @@ class runtime:
         uuid = f"GPU-{os.environ.get('CUDA_VISIBLE_DEVICES')}-{device}".encode()
         return {"uuid": uuid, "name": b"a stand-in"}
 
-    def streamQuery(stream):
-        return 0 if streams.by_pointer[stream]._advance() else 600
+    def eventQuery(event):
+        return 0 if event._query() else 600
 
     def ipcGetMemHandle(devPtr):
         return f"{Device().id} /proc/{os.getpid()}/fd/{_shared[devPtr][1]}".encode()

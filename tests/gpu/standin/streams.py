@@ -42,7 +42,14 @@ class Device:
 @mirrors("cuda.Event")
 class Event:
     def __init__(self, block=False, disable_timing=False):
-        self._stream, self._happened = None, False
+        self._stream, self._happened, self.ptr = None, False, self
+
+    def _query(self):
+        return self._stream._advance(lambda: self._happened)
+
+    def synchronize(self):
+        while not self._query():
+            time.sleep(1e-4)
 
 
 @mirrors("cuda.Stream")
@@ -74,7 +81,7 @@ class Stream:
         return event
 
     def wait_event(self, event):
-        self._enqueue(lambda: event._stream._advance(lambda: event._happened))
+        self._enqueue(event._query)
 
     def __enter__(self):
         current_stream()
