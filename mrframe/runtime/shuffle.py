@@ -10,7 +10,7 @@ from mrframe.mapreduce.plan import Exchange
 from mrframe.runtime.calls import Call, Deal
 from mrframe.runtime.executor import Result
 from mrframe.runtime.feeds import Cut, InPlace, Part, Reduce, Relay
-from mrframe.runtime.flow import TRIVIAL_BLOCK_BYTES, Flow
+from mrframe.runtime.flow import TRIVIAL_BYTES, Flow
 from mrframe.runtime.handles import Handle, Shared
 from mrframe.runtime.layout import MAX_ARGUMENTS, Layout
 from mrframe.runtime.runner import Runner
@@ -110,7 +110,7 @@ def _shuffled(runner: Runner, flow: Flow, exchange: Exchange) -> Flow:
             exchange.clustering(None),
         )
     feeds = [Reduce(shared, group, index) for index, group in enumerate(groups)]
-    trivial = exchange.light and not chosen and flow.trivial and size < TRIVIAL_BLOCK_BYTES
+    trivial = exchange.light and not chosen and size < TRIVIAL_BYTES
     return replace(Flow.of("reduce", feeds, size), clustering=clustering, trivial=trivial)
 
 
