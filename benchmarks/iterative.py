@@ -98,7 +98,15 @@ def small_rounds():
     edges = mr.from_arrow(graph(10_000)).cache()
     points = np.random.default_rng(0).normal(size=(10_000, 2))
     vectors = as_points(mr.from_numpy({"x": points[:, 0], "y": points[:, 1]}), ["x", "y"])
+
+    def spread(rounds):
+        values = mr.from_arrow({"source": np.arange(1000), "x": np.ones(1000)}).cache()
+        for _ in range(rounds):
+            moved = edges.join(values, "source").reduce_by_key("target", x=mr.Mean("x"))
+            values = moved.rename({"target": "source"}).cache()
+
     jobs = {
+        "a join, a reduction and a cache, 10,000 edges": spread,
         "PageRank, 10,000 edges": lambda rounds: pagerank(edges, rounds, tolerance=0),
         "k-means, 10,000 points": lambda rounds: kmeans(vectors, points[:50], rounds),
     }

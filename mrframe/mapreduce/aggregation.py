@@ -1,8 +1,11 @@
 """A Frame's `reduce_by_key` and `reduce`, as exchanges."""
 
 import inspect
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain, starmap
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -108,9 +111,12 @@ class Aggregation(Exchange):
         return {name for m in monoids if isinstance(m, Coordinatewise) for name in m.columns}
 
     def _folds(self, schema: pa.Schema) -> "Folds":
-        from mrframe.mapreduce.folds import Folds  # the driver need not load Numba
-
-        return Folds(self.keys, self.aggregates, schema)
+        """Binding takes as long as a small job's rows do, and a loop repeats it every round."""
+        arguments = self.keys, self.aggregates, schema
+        if all(map(_is_built_in, self.aggregates.values())):  # a user's function may have changed
+            with suppress(pickle.PicklingError, AttributeError):
+                return _remembered(pickle.dumps(arguments))
+        return _bound(*arguments)
 
     def _schema_of(self, shards: Sequence[Shard]) -> pa.Schema:
         """Every reducer sees the same mappers' shards, so all choose alike."""
@@ -218,6 +224,22 @@ class Total(Aggregation):
 
     def __str__(self) -> str:
         return "reduce"
+
+
+def _is_built_in(monoid: Monoid) -> bool:
+    ours = type(monoid).__module__.startswith("mrframe.")
+    return ours and isinstance(monoid, Aggregate)
+
+
+@lru_cache(maxsize=32)
+def _remembered(arguments: bytes) -> "Folds":
+    return _bound(*pickle.loads(arguments))
+
+
+def _bound(*arguments: Any) -> "Folds":
+    from mrframe.mapreduce.folds import Folds  # the driver need not load Numba
+
+    return Folds(*arguments)
 
 
 def _takes_no_value(monoid: Monoid) -> bool:

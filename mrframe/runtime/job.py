@@ -49,7 +49,9 @@ def collect(plan: Plan) -> list[Batch]:
     def finish(runner: Runner, flow: Flow) -> list[Batch]:
         if flow.blocks is not None and not runner.executor.copies:
             flow = replace(flow, blocks=None)  # the caller must not get the cache's own records
-        return runner.fetch(runner.keep(flow.as_one() if flow.trivial and not flow.blocks else flow))
+        return runner.fetch(
+            runner.keep(flow.as_one() if flow.trivial and not flow.blocks else flow)
+        )
 
     return _run(plan, finish)
 

@@ -1,5 +1,6 @@
 """The pool's actor. It keeps nothing between calls but compiled code and scratch memory."""
 
+import ctypes
 import gc
 import io
 from contextlib import redirect_stderr, redirect_stdout
@@ -15,6 +16,7 @@ from mrframe.runtime.failure import Failure
 from mrframe.runtime.lineage import Arrived
 from mrframe.runtime.spool import Spool
 
+KEPT_BYTES = 1 << 25
 MAX_PRINTED = 1 << 20  # characters of a call's output that reach the driver
 
 
@@ -31,6 +33,7 @@ class Worker:
         import mrframe.mapreduce.reducer  # noqa: F401
 
         pa.set_cpu_count(1)
+        _keep_freed_memory()
         # Records jobs make tuples by the million, and each collection would walk every module.
         gc.freeze()
         gc.set_threshold(50_000)
@@ -57,6 +60,14 @@ class Worker:
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
+
+
+def _keep_freed_memory() -> None:
+    """Or glibc hands each of NumPy's temporary arrays back, and faults the next one in anew."""
+    if (tune := getattr(ctypes.CDLL(None), "mallopt", None)) is not None:
+        trim_threshold, mmap_threshold = -1, -3
+        tune(mmap_threshold, KEPT_BYTES // 2)
+        tune(trim_threshold, KEPT_BYTES)
 
 
 class _Printed(io.StringIO):
