@@ -96,6 +96,12 @@ class Crew:
             others = [m for m in self._members if m.node != node and m.node in self.cpus]
             return others[turn % len(others)] if others else None
 
+    def forget(self, member: Member) -> None:
+        """One that has died. If a job has leased it, that job will replace it."""
+        with self._changed:
+            if member in self._idle:
+                self._dismiss(member)
+
     def thin_out(self) -> None:
         """Leave the other nodes, which an autoscaler may then stop. The next job returns."""
         with self._changed:

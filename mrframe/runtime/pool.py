@@ -9,7 +9,7 @@ from itertools import chain, groupby
 from typing import Any, TypeVar, cast
 
 import ray
-from ray.exceptions import ObjectLostError, RayError
+from ray.exceptions import ObjectLostError, RayActorError, RayError
 
 from mrframe.errors import WorkerError
 from mrframe.runtime import shipping
@@ -120,11 +120,16 @@ class Pool(Executor):
 
     def _with_spares(self, handles: Sequence[Stored]) -> list[Stored]:
         """Without their lineage, but with a copy on a second node if there is one."""
-        orphans, receipts = [handle.orphaned() for handle in handles], []
+        orphans, receipts = [handle.orphaned() for handle in handles], {}
         for turn, orphan in enumerate(orphans):
             if orphan.node and (member := self._crew.elsewhere(orphan.node, turn)):
                 receipt, copy = member.actor.copy.options(num_returns=2).remote(orphan.reference)
                 orphan.spare = copy, member.node
-                receipts.append(receipt)
-        ray.get(receipts)
+                receipts[receipt] = member
+        for receipt, member in receipts.items():
+            try:
+                ray.get(receipt)
+            except RayActorError:
+                self._crew.forget(member)
+                raise
         return orphans

@@ -41,9 +41,11 @@ def test_a_killed_host_changes_no_bit(chaos, job, stage, after):
 
 def test_killing_every_worker_changes_no_bit(chaos):
     expected = settled(chaos, "written")
-    for stage in "combine", "reduce":
-        answer = chaos.run("written", chaos.kill_workers, stage=stage)
-        assert answer.get("digest") == expected and answer["retries"], answer
+    answer = chaos.run("written", chaos.kill_workers, stage="reduce")
+    assert answer.get("digest") == expected and answer["retries"], answer
+    expected = settled(chaos, "copies")  # they die idle, just before they are to make the copies
+    answer = chaos.run("copies", chaos.kill_workers, stage="reduce", after=4)
+    assert answer.get("digest") == expected and answer["harmed"], answer
 
 
 DRIVER = """
