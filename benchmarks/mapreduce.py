@@ -86,8 +86,9 @@ def main():
                 for contender in contenders.values():  # what starts lazily starts here
                     contender.run(*request("q1"), contender.variants[0])
                 repeats = args.repeats if group is FAST else SLOW_REPEATS
-                for name in figures if engines else ():
-                    figures[name] |= measure(name, contenders, repeats, Path(folder))
+                for name in figures:
+                    if set(engines) & set(WORKLOADS[name].engines):
+                        figures[name] |= measure(name, contenders, repeats, Path(folder))
 
     print(report.tables(figures))
     if args.chart:
