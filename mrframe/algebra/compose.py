@@ -84,6 +84,9 @@ class _Composed(Monoid):
             part._require_no_survey()
         return None
 
+    def _parameters(self) -> dict[str, Any]:
+        return {"parts": [part._description() for part in self._parts]}
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         places = [self._places(part, len(types)) for part in self._parts]
         bindings = [

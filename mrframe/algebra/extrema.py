@@ -12,7 +12,7 @@ from mrframe.algebra.monoid import Binding, Function
 Maybe = tuple[Any, ...]
 
 
-class _Pick(Aggregate):
+class Pick(Aggregate):
     """The result has the column's own type, and is null when there are no values."""
 
     def __init__(self, column: str | None, combine: Function, *, commutative: bool) -> None:
@@ -28,7 +28,7 @@ class _Pick(Aggregate):
         )
 
 
-class Min(_Pick):
+class Min(Pick):
     """The least value; null when there is none. NaN propagates, and -0.0 is less than 0.0.
 
     >>> Min().reduce(["pear", "fig", None])
@@ -39,7 +39,7 @@ class Min(_Pick):
         super().__init__(column, least, commutative=True)
 
 
-class Max(_Pick):
+class Max(Pick):
     """The greatest value; null when there is none. NaN propagates, and 0.0 is greater than -0.0.
 
     >>> Max().reduce([1.0, float("nan"), 3.0])
@@ -50,7 +50,7 @@ class Max(_Pick):
         super().__init__(column, greatest, commutative=True)
 
 
-class First(_Pick):
+class First(Pick):
     """The first value that is not null, in input order.
 
     >>> First().reduce([None, "a", "b"])
@@ -61,7 +61,7 @@ class First(_Pick):
         super().__init__(column, _earlier, commutative=False)
 
 
-class Last(_Pick):
+class Last(Pick):
     """The last value that is not null, in input order.
 
     >>> Last().reduce(["a", "b", None])

@@ -102,6 +102,10 @@ class Histogram(Aggregate):
         informed._define_for_python()
         return informed
 
+    def _parameters(self) -> dict[str, Any]:
+        edges = np.histogram_bin_edges([], self._bins, self._range)
+        return {"edges": [repr(float(edge)) for edge in edges]}
+
 
 class _FiniteExtent(Aggregate):
     """The least and the greatest finite value."""

@@ -47,6 +47,9 @@ class ApproxDistinct(Aggregate):
             return Binding(self._variant(update=_note_bytes), (pa.large_binary(),), pa.int64())
         return Binding(self._variant(compiled=False), (type_,), pa.int64())
 
+    def _parameters(self) -> dict[str, Any]:
+        return {"registers": len(self.identity)}
+
 
 def _note(registers: Registers, word: np.uint64) -> Registers:
     word += U(0x9E3779B97F4A7C15)  # SplitMix64's mixing function

@@ -86,6 +86,9 @@ class Monoid:
         name = self.name or f"Monoid[{function_name(self.combine)}]"
         return f"{name}({', '.join(self.columns)})"
 
+    # The rest is the protocol between monoids and the engine. Any of mrframe may use it; the
+    # underscores keep it from users, for whom every public name must work in every later release.
+
     @property
     def _skips_rows(self) -> bool:
         """Whether a row of Python values with a `None` in it is passed over."""
@@ -145,6 +148,16 @@ class Monoid:
 
     def _informed(self, finding: Any) -> Monoid:
         return self
+
+    def _description(self) -> dict[str, Any]:
+        """What its saved states are known by. It is stored, so it must never change."""
+        if not self.name:
+            raise UsageError(f"{self} needs a name, by which its saved states will be known")
+        return {"monoid": self.name, "columns": list(self.columns), **self._parameters()}
+
+    def _parameters(self) -> dict[str, Any]:
+        """Those that give a state its meaning; not what only `finalize` uses, such as `ddof`."""
+        return {}
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,9 @@ class ApproxQuantile(Aggregate):
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         return Binding(self, (self._numeric(self._only(types)),), pa.float64(), kernel="sketch")
 
+    def _parameters(self) -> dict[str, Any]:
+        return {"dropped_bits": self._dropped_bits}
+
 
 def interpolated(low: Any, high: Any, fraction: Any) -> Any:
     """For numbers or arrays of them. An infinity next door stays one, where NumPy gives NaN."""

@@ -35,17 +35,18 @@ class TopK(Aggregate):
         largest: bool = True,
     ) -> None:
         self._k = checked("k", k, lambda k: isinstance(k, int) and k > 0, "a positive integer")
+        self._largest = bool(largest)
         if column is None and witness is not None:
             raise UsageError("TopK needs a column to rank by, as well as the witness")
         super().__init__(
             [column, witness],
             (0, [None] * self._k, [None] * self._k),
-            partial(_merge, bool(largest)),
-            update=partial(_offer_itself, bool(largest)),
+            partial(_merge, self._largest),
+            update=partial(_offer_itself, self._largest),
             finalize=_ranked,
             commutative=False,
         )
-        self._with_witness = partial(_offer, bool(largest))
+        self._with_witness = partial(_offer, self._largest)
         if witness is not None:
             self.update = self._with_witness
 
@@ -61,6 +62,9 @@ class TopK(Aggregate):
                 *(np.zeros(self._k, machine_dtype(t)) for t in (value, witness)),
             )
         return Binding(self._variant(**parts), inputs, pa.list_(witness))
+
+    def _parameters(self) -> dict[str, Any]:
+        return {"k": self._k, "largest": self._largest}
 
 
 def _offer(largest: bool, ranking: Ranking, value: Any, witness: Any) -> Ranking:

@@ -15,15 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mrframe.algebra.builtin import is_number
-from mrframe.algebra.compose import _Composed
-from mrframe.algebra.extrema import _Pick
+from mrframe.algebra.extrema import Pick
 from mrframe.algebra.histogram import Histogram
-from mrframe.algebra.hyperloglog import ApproxDistinct
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.products import Product
-from mrframe.algebra.quantiles import ApproxQuantile
 from mrframe.algebra.sums import Sum
-from mrframe.algebra.topk import TopK
 from mrframe.dataflow import Batch, Columns
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File, Paths, find_files, patterns_of
@@ -173,27 +169,8 @@ def _resumable(plan: Plan, method: str) -> tuple[Plan, Resumable]:
 
 
 def _description(exchange: ByKey) -> dict[str, Any]:
-    aggregates = {name: _identified(monoid) for name, monoid in exchange.aggregates.items()}
+    aggregates = {name: monoid._description() for name, monoid in exchange.aggregates.items()}
     return {"version": VERSION, "keys": list(exchange.keys), "aggregates": aggregates}
-
-
-def _identified(monoid: Monoid) -> dict[str, Any]:
-    """All that gives a state its meaning. What only `finalize` uses, such as `ddof`, does not."""
-    if not monoid.name:
-        raise UsageError(f"{monoid} needs a name, by which its saved states will be known")
-    parameters: dict[str, Any] = {}
-    if isinstance(monoid, Histogram):
-        edges = np.histogram_bin_edges([], monoid._bins, monoid._range)
-        parameters = {"edges": [repr(float(edge)) for edge in edges]}
-    elif isinstance(monoid, TopK):
-        parameters = {"k": monoid._k, "largest": monoid._with_witness.args[0]}
-    elif isinstance(monoid, ApproxQuantile):
-        parameters = {"dropped_bits": monoid._dropped_bits}
-    elif isinstance(monoid, ApproxDistinct):
-        parameters = {"registers": len(monoid.identity)}
-    elif isinstance(monoid, _Composed):
-        parameters = {"parts": list(map(_identified, monoid._parts))}
-    return {"monoid": monoid.name, "columns": list(monoid.columns), **parameters}
 
 
 def _saved(file: File, wanted: dict[str, Any]) -> Saved:
@@ -229,7 +206,7 @@ def _widened(
     retyped = changed and then.folder is not None and now.binding.coordinates is None
     if isinstance(monoid, Sum | Product) and all(is_number(old) for old, _ in changed):
         retyped = retyped and (now.folder is None or then.folder.dtype != now.folder.dtype)
-    if retyped and isinstance(monoid, Sum | Product | _Pick):
+    if retyped and isinstance(monoid, Sum | Product | Pick):
         # These results can stand for the values that made them.
         (before := then()).extend(len(column))
         before.merge(ids, from_column(column, then().packed(), monoid))
