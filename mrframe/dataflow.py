@@ -203,17 +203,25 @@ def overlaps(sizes: Sequence[int], cuts: Sequence[int]) -> list[list[tuple[int, 
     return parts
 
 
+def checked_count(count: int, name: str = "partitions") -> int:
+    if not hasattr(count, "__index__") or count < 1:
+        raise UsageError(f"{name} must be a positive integer, not {count!r}")
+    return int(count)
+
+
+def checked_partitions(partitions: int | None) -> int | None:
+    """None leaves the choice to the runtime."""
+    return None if partitions is None else checked_count(partitions)
+
+
 def checked_reducers(partitions: int | None) -> int | None:
     if (checked := checked_partitions(partitions)) and checked > MAX_REDUCERS:
         raise UsageError(f"a shuffle has at most {MAX_REDUCERS} partitions, not {checked}")
     return checked
 
 
-def checked_count(partitions: int) -> int:
-    return checked_partitions(0 if partitions is None else partitions) or 0
-
-
-def checked_partitions(partitions: int | None) -> int | None:
-    if partitions is not None and (not hasattr(partitions, "__index__") or partitions < 1):
-        raise UsageError(f"partitions must be a positive integer, not {partitions!r}")
-    return None if partitions is None else int(partitions)
+def is_numpy(format: str) -> bool:
+    """Whether the user wants batches as dicts of arrays, rather than as Arrow tables."""
+    if format not in ("arrow", "numpy"):
+        raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
+    return format == "numpy"

@@ -13,19 +13,18 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
-from mrframe.dataflow import checked_count, checked_reducers
+from mrframe.dataflow import checked_count, checked_reducers, is_numpy
 from mrframe.errors import UsageError
 from mrframe.io.files import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
-from mrframe.mapreduce.column_steps import Filter, MapBatches, Select, WithColumns, Words
+from mrframe.mapreduce.column_steps import Filter, MapBatches, Rename, Select, WithColumns, Words
 from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.explain import explain
 from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.groups import Groups
 from mrframe.mapreduce.join import FrameJoiner
-from mrframe.mapreduce.naming import Rename
 from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
 from mrframe.mapreduce.record_steps import ToRecords
 from mrframe.mapreduce.routing import Route
@@ -264,7 +263,7 @@ class Frame:
 
     def shards(self, count: int) -> list[Shard]:
         """Run, and return picklable handles to `count` equal runs of the rows, in order."""
-        return shards_of(self._plan, checked_count(count))
+        return shards_of(self._plan, checked_count(count, "the number of shards"))
 
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
@@ -400,6 +399,4 @@ def _frame(other: Any, method: str) -> Frame:
 def _wants_numpy(function: Any, format: str, method: str) -> bool:
     if not callable(function):
         raise UsageError(f"{method} takes a function, not {function!r}")
-    if format not in ("arrow", "numpy"):
-        raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
-    return format == "numpy"
+    return is_numpy(format)

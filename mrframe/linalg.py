@@ -25,7 +25,7 @@ from mrframe.kernels.closure import Closure, DivergenceError
 from mrframe.kernels.elements import Encoding, elements_of, encoding_for, has_nan
 from mrframe.kernels.matrices import Array, Multiplier
 from mrframe.kernels.sparse import Rows, is_sparse, rows_of
-from mrframe.runtime.placement import has_workers
+from mrframe.runtime.session import has_workers
 
 __all__ = [
     "DivergenceError",

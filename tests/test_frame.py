@@ -94,6 +94,8 @@ def test_repartition_and_shards_are_even_and_ordered(partitions):
     assert [shard.to_numpy()["x"].tolist() for shard in shards] == parts
     assert [shard.num_rows for shard in shards] == list(map(len, parts))
     assert [len(batch) for batch in frame.shards(1)[0].batches(4)] == [4, 4, 2]
+    with pytest.raises(mr.UsageError, match="rows must be a positive integer"):
+        shards[0].batches(2.5)
 
 
 def test_from_numpy_and_pandas():
@@ -143,6 +145,8 @@ def test_explain_shows_the_stages_and_what_is_compiled(frame):
         (lambda f: f.reduce(), "needs an aggregate"),
         (lambda f: f.records("y"), "no column 'y'"),
         (lambda f: f.repartition(0), "positive integer"),
+        (lambda f: f.repartition(None), "positive integer, not None"),
+        (lambda f: f.shards(0), "the number of shards must be"),
         (lambda f: f.with_options(partitions=5000), "at most"),
         (lambda f: f.map_batches(lambda t: t).reduce(s=mr.Sum("y")), "no column 'y'"),
         (lambda f: f.map_batches(lambda t: t).reduce(s=mr.Sum("k")), "needs numbers"),

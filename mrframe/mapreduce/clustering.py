@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mrframe.mapreduce.column_steps import Filter, Select, WithColumns
-from mrframe.mapreduce.naming import Rename
+from mrframe.mapreduce.column_steps import Filter, Rename, Select, WithColumns
 from mrframe.mapreduce.plan import Exchange, Step
 from mrframe.mapreduce.record_steps import Keep, MapValues
 

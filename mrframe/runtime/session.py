@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import re
+import sys
 import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -88,6 +89,19 @@ def shutdown() -> None:
 
 def settings() -> Settings:
     return _settings
+
+
+def has_workers() -> bool:
+    """Whether work that could be done in this process may go to the pool instead.
+
+    Not with `workers=0`, and not inside a worker or a rank, which has one core's share.
+    """
+    if _settings.workers == 0:
+        return False
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return True
+    return bool(ray.get_runtime_context().worker.mode != ray.WORKER_MODE)
 
 
 def ensure_ray() -> Connection:

@@ -7,8 +7,7 @@ from typing import Any, Literal
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS
-from mrframe.errors import UsageError
+from mrframe.dataflow import BATCH_ROWS, checked_count, is_numpy
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Plan
 from mrframe.runtime import job
@@ -41,13 +40,10 @@ class Shard:
 
         All of a Frame's shards give as many, so that ranks stay in step. So the last may be empty.
         """
-        if format not in ("arrow", "numpy"):
-            raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
-        if rows < 1:
-            raise UsageError(f"a batch must have at least one row, not {rows}")
+        numpy, rows = is_numpy(format), checked_count(rows, "rows")
         table = self.to_arrow()
         slices = (table.slice(start, rows) for start in range(0, self._longest, rows))
-        return map(tables.to_numpy, slices) if format == "numpy" else slices
+        return map(tables.to_numpy, slices) if numpy else slices
 
     def __repr__(self) -> str:
         return f"Shard({self.num_rows:,} rows)"
