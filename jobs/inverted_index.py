@@ -5,7 +5,8 @@ python jobs/inverted_index.py PATH...
 
 import argparse
 import os
-import re
+
+import pyarrow.compute as pc
 
 import mrframe as mr
 
@@ -14,12 +15,10 @@ parser.add_argument("paths", nargs="+")
 args = parser.parse_args()
 
 
-def postings(row):
-    return [(word, row["path"]) for word in re.findall(r"\w+", row["line"].lower())]
+lines = mr.read_text(args.paths, path_column="path")
+unpunctuated = pc.replace_substring_regex(mr.col("line"), r"[^\pL\pN_]+", " ")
+postings = lines.with_columns(line=unpunctuated).words(lower=True, keep="path").distinct()
+index = postings.reduce_by_key("word", paths=mr.SetUnion("path"))
 
-
-lines = mr.read_text(args.paths, path_column="path").records()
-index = lines.flat_map(postings).reduce_by_key(mr.SetUnion())
-
-for word, paths in sorted(index.collect()):
-    print(word, *sorted(map(os.path.relpath, paths)), sep="\t")
+for row in index.sort("word").to_arrow().to_pylist():
+    print(row["word"], *sorted(map(os.path.relpath, row["paths"])), sep="\t")

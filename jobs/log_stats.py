@@ -40,8 +40,9 @@ summary = requests.reduce_by_key(
     p50=mr.ApproxQuantile("ms", q=0.5),
     p99=mr.ApproxQuantile("ms", q=0.99),
     users=mr.CountDistinct("user"),
-).to_arrow()
+)
+table = summary.sort(["endpoint", "hour"]).to_arrow()
 
-print(*summary.column_names, sep="\t")
-for row in summary.sort_by([("endpoint", "ascending"), ("hour", "ascending")]).to_pylist():
+print(*table.column_names, sep="\t")
+for row in table.to_pylist():
     print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), sep="\t")
