@@ -6,6 +6,7 @@ import typer
 
 import mrframe
 from mrframe.cli import catalogue, jobs, pipelines, trace, trace_rounds
+from mrframe.cli.options import Command
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -14,12 +15,12 @@ app = typer.Typer(
     rich_markup_mode=None,  # plain help keeps examples as written, and starts faster
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(pipelines.wordcount)
-app.command()(pipelines.histogram)
-app.command()(pipelines.stats)
-app.command(help=catalogue.HELP)(pipelines.aggregate)
+app.command(cls=Command)(pipelines.wordcount)
+app.command(cls=Command)(pipelines.histogram)
+app.command(cls=Command)(pipelines.stats)
+app.command(cls=Command, help=catalogue.HELP)(pipelines.aggregate)
 for command in (jobs.submit, jobs.status, jobs.logs, jobs.stop):
-    app.command()(command)
+    app.command(cls=Command)(command)
 trace.app.add_typer(trace_rounds.app)
 app.add_typer(trace.app, name="trace")
 

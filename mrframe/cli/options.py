@@ -3,11 +3,13 @@
 import enum
 import functools
 import inspect
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from mrframe.errors import UsageError
 from mrframe.runtime.access import is_jobs_address
@@ -124,6 +126,16 @@ class Running:
         bool, _option("--report", None, "Print what was detected and done to standard error.")
     ] = False
     relay: Annotated[bool, _option("--relay", None, "See cli/relay.py.", hidden=True)] = False
+
+
+class Command(TyperCommand):
+    """Refuses a second value for an option that takes one, where Typer would drop the first."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for option, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if times > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                ctx.fail(f"{option.opts[0]} takes one value, but was given {times} times")
+        return super().parse_args(ctx, args)
 
 
 def for_bad_records(writing: Writing, running: Running) -> Writing | None:

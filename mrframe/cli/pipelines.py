@@ -123,6 +123,12 @@ def aggregate(
         typer.Option(metavar="[NAME=]KIND:COLUMN", help="An aggregate to compute; repeatable."),
     ],
     by: options.By = None,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Only the N groups with the largest first aggregate."
+        ),
+    ] = None,
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
     writing: options.Writing,
@@ -131,7 +137,9 @@ def aggregate(
 ) -> None:
     from mrframe.cli.running import columns_of_numbers, command
 
+    if top is not None and not by:
+        raise mr.UsageError("--top needs --by")
     aggregates = catalogue.parse(agg, exact=exact)
     with command(paths, writing, running) as job:
         frame = job.read_table(table, numbers=columns_of_numbers(aggregates))
-        job.summarise(frame, by or [], aggregates, raw_keys)
+        job.summarise(frame, by or [], aggregates, raw_keys, top)

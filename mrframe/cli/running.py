@@ -93,9 +93,14 @@ class Job:
         return results
 
     def summarise(
-        self, frame: mr.Frame, by: Sequence[str], aggregates: Mapping[str, mr.Monoid], raw: bool
+        self,
+        frame: mr.Frame,
+        by: Sequence[str],
+        aggregates: Mapping[str, mr.Monoid],
+        raw: bool,
+        top: int | None = None,
     ) -> None:
-        """Write a row for each key, sorted; or one row, if there are no keys."""
+        """Write a row for each key, sorted, or for the `top` ones; with no keys, one row."""
         if not by:
             results = self.reduce(frame, aggregates).items()
             self.destination.write(pa.table({n: columns.from_python([v]) for n, v in results}))
@@ -110,6 +115,10 @@ class Job:
         _warn_of_text_order(frame, bound)
         for key in () if raw else keys:
             _warn_of_lookalikes(key, table[key])
+        if top is not None:
+            if pa.types.is_nested(type_ := table.schema.field(names[0]).type):
+                raise mr.UsageError(f"--top ranks by the first aggregate, which holds {type_}")
+            table = table.sort_by([(names[0], "descending")])[:top]  # ties stay in the keys' order
         self.destination.write(table.rename_columns([*by, *names]))
 
 

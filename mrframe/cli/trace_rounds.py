@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mrframe.algebra import schedules
+from mrframe.cli.options import Command
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ OpOption = Annotated[Op, typer.Option(help="Only concat is not commutative.")]
 _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 
 
-@app.command(context_settings=_NEGATIVE_NUMBERS)
+@app.command(context_settings=_NEGATIVE_NUMBERS, cls=Command)
 def tree(values: Values, op: OpOption = Op.SUM) -> None:
     """Reduce values by the tree that mr.arrays.reduce uses.
 
@@ -47,7 +48,7 @@ def tree(values: Values, op: OpOption = Op.SUM) -> None:
     _show(operands, len(values), rounds, shrinking=True)
 
 
-@app.command(context_settings=_NEGATIVE_NUMBERS)
+@app.command(context_settings=_NEGATIVE_NUMBERS, cls=Command)
 def scan(
     values: Values,
     op: OpOption = Op.SUM,

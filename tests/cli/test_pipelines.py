@@ -93,3 +93,14 @@ def test_on_ray_a_terminal_gets_progress_and_a_table(run, tmp_path):
     os.close(ours)
     assert process.returncode == 0
     assert all(part in shown.decode() for part in ["starting", "─────", r"\x1b[31m[bold]word"])
+
+
+def test_top_ranks_groups_by_the_first_aggregate(run):
+    assert run("aggregate t.csv --by k --agg count --top 2")[1] == "k,count\nb,2\na,1\n"
+    assert "--top needs --by" in run("aggregate t.csv --agg count --top 2")[2]
+
+
+def test_an_option_that_takes_one_value_refuses_a_second(run):
+    status, out, err = run("stats t.csv --column v --column=k")
+    assert (status, out) == (2, "") and "--column takes one value, but was given 2 times" in err
+    assert run("wordcount a.txt --lower --lower --top 1")[1] == "word,count\nb,3\n"
