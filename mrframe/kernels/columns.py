@@ -329,8 +329,15 @@ def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
     """The narrowest type for values of all these types; raises `pa.ArrowTypeError` if none is."""
     if all(type_ == candidates[0] for type_ in candidates):
         return candidates[0]
-    schemas = [pa.schema([("", decoded(type_))]) for type_ in candidates]
+    types = list(map(decoded, candidates))
+    if any(map(pa.types.is_decimal, types)):  # Arrow would leave the largest integers a digit short
+        types = [_as_decimal(type_) if pa.types.is_integer(type_) else type_ for type_ in types]
+    schemas = [pa.schema([("", type_)]) for type_ in types]
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def _as_decimal(integer: pa.DataType) -> pa.DataType:
+    return pa.decimal128(len(str(np.iinfo(str(integer)).max)), 0)
 
 
 def _bits(array: pa.Array, buffer: pa.Buffer) -> NDArray[np.bool_]:

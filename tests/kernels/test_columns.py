@@ -2,10 +2,12 @@
 
 import datetime as dt
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import mrframe as mr
+from mrframe.kernels import columns
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -41,3 +43,12 @@ def test_values_that_would_merge_are_refused(values):
 def test_nested_integers_stay_exact_in_numpy_batches():
     table = pa.table({"list": [[2**53 + 1, None]], "struct": [{"a": 2**53 + 1}], "plain": [[1, 2]]})
     assert mr.from_arrow(table).map_batches(lambda d: d, format="numpy").to_arrow().equals(table)
+
+
+@pytest.mark.parametrize("integer", ["int8", "uint8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("decimal", [pa.decimal128(2, 1), pa.decimal128(38, 30)])
+def test_every_integer_fits_its_common_type_with_a_decimal(integer, decimal):
+    extremes = pa.array([np.iinfo(integer).min, np.iinfo(integer).max], integer)
+    common = columns.common_type([extremes.type, decimal])
+    assert columns.cast(extremes, common).to_pylist() == extremes.to_pylist()
+    assert common.scale == decimal.scale
