@@ -166,6 +166,8 @@ def _replacements() -> dict[tuple[str, str], Any]:
 def _variables() -> dict[str, str]:
     """What Ray's processes inherit."""
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    # Every worker must iterate a set alike, or what one rebuilds would differ from what was lost.
+    variables["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED") or "0"
     home = Path(__file__).parents[2]
     if not home.name.endswith("-packages"):  # a checkout, which only this process may know of
         variables["PYTHONPATH"] = os.pathsep.join(
