@@ -160,7 +160,8 @@ def encoding_fault(record: Text, content: Content) -> str | None:
         str(record.data, "utf-8")
     except UnicodeDecodeError as error:
         encoding = (content.encoding or "utf-8").upper()
-        return f"byte {record[error.start]:#04x} is not {encoding}; give the {option('encoding')}"
+        cure = f"give the {option('encoding')}, or set {option('on_error')} to skip stray lines"
+        return f"byte {record[error.start]:#04x} is not {encoding}; {cure}"
     return None
 
 

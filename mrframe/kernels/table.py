@@ -52,7 +52,7 @@ class KeyTable:
         self._slots = allocate(0, U)
         self._arena = allocate(max(size, MIN_SLOTS * INLINE), np.uint8)  # the keys, end to end
         self._bounds: NDArray[np.int64] = np.zeros(1, np.int64)
-        self._scratch = np.empty(CHUNK + 1, np.int64), np.empty(_PARTS * CHUNK, U)
+        self._starts, self._scratch = np.empty(CHUNK + 1, np.int64), np.empty(_PARTS * CHUNK, U)
         self._limit = 0
         self._reserve(expected + CHUNK)
 
@@ -72,16 +72,11 @@ class KeyTable:
             used = int(self._bounds[self.count])
             incoming = int(keys.offsets[min(done + CHUNK, keys.rows)] - keys.offsets[done])
             self._arena = grown(self._arena, used, used + incoming)
-            table = (
-                self._slots,
-                self._arena,
-                self._bounds,
-                self.count,
-                self._limit,
-                *self._scratch,
-            )
-            offsets = keys.offsets.view(np.uint8), keys.offsets.itemsize
-            done, self.count = _find_or_add(keys.data, *offsets, done, ids, *table)
+            done, self.count = _find_or_add(
+                keys.data, keys.offsets.view(np.uint8), keys.offsets.itemsize, done, ids,
+                self._slots, self._arena, self._bounds, self.count, self._limit, self._starts,
+                self._scratch,
+            )  # fmt: skip
         return ids
 
     def _reserve(self, count: int) -> None:

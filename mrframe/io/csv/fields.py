@@ -1,7 +1,9 @@
 """A window of a CSV file, cut into rows and fields."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,6 +17,10 @@ from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
 
 BLOCK_BYTES = 1 << 20
+SEARCHED_BYTES = 1 << 16
+
+# Every date that `csv_dates` reads has one of these in it.
+_LIKE_A_DATE = re.compile(rb"\d([-/. ])[0-9A-Za-z]{1,9}\1\d|[A-Za-z] \d\d?,? \d{4}")
 
 
 class Fault(NamedTuple):
@@ -36,6 +42,11 @@ class Fields:
     @property
     def rows(self) -> int:
         return len(self.starts)
+
+    @cached_property
+    def may_hold_dates(self) -> bool:
+        """A small file with none need not wait for the loop that reads them to be compiled."""
+        return len(self.text) > SEARCHED_BYTES or bool(_LIKE_A_DATE.search(self.text.data))
 
     def column(self, index: int) -> tuple[Text, NDArray[np.int32], NDArray[np.int32], int, int]:
         """As the kernels take it."""

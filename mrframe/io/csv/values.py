@@ -62,6 +62,10 @@ def parse(fields: Fields, index: int, notation: Notation) -> Parsed:
         together = numbers.read_numbers(
             *fields.column(index), b".,"[notation], flags, wholes, floats
         )
+    elif not fields.may_hold_dates:
+        flags = parse(fields, index, Notation.POINT).flags & (EMPTY | MISSING)
+        flags[flags == 0], wholes[:] = BAD, 0
+        together = int(np.bitwise_or.reduce(flags))
     else:
         together = read_dates(*fields.column(index), notation is Notation.DAY_FIRST, flags, wholes)
     return Parsed(fields, index, notation, together, flags, wholes, floats)
