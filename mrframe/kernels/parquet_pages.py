@@ -22,9 +22,10 @@ MAX_PAGE_ROWS = 1 << 23  # a page is decoded whole
 UNKNOWN = -1
 
 # A header's fields go to the places that their numbers give, and a nested struct's after those.
-_NESTED = 9
+_WHICH, _NESTED = 0, 9  # the first holds the number of that struct
+_YES, _NO = -2, -3  # which no field of another type may be
 HEADER_FIELDS = 2 * _NESTED
-_TRUE, _FALSE, _I16, _I64, _BINARY, _STRUCT = 1, 2, 4, 6, 8, 12  # in Thrift's compact protocol
+_TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT = 1, 2, 5, 6, 8, 12  # in Thrift's compact protocol
 _V1, _DICTIONARY, _V2 = 0, 2, 3  # page types
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8  # encodings
 
@@ -45,14 +46,16 @@ def _read_header(data: Bytes, at: int, fields: OutInt64s) -> int:
             continue
         outer, inner = outer + step * (depth == 0), inner + step * (depth == 1)
         if type_ == _STRUCT:
+            if not depth:
+                fields[_WHICH] = outer
             depth, inner = depth + 1, inner if depth else 0
             continue
-        if _I16 <= type_ <= _I64 or type_ == _BINARY:
+        if type_ == _I32 or (depth > 1 and type_ in (_I64, _BINARY)):  # those are statistics
             value, at = varint(data, at, len(data))
             at += min(max(value, 0), len(data)) if type_ == _BINARY else 0
             value = value >> 1 ^ -(value & 1)
         elif _TRUE <= type_ <= _FALSE:
-            value = signed(type_ == _TRUE)
+            value = _YES if type_ == _TRUE else _NO
         else:
             return UNKNOWN
         if depth < 2 and (inner if depth else outer) < _NESTED:
@@ -72,12 +75,15 @@ def list_pages(data: Bytes, rows: int, optional: bool, fields: OutInt64s, pages:
         sound = at >= 0 and 0 <= stored <= len(data) - at and 0 <= size < 1 << 31
         if type_ == _V2:
             encoding, levels = fields[_NESTED + 4], fields[_NESTED + 5]
-            compressed = fields[_NESTED + 7] != 0
+            compressed = fields[_NESTED + 7] != _NO
+            sound &= fields[_WHICH] == 8 and fields[_NESTED + 7] in (UNKNOWN, _YES, _NO)
+            sound &= fields[_NESTED + 2] >= 0 and fields[_NESTED + 3] == held
             sound &= 0 <= levels <= min(stored, size) and fields[_NESTED + 6] == 0
         elif type_ == _V1:
-            sound &= fields[_NESTED + 3] == _RLE or not optional
+            sound &= fields[_WHICH] == 5 and (fields[_NESTED + 3] == _RLE or not optional)
         if type_ == _DICTIONARY:
             kind = DICTIONARY
+            sound &= fields[_WHICH] == 7
             sound &= count == 0 and 0 <= held <= size and encoding in (_PLAIN, _PLAIN_DICTIONARY)
         else:
             kind = PLAIN if encoding == _PLAIN else INDEXED
