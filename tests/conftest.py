@@ -4,8 +4,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import mrframe as mr
+from mrframe.kernels import cache
 
 os.environ.pop("RAY_ADDRESS", None)
+cache.is_first_run()  # asked here, so that no test's process gives the notice
 
 settings.register_profile(
     "seeded",

@@ -54,7 +54,9 @@ _built_in_folder = lru_cache(64)(folder_for)
 
 def _is_built_in(monoid: Monoid) -> bool:
     parts = getattr(monoid, "_parts", ())
-    return isinstance(monoid, Aggregate) or (bool(parts) and all(map(_is_built_in, parts)))
+    return (isinstance(monoid, Aggregate) and type(monoid).__module__.startswith("mrframe.")) or (
+        bool(parts) and all(map(_is_built_in, parts))
+    )
 
 
 class DeviceOperands(Operands):
