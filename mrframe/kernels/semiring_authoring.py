@@ -40,7 +40,7 @@ class SemiringAuthor:
             f"from {__name__} import prefer_wide_vectors",
             "from mrframe.kernels.support import *\n\n",
             _block(
-                f"def {loop}({', '.join(parameters)}):",
+                f"def {loop}_loop({', '.join(parameters)}):",
                 *(f"{name} = borrowed({name})" for name in arrays),
                 f"zero = {self._read('blank', '0')}",
                 getattr(self, loop)(),
