@@ -71,7 +71,7 @@ def _check_semiring(semiring: Semiring, samples: list[Any]) -> None:
     for a, b in product(samples[:LONGEST_LIST], repeat=2):
         multiply(a, b)  # says so if it raises
         semiring.multiply(left := copy.deepcopy(a), copy.deepcopy(b))
-        if not _agree(left, a, 0.0):
+        if not agree(left, a, 0.0):
             raise products.broken("multiply(a, b) leaves a unchanged", left, a, a=a, b=b)
     for checker in sums, products:
         checker.run([(sample,) for sample in samples])
@@ -131,7 +131,7 @@ class _Checker:
                 law = "h(xs + ys) == combine(h(xs), h(ys))"
                 self.expect(law, whole, self.join(*halves), xs=xs, ys=ys)
             ours = monoid._result(self.join(*(monoid._fold(copy.deepcopy(p)) for p in (xs, ys))))
-            if not _agree(whole, ours, max(_magnitudes([whole, ours, values]), default=0.0)):
+            if not agree(whole, ours, max(_magnitudes([whole, ours, values]), default=0.0)):
                 raise self.broken("h(xs + ys) == the monoid's result", whole, ours, xs=xs, ys=ys)
 
     def triples(self, states: list[Any]) -> Iterable[Iterable[Any]]:
@@ -146,14 +146,14 @@ class _Checker:
         except Exception as error:
             failure = f"{self.combine}({_shown.repr(a)}, {_shown.repr(b)}) raises {error!r}"
             raise LawError(f"{self.owner} cannot combine all its states: {failure}") from error
-        if not _agree(right, b, 0.0):
+        if not agree(right, b, 0.0):
             raise self.broken("combine(a, b) leaves b unchanged", right, b, a=a, b=b)
         return joined
 
     def expect(self, law: str, left: Any, right: Any, *terms: Any, **operands: Any) -> None:
         """`terms` arose on the way, and may have been rounded at their own scale."""
         scale = max(_magnitudes([left, right, *terms, *operands.values()]), default=0.0)
-        if _agree(left, right, scale):
+        if agree(left, right, scale):
             return
         # Two states may spell one result differently, as a compensated sum's do.
         if self.monoid.finalize is not None:
@@ -161,7 +161,7 @@ class _Checker:
                 results = [self.monoid.finalize(copy.deepcopy(state)) for state in (left, right)]
             except ArithmeticError:
                 results = [left, right]
-            if _agree(results[0], results[1], scale):
+            if agree(results[0], results[1], scale):
                 return
         raise self.broken(law, left, right, **operands)
 
@@ -197,10 +197,11 @@ def _magnitudes(value: Any) -> Iterator[float]:
         yield float(abs(value))
 
 
-def _agree(left: Any, right: Any, scale: float) -> bool:
+def agree(left: Any, right: Any, scale: float) -> bool:
+    """Whether they are equal, but for the rounding of floats as large as `scale`."""
     ours, theirs = _parts(left), _parts(right)
     if ours is not None and theirs is not None:
-        return set(ours) == set(theirs) and all(_agree(ours[k], theirs[k], scale) for k in ours)
+        return set(ours) == set(theirs) and all(agree(ours[k], theirs[k], scale) for k in ours)
     if ours is not None or theirs is not None:
         return False
     if left == right or (left != left and right != right):

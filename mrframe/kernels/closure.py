@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mrframe.algebra.builtin_semirings import Builtin, plus_times
-from mrframe.algebra.laws import _agree
+from mrframe.algebra.laws import agree
 from mrframe.algebra.semiring import Semiring
 from mrframe.errors import Error
 from mrframe.kernels.elements import Encoding
@@ -153,7 +153,7 @@ class Closure:
 
 def _same(a: Array, b: Array, drifting: bool = False) -> bool:
     if a.dtype.hasobject:
-        return all(_agree(x, y, 0.0) for x, y in zip(a.flat, b.flat, strict=True))
+        return all(agree(x, y, 0.0) for x, y in zip(a.flat, b.flat, strict=True))
     if drifting and a.dtype.kind in "fc":
         ulp: Any = np.finfo(a.dtype).eps
         return bool(np.allclose(a, b, rtol=DRIFT_ULPS * ulp, atol=0))

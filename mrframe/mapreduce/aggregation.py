@@ -61,7 +61,7 @@ class Aggregation(Exchange):
         require(self.needs(), given)
         result = {key: key_type(key, (given or {}).get(key)) for key in self.keys}
         for name, monoid in self.aggregates.items():
-            binding = _binding(monoid, given)
+            binding = binding_for(monoid, given)
             result[name] = binding and binding.column_type
         return result
 
@@ -86,7 +86,7 @@ class Aggregation(Exchange):
 
     def details(self, given: Columns) -> Iterator[str]:
         for name, monoid in self.aggregates.items():
-            binding = _binding(monoid, given)
+            binding = binding_for(monoid, given)
             how = "compiled" if (binding or monoid).compiled else "Python"
             if binding is None and monoid.compiled and isinstance(monoid, Aggregate):
                 how += ", if its column turns out to have a fixed width"
@@ -261,7 +261,7 @@ def key_type(name: str, type_: pa.DataType | None) -> pa.DataType | None:
     return type_
 
 
-def _binding(monoid: Monoid, given: Columns) -> Any:
+def binding_for(monoid: Monoid, given: Columns) -> Any:
     """None while the columns' types are unknown."""
     types = [(given or {}).get(name) for name in monoid.columns]
     if any(type_ is None for type_ in types):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from mrframe.dataflow import Batch, Columns
 from mrframe.errors import CompileError
-from mrframe.mapreduce.aggregation import Aggregation, ByKey, Total, _binding
+from mrframe.mapreduce.aggregation import Aggregation, ByKey, Total, binding_for
 from mrframe.mapreduce.plan import Exchange
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class _OnDevice(Aggregation):
 
         result = super().columns(given)
         for monoid in self.aggregates.values():
-            if (binding := _binding(monoid, given)) is not None:
+            if (binding := binding_for(monoid, given)) is not None:
                 DeviceFolder(binding)
             elif not monoid.compiled:
                 raise CompileError(f"{monoid} cannot run on a GPU, as it is not compiled")

@@ -52,7 +52,7 @@ def test_stats_gives_the_clean_files_result(on, content):
             "--on-error skip",
         ),
         (CLEAN + "Total,,9\n", "looks like a totals row", "--totals"),
-        (CLEAN.encode("cp850"), "give the --encoding:", "--encoding cp850"),
+        (CLEAN.encode("cp850"), "give the --encoding, or", "--encoding cp850"),
     ],
 )
 def test_stats_names_the_cause_and_a_flag_settles_it(on, content, message, flags):

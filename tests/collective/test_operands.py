@@ -168,6 +168,8 @@ def test_in_place_takes_little_memory_and_calls_leave_none_behind():
 class Tensor:
     """As much of torch's as mrframe uses."""
 
+    is_cuda = False
+
     def __init__(self, array):
         self.array, self.dtype = array, array.dtype
 

@@ -19,7 +19,6 @@ import mrframe as mr
 from mrframe.runtime import report
 
 ROWS, MAPPERS, PARTITIONS = 600_000, 8, 4  # large enough that shards lie in the nodes' stores
-FOLDER = Path(sys.argv[1])
 
 
 def table():
@@ -108,6 +107,7 @@ def run(job, stage=None, after=None):
 
 
 if __name__ == "__main__":
+    FOLDER = Path(sys.argv[1])
     rng = np.random.default_rng(0)
     columns = {"k": rng.integers(0, 30_000, ROWS), "x": rng.lognormal(0, 9, ROWS)}
     pq.write_table(pa.table(columns), FOLDER / "input.parquet", row_group_size=ROWS // MAPPERS)
