@@ -19,30 +19,39 @@ def step(driver):
 
 
 def test_a_shuffle_crosses_hosts(links, rig, tmp_path):
-    """Every file has every key, with values that cannot be compressed; the answer is tiny."""
-    keys, files = 400_000, 8
+    """Every file has every key, with values that cannot be compressed; the answer is tiny.
+
+    Each stage has one call for each worker, and none is doubled, so each host has half of both.
+    With more calls, a quick host might take most of the mappers, and so all of the reducers.
+    """
+    keys, files = 400_000, 4
     values = np.random.default_rng(0).integers(0, 1 << 40, (files, keys))
     for number, row in enumerate(values):
         pq.write_table(pa.table({"k": np.arange(keys), "v": row}), tmp_path / f"{number}.parquet")
     source = """
         import json, sys, ray, mrframe as mr
-        mr.init(memory_limit="64MB")
+        from mrframe.runtime import dispatch
+        dispatch.STRAGGLER_SECONDS = float("inf")
+        mr.init()
         hello = ray.remote(resources={"host1": 1})(lambda: None)
         ray.get(hello.remote())  # so that mrframe itself has crossed already
         input(); print(0, flush=True); input()
-        rows = mr.read_parquet(sys.argv[1]).with_options(partitions=8)
+        rows = mr.read_parquet(sys.argv[1], partitions=4).with_options(partitions=4)
         totals = rows.reduce_by_key("k", v=mr.Sum("v"))
-        print(json.dumps(totals.reduce(n=mr.Count(), top=mr.Max("v"), low=mr.Min("v"))), flush=True)
+        found = totals.reduce(n=mr.Count(), top=mr.Max("v"), low=mr.Min("v"))
+        stages = [[stage.calls, stage.workers] for stage in mr.last_report().stages]
+        print(json.dumps([found, stages]), flush=True)
     """
     with rig.start(source, tmp_path) as driver:
         step(driver)
         before = rig.alive[1].traffic()
-        found = step(driver)
+        found, stages = step(driver)
         sent, received = np.subtract(rig.alive[1].traffic(), before)
     totals = values.sum(axis=0)
     assert found == {"n": keys, "top": totals.max(), "low": totals.min()}
-    # However well a host combines, a share of the keys must leave it, and another must arrive.
-    assert min(sent, received) > keys * 8 / 8
+    assert stages[:2] == [[4, 4], [4, 4]]
+    # However well a host combines, about half of the keys leave it, each with five random bytes.
+    assert min(sent, received) > 2 * keys
 
 
 def test_a_hierarchical_all_reduce_sends_one_copy_across(rig):
