@@ -63,9 +63,9 @@ from .readers import read_text as read_text
 from .records import Records as Records
 from .runtime.broadcast import Broadcast as Broadcast
 from .runtime.broadcast import broadcast as broadcast
-from .runtime.group import Group as Group
-from .runtime.group import join_group as join_group
-from .runtime.group import ring_all_reduce as ring_all_reduce
+from .runtime.ranks.group import Group as Group
+from .runtime.ranks.group import join_group as join_group
+from .runtime.ranks.group import ring_all_reduce as ring_all_reduce
 from .runtime.report import Report as Report
 from .runtime.report import increment as increment
 from .runtime.report import last_report as last_report

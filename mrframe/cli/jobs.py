@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from mrframe.errors import UsageError
-from mrframe.runtime.access import is_jobs_address
+from mrframe.runtime.cluster.access import is_jobs_address
 
 JobId = Annotated[str, typer.Argument(metavar="ID", help="As `submit` or `status` printed it.")]
 Server = Annotated[
@@ -62,8 +62,8 @@ def submit(
       mrframe submit job.py --address http://127.0.0.1:8265 -r requirements.txt -- s3://logs/
     """
     from mrframe.cli import remote, script
-    from mrframe.runtime import bundle
-    from mrframe.runtime.submission import Submission
+    from mrframe.runtime.cluster import bundle
+    from mrframe.runtime.cluster.submission import Submission
 
     if not (path := Path(job)).is_file():
         raise UsageError(f"no such job file: {job}")
@@ -114,7 +114,7 @@ def logs(
 ) -> None:
     """Print what a submitted job has printed."""
     from mrframe.cli import remote
-    from mrframe.runtime.jobs_server import lines_of
+    from mrframe.runtime.cluster.jobs_server import lines_of
 
     server = remote.server_at(address)
     if follow:

@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from mrframe.errors import UsageError
-from mrframe.runtime.access import is_jobs_address
+from mrframe.runtime.cluster.access import is_jobs_address
 
 
 class Format(enum.StrEnum):

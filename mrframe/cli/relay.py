@@ -18,7 +18,7 @@ from mrframe.cli.output import Destination, Relayed
 from mrframe.cli.plot import Plot
 from mrframe.io.storage import is_in_store, locate
 from mrframe.runtime import session
-from mrframe.runtime.submission import Submission
+from mrframe.runtime.cluster.submission import Submission
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 

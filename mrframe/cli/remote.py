@@ -9,8 +9,8 @@ from datetime import timedelta
 
 from mrframe.cli import inert, say
 from mrframe.errors import UsageError
-from mrframe.runtime.jobs_server import JobsServer, JobState
-from mrframe.runtime.submission import Submission, exit_status, streams
+from mrframe.runtime.cluster.jobs_server import JobsServer, JobState
+from mrframe.runtime.cluster.submission import Submission, exit_status, streams
 
 
 def chosen(address: str | None) -> str | None:

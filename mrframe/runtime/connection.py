@@ -5,8 +5,8 @@ import os
 import ray
 
 from mrframe.errors import UsageError
+from mrframe.runtime.cluster.joining import join
 from mrframe.runtime.embedded import EmbeddedRay
-from mrframe.runtime.joining import join
 
 
 class Connection:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 import mrframe as mr
-from mrframe.runtime import bundle, entry, jobs_server
+from mrframe.runtime.cluster import bundle, entry, jobs_server
 from tests.support import python, script
 
 JOB = {"submission_id": "j", "status": "RUNNING", "entrypoint": "python j.py"}

@@ -76,7 +76,7 @@ def test_the_benchmark_runs_without_ray(cp, standin, monkeypatch, capsys):
 @pytest.mark.parametrize(("size", "gpus", "share"), [(2, 8, 1), (4, 2, 0.5), (5, 2, 0.3333)])
 @needs_ray
 def test_ranks_share_gpus_only_if_they_must(size, gpus, share):
-    from mrframe.runtime import gang
+    from mrframe.runtime.ranks import gang
 
     assert gang.gpu_share(size, gpus) == share
     assert gang._room({"GPU": gpus}, "GPU", share) >= size

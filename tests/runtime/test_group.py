@@ -12,7 +12,7 @@ import pytest
 import ray
 
 import mrframe as mr
-from mrframe.runtime import gang
+from mrframe.runtime.ranks import gang
 from tests.collective.ranks import caught, rows, same
 from tests.collective.test_family import check_all_reduce, check_the_rest
 

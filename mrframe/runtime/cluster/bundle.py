@@ -13,7 +13,7 @@ from mrframe.errors import UsageError
 Files = dict[str, Path]  # by their names in the archive
 
 MAX_BYTES = 90 << 20  # the Jobs server takes 100 MiB a request
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 _NOT_MODULES = ("__pycache__", "node_modules", "site-packages")
 _NESTED_REQUIREMENTS = re.compile(r"(?:-r|--requirement)[\s=]*(.+)")
 

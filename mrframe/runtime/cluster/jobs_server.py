@@ -15,7 +15,7 @@ from urllib import request
 from urllib.parse import quote, urlsplit
 
 from mrframe.errors import UsageError, WorkerError
-from mrframe.runtime import access
+from mrframe.runtime.cluster import access
 
 ANSWER_SECONDS = 60  # a head under load, or a long log
 OUTAGE_SECONDS = 30  # for how long a job is followed through a broken connection

@@ -12,8 +12,8 @@ from importlib import metadata
 from pathlib import Path
 
 from mrframe.errors import WorkerError
-from mrframe.runtime import access, bundle, entry
-from mrframe.runtime.jobs_server import JobsServer, JobState
+from mrframe.runtime.cluster import access, bundle, entry
+from mrframe.runtime.cluster.jobs_server import JobsServer, JobState
 
 _ENTRY = "_mrframe_entry.py"
 _RAYS_OWN_LINE = re.compile(r"Running entrypoint for job |\d{4}-.*Runtime env is setting up")

@@ -18,7 +18,7 @@ from typing import Any
 import ray
 
 from mrframe.errors import Error, UsageError, WorkerError
-from mrframe.runtime import access, bundle
+from mrframe.runtime.cluster import access, bundle
 from mrframe.runtime.embedded import quiet_driver
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

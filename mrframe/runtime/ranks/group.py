@@ -21,9 +21,10 @@ from mrframe.collective.operands import unpack, wrap_result
 from mrframe.collective.reductions import Arithmetic
 from mrframe.errors import Error, UsageError, WorkerError
 from mrframe.kernels.cuda.device import check_device, require_gpu
-from mrframe.runtime import devices, gang, rendezvous, shipping
+from mrframe.runtime import devices, shipping
 from mrframe.runtime.connection import Connection
-from mrframe.runtime.rank import Outcome, Printed, Rank, listen
+from mrframe.runtime.ranks import gang, rendezvous
+from mrframe.runtime.ranks.rank import Outcome, Printed, Rank, listen
 from mrframe.runtime.session import ensure_ray
 
 P = ParamSpec("P")
