@@ -37,7 +37,6 @@ from .algebra.sums import Sum as Sum
 from .algebra.topk import TopK as TopK
 from .collective.communicator import Communicator as Communicator
 from .collective.errors import CollectiveError as CollectiveError
-from .dataflow import BadRecord as BadRecord
 from .errors import CompileError as CompileError
 from .errors import Error as Error
 from .errors import InputError as InputError
@@ -72,5 +71,6 @@ from .runtime.report import last_report as last_report
 from .runtime.session import init as init
 from .runtime.session import shutdown as shutdown
 from .runtime.shards import Shard as Shard
+from .tally import BadRecord as BadRecord
 
 __version__: str

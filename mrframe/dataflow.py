@@ -3,21 +3,17 @@
 import difflib
 import enum
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from mrframe.errors import InputError, UsageError
+from mrframe.errors import UsageError
+from mrframe.tally import Tally
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
 BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and a step may multiply them
 MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
-KEPT_BAD_RECORDS = 10_000
-KEPT_CHARACTERS = 1_000  # of each
 
 Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
 
@@ -76,63 +72,6 @@ class Revision(Exception):
 
 class SourceRevision(Revision):
     """A revision whose finding goes to the source's `revise`."""
-
-
-@dataclass(frozen=True)
-class BadRecord:
-    """A record that `on_error="skip"` left out. One that a function raised on has no line."""
-
-    path: str | None
-    line: int | None
-    cause: str
-    text: str
-
-    def __str__(self) -> str:
-        line = "" if self.line is None else f", line {self.line}"
-        place = "" if self.path is None else f"{self.path}{line}: "
-        return f"{place}{self.cause}: {self.text[:80]!r}"
-
-
-@dataclass
-class Tally:
-    """What one call has counted. It returns with the call's result, so a retry never doubles it."""
-
-    rows: int = 0
-    counters: Counter[str] = field(default_factory=Counter)
-    warnings: list[str] = field(default_factory=list)
-    skipped: int = 0
-    bad_records: list[BadRecord] = field(default_factory=list)
-    max_errors: int = 0  # the limit that they were skipped under
-    path: str | None = None  # of the file being read
-
-    def reject(self, cause: str, text: str, line: int | None, max_errors: int) -> None:
-        """Leave a record out; `max_errors` is 0 unless the user has allowed that."""
-        record = BadRecord(self.path, line, cause, text[:KEPT_CHARACTERS])
-        if not max_errors:
-            raise InputError(str(record))
-        self.skipped, self.max_errors = self.skipped + 1, max(self.max_errors, max_errors)
-        if len(self.bad_records) < KEPT_BAD_RECORDS:
-            self.bad_records.append(record)
-        if self.skipped > self.max_errors:
-            raise too_many_errors(self.max_errors, self.bad_records[0])
-
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
-
-
-current_tally: ContextVar[Tally] = ContextVar("tally")  # of the call that this thread is in
-
-
-def too_many_errors(max_errors: int, first: BadRecord) -> InputError:
-    limit = f"more than {max_errors:,} records are bad, the limit that {option('max_errors')} sets"
-    return InputError(f"{limit}. The first: {first}")
-
-
-def option(name: str) -> str:
-    """As a message names it, for those who call the library and those who type a command."""
-    flag = "type" if name == "types" else name.replace("_", "-")
-    return f"{name}= (--{flag}{f' or --no-{flag}' * (name in ('header', 'totals'))})"
 
 
 class Split(ABC):

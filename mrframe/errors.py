@@ -56,3 +56,9 @@ class OutputError(Error):
 
 class InputWarning(UserWarning):
     """Something in a file that may not have been read as its author meant."""
+
+
+def option(name: str) -> str:
+    """As a message names it, for those who call the library and those who type a command."""
+    flag = "type" if name == "types" else name.replace("_", "-")
+    return f"{name}= (--{flag}{f' or --no-{flag}' * (name in ('header', 'totals'))})"

@@ -7,6 +7,7 @@ from typing import Any
 
 from mrframe.dataflow import Source, checked_reducers
 from mrframe.errors import UsageError
+from mrframe.kernels.cuda.device import check_device
 from mrframe.mapreduce.aggregation import Partitioning
 from mrframe.mapreduce.plan import Plan
 
@@ -27,8 +28,7 @@ class Options:
         checked_reducers(self.partitions)
         if not (self.partitioner is None or callable(self.partitioner)):
             raise UsageError(f"a partitioner must be a function, not {self.partitioner!r}")
-        if self.device not in ("cpu", "cuda"):
-            raise UsageError(f"device must be 'cpu' or 'cuda', not {self.device!r}")
+        check_device(self.device)
         if self.on_error not in ("raise", "skip"):
             raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
         if not hasattr(self.max_errors, "__index__") or self.max_errors < 0:

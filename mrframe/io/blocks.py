@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.dataflow import Tally, option
-from mrframe.errors import InputError
+from mrframe.errors import InputError, option
 from mrframe.io.content import CHUNK_BYTES, Content, is_windows_1252
 from mrframe.io.source import holds_middle
 from mrframe.kernels import columns
+from mrframe.tally import Tally
 
 Text = NDArray[np.uint8]
 

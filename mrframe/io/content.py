@@ -11,8 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import option
-from mrframe.errors import InputError, UsageError
+from mrframe.errors import InputError, UsageError, option
 from mrframe.io.files import File
 
 HEAD_BYTES = 512

@@ -6,12 +6,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import BATCH_ROWS, Needs, Tally
+from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.source import FileSource, FileSplit, common_schema, holds_middle, needed
 from mrframe.io.storage import translated
 from mrframe.kernels import tables
+from mrframe.tally import Tally
 
 
 class ArrowSource(FileSource):

@@ -16,8 +16,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
-from mrframe.dataflow import Needs, SourceRevision, Tally, option
-from mrframe.errors import InputError
+from mrframe.dataflow import Needs, SourceRevision
+from mrframe.errors import InputError, option
 from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text, Window
 from mrframe.io.content import checked_encoding, content_of
@@ -28,6 +28,7 @@ from mrframe.io.source import FileSource, FileSplit, Inputs, holds_middle
 from mrframe.kernels import columns, json_records
 from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
 from mrframe.kernels.tables import batch_of
+from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20
 SAMPLE_BYTES = 1 << 20  # shared among the files

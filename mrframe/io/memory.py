@@ -7,17 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import (
-    BATCH_RECORDS,
-    BATCH_ROWS,
-    Columns,
-    Needs,
-    Source,
-    Split,
-    Tally,
-    even_cuts,
-)
+from mrframe.dataflow import BATCH_RECORDS, BATCH_ROWS, Columns, Needs, Source, Split, even_cuts
 from mrframe.kernels import tables
+from mrframe.tally import Tally
 
 MIN_PART_ROWS = 1 << 12
 ITEM_BYTES = 128  # a guess

@@ -10,12 +10,13 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS, Needs, Tally
+from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.source import FileSource, FileSplit, common_schema, needed
 from mrframe.io.storage import translated
 from mrframe.kernels import tables
+from mrframe.tally import Tally
 
 BATCH_BYTES = 1 << 24
 

@@ -17,8 +17,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from mrframe.dataflow import option
-from mrframe.errors import OutputError
+from mrframe.errors import OutputError, option
 from mrframe.io.storage import UNCOMMITTED, Location, translated
 
 SUCCESS = "_SUCCESS"

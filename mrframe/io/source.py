@@ -17,7 +17,6 @@ from mrframe.dataflow import (
     Needs,
     Source,
     Split,
-    Tally,
     Use,
     checked_partitions,
     even_cuts,
@@ -27,6 +26,7 @@ from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File, Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import columns, tables
+from mrframe.tally import Tally
 
 MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd")

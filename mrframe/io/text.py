@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Needs, Tally, Use
+from mrframe.dataflow import Needs, Use
 from mrframe.io import blocks
 from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels import columns
+from mrframe.tally import Tally
 
 BLOCK_BYTES = (
     1 << 20

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Tally, Use, current_tally, merged, require
+from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.plan import Step
 from mrframe.mapreduce.record_steps import skip
+from mrframe.tally import Tally, current_tally
 
 Batches = Iterator[pa.RecordBatch]
 

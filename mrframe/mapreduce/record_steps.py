@@ -16,10 +16,11 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, current_tally, require
+from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Step
+from mrframe.tally import current_tally
 
 Lists = Iterator[list[Any]]
 

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Revision, Tally, current_tally
+from mrframe.dataflow import Batch, Revision
 from mrframe.errors import Error, TaskError, WorkerError
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Exchange
 from mrframe.mapreduce.weights import weigh
 from mrframe.runtime.handles import Shared
+from mrframe.tally import Tally, current_tally
 
 PIECE_BYTES = 1 << 22  # of a block: worth a pickle of its own, and little to unpickle at once
 

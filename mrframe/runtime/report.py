@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
-from mrframe.dataflow import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
 from mrframe.errors import InputWarning, UsageError
 from mrframe.runtime.executor import Result
+from mrframe.tally import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
 
 SHOWN_WARNINGS = 10
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import option
+from mrframe.errors import option
 from mrframe.io.blocks import Place
 from mrframe.io.csv.fields import Fields
 from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.dataflow import Tally, option
+from mrframe.errors import option
 from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
 from mrframe.io.csv.layout import Layout
 from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
+from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20
 SEARCHED_BYTES = 1 << 16

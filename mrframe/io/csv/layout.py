@@ -14,12 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mrframe.dataflow import Tally, option
-from mrframe.errors import InputError, UsageError
+from mrframe.errors import InputError, UsageError, option
 from mrframe.io.blocks import LINE_END, Range, Window, encoding_fault
 from mrframe.io.content import Content, content_of
 from mrframe.io.files import File
 from mrframe.io.source import folded
+from mrframe.tally import Tally
 
 SAMPLE_BYTES = 1 << 16
 SAMPLE_RECORDS = 100  # of which a title may take up half

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Needs, SourceRevision, Tally, Use, require
+from mrframe.dataflow import Needs, SourceRevision, Use, require
 from mrframe.errors import InputError, UsageError
 from mrframe.io import blocks
 from mrframe.io.csv import fields as cutting
@@ -31,6 +31,7 @@ from mrframe.io.source import FileSource, FileSplit, Inputs, folded
 from mrframe.kernels.columns import from_numpy, is_variable
 from mrframe.kernels.csv_numbers import BAD
 from mrframe.kernels.tables import batch_of
+from mrframe.tally import Tally
 
 SAMPLED_FILES = 16  # for the types, of those that start alike; the workers verify the rest
 

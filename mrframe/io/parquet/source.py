@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mrframe.dataflow import BATCH_ROWS, Needs, Tally, Use, even_cuts, overlaps
+from mrframe.dataflow import BATCH_ROWS, Needs, Use, even_cuts, overlaps
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.parquet.footers import (
@@ -25,6 +25,7 @@ from mrframe.io.parquet.footers import (
 )
 from mrframe.io.source import FileSource, FileSplit, common_schema, needed
 from mrframe.kernels import columns, tables
+from mrframe.tally import Tally
 
 # A cut inside a row group makes the next worker decode rows only to drop them. So a cut moves to
 # the edge of a group, unless that would unbalance the parts by more than this share of one.

@@ -1,0 +1,61 @@
+"""What one call counts as it goes: rows, the user's counters, warnings and bad records."""
+
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from mrframe.errors import InputError, option
+
+KEPT_BAD_RECORDS = 10_000
+KEPT_CHARACTERS = 1_000  # of each
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    """A record that `on_error="skip"` left out. One that a function raised on has no line."""
+
+    path: str | None
+    line: int | None
+    cause: str
+    text: str
+
+    def __str__(self) -> str:
+        line = "" if self.line is None else f", line {self.line}"
+        place = "" if self.path is None else f"{self.path}{line}: "
+        return f"{place}{self.cause}: {self.text[:80]!r}"
+
+
+@dataclass
+class Tally:
+    """What one call has counted. It returns with the call's result, so a retry never doubles it."""
+
+    rows: int = 0
+    counters: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+    skipped: int = 0
+    bad_records: list[BadRecord] = field(default_factory=list)
+    max_errors: int = 0  # the limit that they were skipped under
+    path: str | None = None  # of the file being read
+
+    def reject(self, cause: str, text: str, line: int | None, max_errors: int) -> None:
+        """Leave a record out; `max_errors` is 0 unless the user has allowed that."""
+        record = BadRecord(self.path, line, cause, text[:KEPT_CHARACTERS])
+        if not max_errors:
+            raise InputError(str(record))
+        self.skipped, self.max_errors = self.skipped + 1, max(self.max_errors, max_errors)
+        if len(self.bad_records) < KEPT_BAD_RECORDS:
+            self.bad_records.append(record)
+        if self.skipped > self.max_errors:
+            raise too_many_errors(self.max_errors, self.bad_records[0])
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+
+current_tally: ContextVar[Tally] = ContextVar("tally")  # of the call that this thread is in
+
+
+def too_many_errors(max_errors: int, first: BadRecord) -> InputError:
+    limit = f"more than {max_errors:,} records are bad, the limit that {option('max_errors')} sets"
+    return InputError(f"{limit}. The first: {first}")
