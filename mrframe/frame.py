@@ -24,11 +24,12 @@ from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.explain import explain
 from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.groups import Groups
-from mrframe.mapreduce.join import FrameJoiner
+from mrframe.mapreduce.join import FILTERS, FrameJoiner, How
 from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
 from mrframe.mapreduce.record_steps import ToRecords
 from mrframe.mapreduce.routing import Route
 from mrframe.mapreduce.scan import Running
+from mrframe.mapreduce.semi_join import SemiJoiner
 from mrframe.mapreduce.sort import ByColumns, first_rows
 from mrframe.options import KEEP, Options
 from mrframe.runtime import job
@@ -172,7 +173,7 @@ class Frame:
         self,
         other: Frame,
         on: str | Sequence[str],
-        how: Literal["inner", "left", "right", "outer"] = "inner",
+        how: How = "inner",
         *,
         right_on: str | Sequence[str] | None = None,
         suffix: str = "_right",
@@ -181,10 +182,12 @@ class Frame:
 
         The columns are this Frame's, then `other`'s but for its keys, which are `right_on` if their
         names differ. One whose name is taken gets `suffix`.
+
+        "semi" gives just this Frame's rows that have a match, each once, and "anti" the others.
         """
         keys = _names(on, "join"), _names(on if right_on is None else right_on, "right_on")
         parents = self._plan, _frame(other, "join")._plan
-        joiner = FrameJoiner(how=how, keys=keys, suffix=suffix)
+        joiner = (SemiJoiner if how in FILTERS else FrameJoiner)(how=how, keys=keys, suffix=suffix)
         return self._next(Plan(Join(parents, joiner, self._options.partitions)))
 
     def union(self, *others: Frame) -> Frame:

@@ -11,6 +11,7 @@ from mrframe.dataflow import checked_count, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
 from mrframe.mapreduce.explain import explain
+from mrframe.mapreduce.join import How
 from mrframe.mapreduce.plan import Join, Plan, Repartition, Shuffle, Sort, Step, Union
 from mrframe.mapreduce.record_join import PairJoiner
 from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
@@ -64,17 +65,13 @@ class Records:
         gather = Monoid([], operator.iadd, update=_append, name="group_by_key")
         return self.reduce_by_key(gather, partitions=partitions)
 
-    def join(
-        self,
-        other: Records,
-        how: Literal["inner", "left", "right", "outer"] = "inner",
-        *,
-        partitions: int | None = None,
-    ) -> Records:
+    def join(self, other: Records, how: How = "inner", *, partitions: int | None = None) -> Records:
         """From two lots of (key, value) pairs, (key, (value, other's value)) for each match.
 
         A side that has no match is None. A key that is None, or a tuple with one, matches nothing.
         A value with several matches may be one object in all of them, so do not change it.
+
+        "semi" gives just these pairs that have a match, each once, and "anti" the others.
         """
         parents = self._plan, _records(other, "join")._plan
         return self._next(Plan(Join(parents, PairJoiner(how=how), self._partitions(partitions))))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,23 @@ from mrframe.kernels import columns, tables
 from mrframe.mapreduce.aggregation import key_type
 from mrframe.mapreduce.picking import Pickable
 from mrframe.mapreduce.plan import Exchange, is_typed
-from mrframe.mapreduce.routing import Route
+from mrframe.mapreduce.routing import JoinRoute
 
 if TYPE_CHECKING:
     from mrframe.kernels.matching import Matcher
 
 LEFT, RIGHT = SIDES = 0, 1
-KEPT = {"inner": (), "left": (LEFT,), "right": (RIGHT,), "outer": SIDES}
+KEPT = {
+    "inner": (),
+    "left": (LEFT,),
+    "right": (RIGHT,),
+    "outer": SIDES,
+    "semi": (),
+    "anti": (LEFT,),
+}
+FILTERS = "semi", "anti"  # give some of the left's rows, each once, and nothing of the right's
+
+How = Literal["inner", "left", "right", "outer", "semi", "anti"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +47,17 @@ class Joiner(ABC):
     def keeps(self, side: int) -> bool:
         """Whether that side's rows appear even when nothing matches them."""
         return side in KEPT[self.how]
+
+    @property
+    def filters(self) -> bool:
+        return self.how in FILTERS
+
+    def may_share(self, side: int) -> bool:
+        """Whether several calls may index the same rows of that side.
+
+        None of them could tell which rows nothing matched, or which another call has given.
+        """
+        return not (self.keeps(side) or (self.filters and side == LEFT))
 
     @abstractmethod
     def __call__(
@@ -112,32 +133,45 @@ class FrameJoiner(Joiner):
     def routes(self, left: Columns, right: Columns) -> Sequence[Exchange]:
         sides = [self._or_keys(given, side) for side, given in enumerate((left, right))]
         routes, types = [], self._key_types(*sides)
-        for keys, given in zip(self.keys, sides, strict=True):
+        for side, given in enumerate(sides):
             fields = {name: columns.decoded(type_) for name, type_ in given.items()}
-            fields.update(zip(keys, types, strict=True))
-            routes.append(Route(keys=keys, schema=pa.schema(fields.items())))
+            schema = pa.schema(self._carried(side, fields, types).items())
+            hashed = pa.schema(zip(self.keys[side], types, strict=True))
+            routes.append(JoinRoute(keys=self.keys[side], schema=schema, hashed=hashed))
         return routes
+
+    def _carried(self, side: int, fields: dict[str, Any], types: Sequence[Any]) -> dict[str, Any]:
+        """What a shuffle carries of a side's `fields`, when the keys meet as `types`."""
+        return fields | dict(zip(self.keys[side], types, strict=True))
 
     def __call__(
         self, indexed: Iterator[Batch], streamed: Iterator[Batch], side: int
     ) -> Iterator[Batch]:
+        held, other = self._pickable(list(indexed), side), self._pickable([], 1 - side)
+        step, matcher = held.batch_rows(), None
+        for other, keys, matcher in self._probes(held, streamed, side):
+            both = (held, other) if side == LEFT else (other, held)
+            rows, types = min(step, other.batch_rows()), [key.type for key in keys]
+            for mine, theirs in matcher.pairs(keys, self.keeps(1 - side), self.keeps(side), rows):
+                picks = (mine, theirs) if side == LEFT else (theirs, mine)
+                yield self._batch(both, picks, 1 - side, types)
+        if self.keeps(side) and held.rows:
+            yield from self._unmatched(held, other, side, matcher, step)
+
+    def _probes(
+        self, held: Pickable, streamed: Iterator[Batch], side: int
+    ) -> Iterator[tuple[Pickable, list[pa.Array], "Matcher"]]:
+        """Each streamed batch, its keys, and an index of `held` in those keys' types."""
         from mrframe.kernels.matching import Matcher
 
-        held, other = self._pickable(list(indexed), side), self._pickable([], 1 - side)
-        step, matcher, indexed_as = held.batch_rows(), None, None
+        matcher, indexed_as = None, None
         for batch in streamed:
             other = self._pickable([batch], 1 - side)
             both = (held, other) if side == LEFT else (other, held)
             types = self._key_types(*(tables.columns_of(rows.schema) for rows in both))
             if matcher is None or types != indexed_as:  # a user's function may change them
                 matcher, indexed_as = Matcher(self._keys_as(held, side, types), matcher), types
-            keys = self._keys_as(other, 1 - side, types)
-            rows = min(step, other.batch_rows())
-            for mine, theirs in matcher.pairs(keys, self.keeps(1 - side), self.keeps(side), rows):
-                picks = (mine, theirs) if side == LEFT else (theirs, mine)
-                yield self._batch(both, picks, 1 - side, types)
-        if self.keeps(side) and held.rows:
-            yield from self._unmatched(held, other, side, matcher, step)
+            yield other, self._keys_as(other, 1 - side, types), matcher
 
     def _unmatched(
         self, held: Pickable, other: Pickable, side: int, matcher: "Matcher | None", step: int

@@ -1,6 +1,6 @@
 """Records' `join`, of (key, value) pairs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,7 +16,10 @@ from mrframe.mapreduce.routing import RoutePairs
 
 @dataclass(frozen=True, kw_only=True)
 class PairJoiner(Joiner):
-    """Gives (key, (left value, right value)), with None for a side that has no match."""
+    """Gives (key, (left value, right value)), with None for a side that has no match.
+
+    A semi or anti join gives the left's pairs as they are.
+    """
 
     keys: tuple[tuple[str, ...], tuple[str, ...]] = PAIR_KEY, PAIR_KEY
 
@@ -24,10 +27,23 @@ class PairJoiner(Joiner):
         return RoutePairs(), RoutePairs()
 
     def __call__(self, indexed: Lists, streamed: Lists, side: int) -> Lists:
+        if self.filters:
+            return in_lists(self._chosen(_pairs(indexed), _pairs(streamed), side))
         matches = self._matches(_pairs(indexed), _pairs(streamed), side)
         if side == LEFT:
             return in_lists((key, (mine, theirs)) for key, mine, theirs in matches)
         return in_lists((key, (theirs, mine)) for key, mine, theirs in matches)
+
+    def _chosen(self, indexed: Iterator[Any], streamed: Iterator[Any], side: int) -> Iterator[Any]:
+        left: Iterable[tuple[bytes, Any]]
+        if side == LEFT:
+            left = list(_encoded(indexed))
+            sought = {code for code, _ in left}
+            right = {code for code, _ in _encoded(streamed) if code in sought}
+        else:
+            left, right = _encoded(streamed), {code for code, _ in _encoded(indexed)}
+        anti = self.keeps(LEFT)
+        return (pair for code, pair in left if (code in right and not _has_none(pair[0])) != anti)
 
     def _matches(
         self, indexed: Iterator[Any], streamed: Iterator[Any], side: int
@@ -57,6 +73,10 @@ def _pairs(batches: Lists) -> Iterator[Any]:
     for batch in batches:
         require_pairs(batch)
         yield from batch
+
+
+def _encoded(pairs: Iterator[Any]) -> Iterator[tuple[bytes, Any]]:
+    return ((record_keys.encode(pair[0]), pair) for pair in pairs)
 
 
 def _has_none(key: Any) -> bool:

@@ -116,6 +116,22 @@ class Route(Exchange):
         return f"repartition by {', '.join(self.keys)}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class JoinRoute(Route):
+    """Its `schema` is settled, so columns that only an earlier step needed are left behind."""
+
+    hashed: pa.Schema  # the keys, in the types that they share with the other side's
+
+    def scatter(
+        self, batches: Iterator[Batch], partitions: int, budget: int
+    ) -> Iterator[Scattered]:
+        rows = (tables.cast(batch, self.schema) for batch in batches)
+        return super().scatter(rows, partitions, budget)
+
+    def _choose(self, batch: pa.RecordBatch, partitions: int) -> NDArray[np.int32]:
+        return super()._choose(tables.cast(batch, self.hashed), partitions)
+
+
 @dataclass(frozen=True)
 class RoutePairs(Exchange):
     partitions: int | None = None

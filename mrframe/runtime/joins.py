@@ -35,10 +35,9 @@ class Joining:
         ):
             self._flows = [flow.as_one() for flow in self._flows]
             return self._broadcast(min(reversed(SIDES), key=self._size))
-        # A side whose unmatched rows are kept would have them kept once by every call.
-        unkept = [side for side in reversed(SIDES) if not self._joiner.keeps(side)]
-        if unkept and partitions is None:
-            side, small = min(unkept, key=self._size), self._runner.call_bytes * BROADCAST_SHARE
+        sharable = list(filter(self._joiner.may_share, reversed(SIDES)))
+        if sharable and partitions is None:
+            side, small = min(sharable, key=self._size), self._runner.call_bytes * BROADCAST_SHARE
             # Until rows have been computed, their size is only that of what they are made from.
             if self._size(side) <= small * LIKELY_SHRINKAGE:
                 self._compute(side)
@@ -98,14 +97,15 @@ class Joining:
         for both in zip(*sides, strict=True):
             side = min(reversed(SIDES), key=lambda side: both[side][1])
             indexed, streamed = both[side][0], both[1 - side][0]
-            # Every call indexes the same rows, so none can tell which of them nothing matched.
-            shared = 1 - side in moved and not self._joiner.keeps(side)
+            shared = 1 - side in moved and self._joiner.may_share(side)
             shares = self._shares(streamed) if shared else [streamed]
             feeds += [Joined(share, indexed, side, self._shared) for share in shares]
-        whole = len(feeds) == partitions
+        # A filter's keys were hashed in the wider type, but keep their own.
+        rehashed = self._joiner.filters and self._joiner.retypes(LEFT, *self._columns)
+        clustering = Clustering(self._joiner.keys[LEFT], None if rehashed else partitions)
         return replace(
             Flow.of("join", feeds, sum(weight for side in sides for _, weight in side)),
-            clustering=Clustering(self._joiner.keys[LEFT], partitions) if whole else None,
+            clustering=clustering if len(feeds) == partitions else None,
             trivial=all(flow.trivial for flow in self._flows) and partitions == 1,
             opaque=True,
         )

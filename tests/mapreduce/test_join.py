@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("in_process")
 connection = duckdb.connect(config={"threads": 1})
 
 HOWS = ["inner", "left", "right", "outer"]
+FILTERS = ["semi", "anti"]
 KEYS = {
     pa.int64(): [None, 0, 1, 2, 2**53, 2**53 + 1],
     pa.string(): [None, "", "a", "b", "é" * 20],
@@ -53,6 +54,9 @@ def oracle(left, right, on, how):
     connection.register("r", right)
     connection.execute("create or replace table ll as from l; create or replace table rr as from r")
     query = f"select {', '.join(on)}, a, b from ll {kind} join rr using ({', '.join(on)})"
+    if how in FILTERS:
+        match = " and ".join(f"ll.{key} = rr.{key}" for key in on)
+        query = f"from ll where {'not' * (how == 'anti')} exists (from rr where {match})"
     return repr(sorted(connection.sql(query).fetchall(), key=repr))
 
 
@@ -75,17 +79,18 @@ STRATEGIES = {
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@given(sides(), st.sampled_from(HOWS), st.integers(1, 4))
+@given(sides(), st.sampled_from(HOWS + FILTERS), st.integers(1, 4))
 def test_agrees_with_duckdb(strategy, sides, how, parts):
     left, right, on = sides
     frames = mr.from_arrow(left, partitions=parts), mr.from_arrow(right, partitions=5 - parts)
     ours, theirs = STRATEGIES[strategy](*frames, on)
     joined = ours.join(theirs, on, how).to_arrow()
-    assert joined.schema == left.schema.append(right.schema.field("b"))
+    added = [] if how in FILTERS else [right.schema.field("b")]
+    assert joined.schema == pa.schema([*left.schema, *added])
     assert repr(rows(joined)) == oracle(left, right, on, how)
 
 
-@pytest.mark.parametrize("how", HOWS)
+@pytest.mark.parametrize("how", HOWS + FILTERS)
 def test_a_hot_key_is_shared_among_calls(how, monkeypatch):
     monkeypatch.setattr(matching, "SPARE_KEYS", 10)
     monkeypatch.setattr(picking, "BATCH_ROWS", 1000)
@@ -168,6 +173,53 @@ def test_names_and_unused_columns():
     assert joined.reduce(n=mr.Count()) == {"n": 2}
 
 
+def test_a_column_that_only_a_filter_needs_is_not_shuffled():
+    frame = mr.from_arrow({"k": [1, 2], "x": [0, 1]}).with_options(partitions=3)
+    assert frame.filter(mr.col("x") > 0).join(frame, "k").count() == 1
+    assert mr.last_report().retries == 0
+
+
+@pytest.mark.parametrize("how", FILTERS)
+@pytest.mark.parametrize("partitions", [None, 3])
+@pytest.mark.parametrize("sizes", [(40, 9000), (9000, 40), (0, 40), (40, 0)])
+def test_a_filter_gives_each_row_once_whichever_side_is_held(how, partitions, sizes):
+    rng = np.random.default_rng(0)
+    left, right = (
+        pa.table(
+            {"k0": pa.array(rng.integers(0, n, size), t, mask=rng.random(size) < 0.1)}
+            | {name: np.arange(size)}
+        )
+        for size, n, t, name in zip(sizes, (60, 30), ("int8", "int64"), "ab", strict=True)
+    )
+    ours = mr.from_arrow(left, partitions=2).with_options(partitions=partitions)
+    joined = ours.join(mr.from_arrow(right, partitions=3), "k0", how)
+    assert joined.schema == joined.to_arrow().schema == left.schema
+    assert repr(rows(joined)) == oracle(left, right, ["k0"], how)
+    # Its keys were hashed as int64, so they are not where a join of int8 would look for them.
+    again = joined.cache().join(ours.repartition(3, by="k0").cache(), "k0", "semi")
+    assert again.count() == len(joined.to_arrow()["k0"].drop_null())
+    pairs = [list(zip(*t.to_pydict().values(), strict=True)) for t in (left, right)]
+    ours, theirs = (mr.from_items(side, partitions=2) for side in pairs)
+    assert sorted(ours.join(theirs, how, partitions=partitions).collect(), key=repr) == rows(joined)
+
+
+def test_a_filter_reads_and_broadcasts_only_the_rights_keys():
+    left = mr.from_arrow({"v": ["x", "y", "x"], "id": [1, 2, 3], "unused": [0] * 3}, partitions=3)
+    right = mr.from_arrow({"key": pa.array([1, 1, 3]).dictionary_encode(), "v": [[]] * 3})
+    chosen = left.join(right, "id", "semi", right_on="key").select("v")
+    assert rows(chosen) == [("x",), ("x",)]
+    assert mr.last_report().records_shuffled == 0
+    for line in "columns: id, v\n", "columns: key\n", "semi join on id = key":
+        assert line in chosen.explain()
+    for frame in left, left.with_options(partitions=2):
+        silent = right.filter(mr.col("key") > 9).map_batches(lambda t: t[0][0])
+        assert frame.join(silent, "id", "anti").count() == 3
+        with pytest.raises(mr.UsageError, match="no column 'id'"):
+            frame.join(right.map_batches(lambda t: t), "id", "anti").count()
+        with pytest.raises(mr.UsageError, match="cannot join 'v', which holds string"):
+            frame.join(right, "v", "semi", right_on="key")
+
+
 def test_a_csv_key_that_widens_late(tmp_path):
     (tmp_path / "t.csv").write_text("k,a\n" + "7,1\n" * 200_000 + "007,2\n")
     right = mr.from_arrow({"k": [7], "b": [0]})
@@ -199,7 +251,7 @@ def test_mistakes_are_named(right, arguments, message):
 PAIRS = st.lists(st.tuples(st.sampled_from([None, 1, 2, 3]), st.integers(0, 9)), max_size=15)
 
 
-@given(PAIRS, PAIRS, st.sampled_from(HOWS), st.sampled_from([None, 3]), st.booleans())
+@given(PAIRS, PAIRS, st.sampled_from(HOWS + FILTERS), st.sampled_from([None, 3]), st.booleans())
 def test_records_agree_with_duckdb(left, right, how, partitions, placed):
     ours, theirs = mr.from_items(left, partitions=2), mr.from_items(right, partitions=3)
     if placed:
@@ -209,7 +261,8 @@ def test_records_agree_with_duckdb(left, right, how, partitions, placed):
         pa.table([pa.array([p[i] for p in pairs], pa.int64()) for i in (0, 1)], ["k0", name])
         for pairs, name in ((left, "a"), (right, "b"))
     ]
-    assert repr(sorted(((k, *v) for k, v in joined), key=repr)) == oracle(*tables, ["k0"], how)
+    flat = joined if how in FILTERS else [(key, *values) for key, values in joined]
+    assert repr(sorted(flat, key=repr)) == oracle(*tables, ["k0"], how)
 
 
 def test_records_must_be_pairs_and_a_null_in_a_tuple_matches_nothing():
@@ -217,5 +270,7 @@ def test_records_must_be_pairs_and_a_null_in_a_tuple_matches_nothing():
     assert pairs.join(mr.from_items([((1, None), 0), ((1, 2), 0)])).collect() == [
         ((1, 2.0), ("b", 0))
     ]
+    assert pairs.join(pairs, "semi").collect() == [((1, 2.0), "b")]
+    assert pairs.join(pairs, "anti").collect() == [((1, None), "a")]
     with pytest.raises(mr.UsageError, match=r"expected \(key, value\) pairs"):
         pairs.join(mr.from_items(["ab"])).collect()
