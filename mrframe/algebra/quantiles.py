@@ -9,7 +9,7 @@ import operator
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,23 +22,46 @@ from mrframe.algebra.vectors import real
 
 _MANTISSA_BITS = 52
 
+Fractions = float | Sequence[float] | NDArray[Any]
 
-class Quantile(Aggregate):
+
+class _Quantiles(Aggregate):
+    """One state serves any number of fractions."""
+
+    def _ask_for(self, q: Fractions) -> None:
+        q = q.tolist() if isinstance(q, np.ndarray) else q
+        self._listed = isinstance(q, Sequence) and not isinstance(q, str | bytes) and len(q) > 0
+        wanted = "a number from 0 to 1, or a sequence of one or more"
+        self._fractions = tuple(
+            float(checked("q", each, lambda q: 0 <= q <= 1, wanted))
+            for each in (cast(Sequence[float], q) if self._listed else [q])
+        )
+
+    def _bound_to(self, kernel: str, types: Sequence[pa.DataType]) -> Binding:
+        result = pa.list_(pa.float64()) if self._listed else pa.float64()
+        return Binding(self, (self._numeric(self._only(types)),), result, kernel=kernel)
+
+
+class Quantile(_Quantiles):
     """The `q` quantile, interpolated as by `numpy.quantile`; null when there are no values.
+
+    With a sequence for `q`, a list of them.
 
     >>> Quantile(q=0.25).reduce([4, 1, 3, 2])
     1.75
+    >>> Quantile(q=[0, 0.5]).reduce([4, 1, 3, 2])
+    [1.0, 2.5]
     """
 
-    def __init__(self, column: str | None = None, q: float = 0.5) -> None:
-        self._q = _checked_fraction(q)
-        finalize = partial(_quantile, self._q)
+    def __init__(self, column: str | None = None, q: Fractions = 0.5) -> None:
+        self._ask_for(q)
+        finalize = partial(_quantiles, self._fractions, self._listed)
         super().__init__(
             [column], [], operator.iadd, update=append, finalize=finalize, compiled=False
         )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return Binding(self, (self._numeric(self._only(types)),), pa.float64(), kernel="quantile")
+        return self._bound_to("quantile", types)
 
 
 class Median(Quantile):
@@ -52,33 +75,34 @@ class Median(Quantile):
         super().__init__(column, 0.5)
 
 
-class ApproxQuantile(Aggregate):
+class ApproxQuantile(_Quantiles):
     """The value of rank floor(q * (count - 1)), to within `relative_error` of it.
 
     That bound always holds, but for subnormal numbers, and the result has the same bits for any
     order or split. At 1%, a state has at most 64 entries for each doubling that the values span.
+    With a sequence for `q`, the result is a list.
 
     >>> round(ApproxQuantile(q=0.99).reduce(range(1001)))
     988
     """
 
     def __init__(
-        self, column: str | None = None, q: float = 0.5, *, relative_error: float = 0.01
+        self, column: str | None = None, q: Fractions = 0.5, *, relative_error: float = 0.01
     ) -> None:
         error = checked("relative_error", relative_error, lambda e: 1e-9 <= e < 1, "from 1e-9 to 1")
-        self._q = _checked_fraction(q)
+        self._ask_for(q)
         self._dropped_bits = _MANTISSA_BITS - max(math.ceil(-math.log2(error)) - 1, 0)
         super().__init__(
             [column],
             Counter[int](),
             _add_counts,
             update=partial(_tally, self._dropped_bits),
-            finalize=partial(_estimate, self._q, self._dropped_bits),
+            finalize=partial(_estimates, self._fractions, self._listed, self._dropped_bits),
             compiled=False,
         )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return Binding(self, (self._numeric(self._only(types)),), pa.float64(), kernel="sketch")
+        return self._bound_to("sketch", types)
 
     def _parameters(self) -> dict[str, Any]:
         return {"dropped_bits": self._dropped_bits}
@@ -110,17 +134,18 @@ def middles_of(buckets: NDArray[np.int64], dropped_bits: int) -> NDArray[np.floa
     return np.where(buckets < 0, -sizes, sizes)
 
 
-def _checked_fraction(q: float) -> float:
-    return float(checked("q", q, lambda q: 0 <= q <= 1, "a number from 0 to 1"))
-
-
-def _quantile(q: float, values: list[Any]) -> float | None:
+def _quantiles(qs: Sequence[float], listed: bool, values: list[Any]) -> Any:
     if not values:
         return None
     ordered = np.sort(list(map(real, values)))
-    rank, fraction = divmod(q * (len(values) - 1), 1)
-    low, high = ordered[int(rank)], ordered[min(int(rank) + 1, len(values) - 1)]
-    return math.nan if np.isnan(ordered[-1]) else float(interpolated(low, high, fraction))
+    results = []
+    for q in qs:
+        rank, fraction = divmod(q * (len(values) - 1), 1)
+        low, high = ordered[int(rank)], ordered[min(int(rank) + 1, len(values) - 1)]
+        results.append(
+            math.nan if np.isnan(ordered[-1]) else float(interpolated(low, high, fraction))
+        )
+    return results if listed else results[0]
 
 
 def _tally(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
@@ -133,10 +158,11 @@ def _add_counts(a: Counter[int], b: Counter[int]) -> Counter[int]:
     return a
 
 
-def _estimate(q: float, dropped_bits: int, counts: Counter[int]) -> float | None:
+def _estimates(qs: Sequence[float], listed: bool, dropped_bits: int, counts: Counter[int]) -> Any:
     if not counts:
         return None
     buckets, sizes = np.array(sorted(counts.items())).T
     middles = middles_of(buckets, dropped_bits)
-    chosen = np.searchsorted(sizes.cumsum(), int(q * (counts.total() - 1)), side="right")
-    return math.nan if np.isnan(middles[-1]) else float(middles[chosen])
+    chosen = np.searchsorted(sizes.cumsum(), [int(q * (counts.total() - 1)) for q in qs], "right")
+    results = [math.nan] * len(qs) if np.isnan(middles[-1]) else middles[chosen].tolist()
+    return results if listed else results[0]

@@ -40,6 +40,14 @@ class _Ragged(Store):
         ids, array = self._present(ids, arrays)
         return ids, columns.values(array).astype(np.float64, copy=False)
 
+    def _quantiles(self, at: Callable[[float], Floats], valid: NDArray[np.bool_]) -> pa.Array:
+        """`at(q)` has each group's quantile."""
+        found = list(map(at, self._monoid._fractions))
+        if not self._monoid._listed:
+            return columns.from_numpy(found[0], valid)
+        items = columns.from_numpy(np.column_stack(found)[valid].ravel())
+        return columns.lists(items, valid * len(found), columns.from_numpy(~valid))
+
 
 class _Log:
     """Floats, each with its owner."""
@@ -82,9 +90,13 @@ class Values(_Ragged):
     def finalize(self) -> pa.Array:
         values, starts = self._log.segments(self.groups)
         sizes = np.diff(starts)
-        ranks, fractions = np.divmod(self._monoid._q * np.maximum(sizes - 1, 0), 1)
-        low, high = segments.neighbours(values, starts, ranks.astype(np.int64))
-        return columns.from_numpy(quantiles.interpolated(low, high, fractions), sizes > 0)
+
+        def at(q: float) -> Any:
+            ranks, fractions = np.divmod(q * np.maximum(sizes - 1, 0), 1)
+            low, high = segments.neighbours(values, starts, ranks.astype(np.int64))
+            return quantiles.interpolated(low, high, fractions)
+
+        return self._quantiles(at, sizes > 0)
 
 
 class ExactSums(_Ragged):
@@ -215,17 +227,19 @@ class Sketches(_Tallies):
     def finalize(self) -> pa.Array:
         owners, items, counts = self._all()
         if not len(owners):
-            return pa.nulls(self.groups, pa.float64())
+            return pa.nulls(self.groups, self._binding.result)
         order = np.lexsort((columns.values(items), owners))
         middles = quantiles.middles_of(columns.values(items)[order], self._monoid._dropped_bits)
         starts = segments.segment_starts([owners], self.groups)
         before = np.concatenate([[0], counts[order].cumsum()])
         sizes = np.diff(before[starts])
-        ranks = before[starts[:-1]] + (self._monoid._q * (sizes - 1)).astype(np.int64)
-        chosen = middles.take(np.searchsorted(before, ranks, side="right") - 1, mode="clip")
-        return columns.from_numpy(
-            np.where(np.isnan(middles[starts[1:] - 1]), np.nan, chosen), sizes > 0
-        )
+
+        def at(q: float) -> Floats:
+            ranks = before[starts[:-1]] + (q * (sizes - 1)).astype(np.int64)
+            chosen = middles.take(np.searchsorted(before, ranks, side="right") - 1, mode="clip")
+            return np.where(np.isnan(middles[starts[1:] - 1]), np.nan, chosen)
+
+        return self._quantiles(at, sizes > 0)
 
 
 KERNELS: dict[str, Callable[[Binding], Store]] = {
