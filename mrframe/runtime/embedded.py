@@ -7,25 +7,33 @@ They are all here, in `_replacements`; a Ray that lacks one is refused, not star
 import logging
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import ray
 
 from mrframe.errors import WorkerError
 from mrframe.kernels import notices
 
+T = TypeVar("T")
+
+EAGER_SECONDS = 10.0  # of looking for the raylet often, before Ray is left to wait in its way
 MAX_TEMP_ROOT = 24  # Ray's socket paths add about 80 bytes, and Unix allows 107 in all
 SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
+    "enable_pipe_based_agent_to_parent_health_check": True,  # `_without_dashboard` relies on it
     "task_events_report_interval_ms": 0,  # there is no dashboard to read them
     "worker_niceness": 0,  # by default any other process would take the workers' CPUs
 }
@@ -152,6 +160,7 @@ _DRIVER_REPLACEMENTS: dict[tuple[str, str], Any] = {
 
 
 def _replacements() -> dict[tuple[str, str], Any]:
+    services = import_module("ray._private.services")
     return _DRIVER_REPLACEMENTS | {
         # This process asks cloud metadata addresses who the provider is, whatever the settings.
         ("services", "start_api_server"): lambda *_, **__: (None, None),
@@ -160,7 +169,29 @@ def _replacements() -> dict[tuple[str, str], Any]:
         ("node", "Node.start_monitor"): _nothing,
         ("node", "Node.start_log_monitor"): _nothing,
         ("utils", "get_dashboard_dependency_error"): ImportError,
+        ("services", "start_ray_process"): partial(_without_dashboard, services.start_ray_process),
+        ("services", "get_node"): partial(_once_registered, services.get_node),
     }
+
+
+def _without_dashboard(start: Callable[..., T], command: list[str], kind: str, **options: Any) -> T:
+    """The raylet insists on a dashboard agent. It gets an idle one, with no ports to wait for."""
+    if kind != "raylet":
+        return start(command, kind, **options)
+    idle = shlex.join([sys.executable, "-IS", "-c", "open(0).read()"])  # ends with the raylet
+    ports = ("metrics-agent-port", "metrics_export_port", "dashboard_agent_listen_port")
+    flags = {"--dashboard_agent_command": idle} | {f"--{port}": "-1" for port in ports}
+    kept = [part for part in command if part.partition("=")[0] not in flags]
+    return start([*kept, *map("=".join, flags.items())], kind, **options)
+
+
+def _once_registered(get_node: Callable[[str, str], T], address: str, node: str) -> T:
+    """Asked too soon, `get_node` sleeps a whole second before it looks again."""
+    server = import_module("ray._raylet").GcsClient(address=address)
+    deadline = time.monotonic() + EAGER_SECONDS
+    while not server.get_all_node_info(timeout=EAGER_SECONDS) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return get_node(address, node)
 
 
 def _variables() -> dict[str, str]:

@@ -45,7 +45,7 @@ def test_it_is_silent_private_and_leaves_nothing(tmp_path):
     assert result.stderr == ""
     found = json.loads(result.stdout)
     assert set(found["hosts"]) <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
-    assert "raylet" in found["commands"] and "dashboard/dashboard.py" not in found["commands"]
+    assert "raylet" in found["commands"] and "ray/dashboard/" not in found["commands"]
     assert (found["sum"], found["again"]) == (sum(range(100_000)), 2)
     assert not any(map(is_running, found["pids"]))
     assert not (home / ".ray").exists() and not (tmp_path / found["folder"]).exists()
@@ -89,6 +89,21 @@ def test_no_process_outlives_an_interrupted_driver(tmp_path, moment, sent):
         finally:
             driver.kill()
     wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_it_survives_a_terminals_ctrl_c_which_reaches_its_processes_too(tmp_path):
+    source = """
+        import os, signal, psutil, mrframe as mr
+        os.setpgid(0, 0)
+        mr.init(workers=1)
+        (raylet,) = [p for p in psutil.Process().children() if p.name() == "raylet"]
+        family = [raylet, *(p for p in raylet.children() if "-IS" in p.cmdline())]
+        signal.signal(signal.SIGINT, lambda *_: None)
+        os.killpg(0, signal.SIGINT)
+        print(mr.from_items([1, 2]).map(lambda n: 2 * n).collect())
+        print([process.is_running() for process in family])
+    """
+    assert python(script(tmp_path, source)).stdout == "[2, 4]\n[True, True]\n"
 
 
 def test_functions_typed_into_a_repl():
