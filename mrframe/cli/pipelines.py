@@ -29,14 +29,14 @@ def wordcount(
       mrframe wordcount books/ --top 20 --lower
       mrframe wordcount 'logs/*.gz' --workers 8 --format json > counts.json
     """
-    from mrframe.cli.running import command, recounted
+    from mrframe.cli.running import by_frequency, command, recounted
 
     with command(paths, writing, running) as job:
         words = job.read_text(text).words("line", lower=lower)
         with job.running(counts := words.reduce_by_key("word", count=mr.Count())):
             table = counts.to_arrow()
         table = table if raw_keys else recounted(table)
-        job.destination.write(table.sort_by([("count", "descending"), ("word", "ascending")])[:top])
+        job.destination.write(by_frequency(table, top))
 
 
 @options.grouped

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import mrframe as mr
 from mrframe.cli import inert, inputs, options, say
@@ -173,6 +174,13 @@ def recounted(counts: pa.Table) -> pa.Table:
         return counts
     merging = mr.from_arrow(counts.set_column(0, "word", clean))
     return merging.reduce_by_key("word", count=mr.Sum("count")).to_arrow()
+
+
+def by_frequency(counts: pa.Table, top: int | None) -> pa.Table:
+    order = [("count", "descending"), ("word", "ascending")]
+    if top is None or top >= len(counts):
+        return counts.sort_by(order)
+    return counts.take(pc.select_k_unstable(counts, top, order))  # no two words tie
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from mrframe.kernels import columns
 from mrframe.mapreduce.plan import Step
 
 _FIRST_COMBINING_LEAD = 0xCC  # below U+0300, all text is in NFC
+_LATIN_SPACE_LEAD = 0xC2  # of U+0085 and U+00A0, the only white space between ASCII and U+0300
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ def _suspects(array: pa.Array) -> np.typing.NDArray[np.int64]:
     suspect = offsets[1:] == offsets[:-1]
     if len(text := data[offsets[0] : offsets[-1]]) and (text.min() <= 32 or text.max() > 127):
         for edge in (offsets[:-1], offsets[1:] - 1):
-            suspect |= data.take(edge, mode="clip").view(np.int8) <= 32  # or beyond ASCII
-        inside = np.flatnonzero(text >= _FIRST_COMBINING_LEAD) + offsets[0]
+            suspect |= data.take(edge, mode="clip") <= 32
+        doubtful = (text >= _FIRST_COMBINING_LEAD) | (text == _LATIN_SPACE_LEAD)
+        inside = np.flatnonzero(doubtful) + offsets[0]
         suspect[np.searchsorted(offsets, inside, "right") - 1] = True
     return np.flatnonzero(suspect & columns.validity([array]) if array.null_count else suspect)

@@ -15,6 +15,8 @@ def test_wordcount(run):
     assert json.loads(run("wordcount a.txt --lower --top 1 --format json")[1]) == [
         {"word": "b", "count": 3}
     ]
+    assert run("wordcount a.txt --top 3")[1] == 'word,count\nb,2\n"""q,""",1\nB,1\n'
+    assert run("wordcount a.txt --top 9") == run("wordcount a.txt")
     assert "2 rows read" in run("wordcount a.txt --report")[2]
 
 
