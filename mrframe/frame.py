@@ -15,7 +15,7 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
 from mrframe.dataflow import checked_count, checked_reducers, is_numpy
 from mrframe.errors import UsageError
-from mrframe.io.files import Paths
+from mrframe.io.listing import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total

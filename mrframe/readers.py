@@ -19,8 +19,8 @@ from mrframe.dataflow import checked_partitions
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
 from mrframe.io.content import checked_encoding
-from mrframe.io.files import Paths
 from mrframe.io.ipc import ArrowSource
+from mrframe.io.listing import Paths
 from mrframe.io.memory import ItemSource, TableSource
 from mrframe.io.npy import NumpySource, named_arrays
 from mrframe.io.source import Inputs
@@ -69,11 +69,11 @@ def read_csv(
     table, and `totals` says whether each file ends in a totals row, which is left out. With
     `quote=None`, quotes are text like any other.
     """
-    from mrframe.io.csv.layout import Options
+    from mrframe.io.csv.layout import CsvOptions
     from mrframe.io.csv.source import CsvSource
 
     inputs = Inputs(paths, filesystem, path_column, partitions)
-    options = Options(
+    options = CsvOptions(
         delimiter, header, names, quote, skip_rows, totals, checked_encoding(encoding)
     )
     return Frame(Plan(CsvSource(inputs, options, types, decimal, date_order)))
@@ -93,7 +93,7 @@ def read_json(
     `types` maps some fields' names to their types. It also makes known a field that first appears
     far into the input.
     """
-    from mrframe.io.json import JsonSource
+    from mrframe.io.json.source import JsonSource
 
     inputs = Inputs(paths, filesystem, path_column, partitions)
     return Frame(Plan(JsonSource(inputs, types, encoding)))
@@ -107,7 +107,7 @@ def read_parquet(
     partitions: int | None = None,
 ) -> Frame:
     """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
-    from mrframe.io.parquet import ParquetSource
+    from mrframe.io.parquet.source import ParquetSource
 
     return Frame(Plan(ParquetSource(Inputs(paths, filesystem, path_column, partitions))))
 

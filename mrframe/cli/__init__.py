@@ -3,11 +3,11 @@
 import atexit
 import gc
 import os
-import re
 import signal
 import sys
 import warnings
 
+from mrframe.cli.terminal import say
 from mrframe.errors import Error, InputWarning
 
 
@@ -17,8 +17,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     from mrframe.cli.app import app
 
-    # Leave by the usual way, which stops Ray and removes its files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
     try:
         with warnings.catch_warnings(action="always", category=InputWarning):
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
@@ -31,13 +30,6 @@ def main() -> None:
         sys.exit(128 + signal.SIGPIPE)
 
 
-def say(message: str) -> None:
-    """One line on standard error, which names options by their flags alone."""
-    message = re.sub(r"\b[a-z_]+= \((--[a-z -]+)\)", r"\1", " ".join(message.splitlines()))
-    message = re.sub(r"\S*/mrframe-\w+/(?=standard input)", "", message)
-    print(f"mrframe: {inert(message)}", file=sys.stderr)
-
-
-def inert(text: str) -> str:
-    """Control codes in the data must not reach the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+def exit_on_sigterm() -> None:
+    """Leave by the usual way, which stops the workers and removes unfinished output."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 import mrframe
-from mrframe.cli import catalogue, jobs, pipelines, trace, trace_rounds
-from mrframe.cli.options import Command
+from mrframe.cli import catalogue, jobs, pipelines, trace_all_reduce, trace_rounds
+from mrframe.cli.parsing import Command
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -21,8 +21,10 @@ app.command(cls=Command)(pipelines.stats)
 app.command(cls=Command, help=catalogue.HELP)(pipelines.aggregate)
 for command in (jobs.submit, jobs.status, jobs.logs, jobs.stop):
     app.command(cls=Command)(command)
-trace.app.add_typer(trace_rounds.app)
-app.add_typer(trace.app, name="trace")
+trace = typer.Typer(help="Print the steps of a schedule.", no_args_is_help=True)
+trace.add_typer(trace_all_reduce.app)
+trace.add_typer(trace_rounds.app)
+app.add_typer(trace, name="trace")
 
 
 def _print_version(wanted: bool) -> None:

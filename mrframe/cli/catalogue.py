@@ -74,7 +74,7 @@ def _make(kind: str, arguments: list[str], exact: bool) -> mr.Monoid:
     if kind not in _KINDS:
         raise UsageError(f"no aggregate is called {kind!r}; there are: {', '.join(_KINDS)}")
     class_name, *parameters = _KINDS[kind].split()
-    if len(arguments) > len(parameters) > 0:  # the last may hold colons of its own
+    if len(arguments) > len(parameters):  # the last may hold colons of its own
         arguments[len(parameters) - 1 :] = [":".join(arguments[len(parameters) - 1 :])]
     columns: list[str] = []
     options: dict[str, Any] = {"exact": True} if exact and kind in ("sum", "mean") else {}

@@ -68,7 +68,7 @@ def submit(
     if not (path := Path(job)).is_file():
         raise UsageError(f"no such job file: {job}")
     arguments, variables = arguments or [], dict(map(_variable, env or ()))
-    address = remote.chosen(address)
+    address = remote.chosen_address(address)
     if not is_jobs_address(address):
         for flag, given in {"--detach": detach, "--requirements": requirements}.items():
             if given:

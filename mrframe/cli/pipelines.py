@@ -7,9 +7,10 @@ import typer
 
 import mrframe as mr
 from mrframe.cli import catalogue, options
+from mrframe.cli.parsing import grouped
 
 
-@options.grouped
+@grouped
 def wordcount(
     paths: options.Paths,
     *,
@@ -39,7 +40,7 @@ def wordcount(
         job.destination.write(by_frequency(table, top))
 
 
-@options.grouped
+@grouped
 def histogram(
     paths: options.Paths,
     *,
@@ -72,9 +73,8 @@ def histogram(
         frame = job.read_table(table, numbers=[column])
         binning = {"bins": mr.Histogram(column, bins=bins, range=range)}
         counts, edges, below, above, nan = job.reduce(frame, binning)["bins"]
-        note = f"in no bin: {below:,} below, {above:,} above, {nan:,} NaN" * any(
-            (below, above, nan)
-        )
+        unbinned = f"in no bin: {below:,} below, {above:,} above, {nan:,} NaN"
+        note = unbinned if below or above or nan else ""
         result = from_any({"low": edges[:-1], "high": edges[1:], "count": counts}, "the histogram")
         result = result.replace_schema_metadata({"note": note} if note else None)
         if picture:
@@ -84,7 +84,7 @@ def histogram(
         print(note, file=sys.stderr)
 
 
-@options.grouped
+@grouped
 def stats(
     paths: options.Paths,
     *,
@@ -114,7 +114,7 @@ def stats(
         job.summarise(job.read_table(table, numbers=[column]), by or [], aggregates, raw_keys)
 
 
-@options.grouped
+@grouped
 def aggregate(
     paths: options.Paths,
     *,

@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 import pyarrow as pa
 
-from mrframe.cli import inert
 from mrframe.cli.output import check_writable, write_bytes
+from mrframe.cli.terminal import inert
 from mrframe.errors import UsageError
 
 KINDS = ("png", "svg", "pdf")
@@ -29,10 +29,8 @@ class Plot:
         """`bins` is the command's result, with a note for the title in its metadata."""
         from matplotlib.figure import Figure
 
-        counts, edges = (
-            bins["count"].to_pylist(),
-            [*bins["low"].to_pylist(), bins["high"][-1].as_py()],
-        )
+        counts = bins["count"].to_pylist()
+        edges = [*bins["low"].to_pylist(), bins["high"][-1].as_py()]
         note = (bins.schema.metadata or {}).get(b"note", b"").decode()
         figure = Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
         axes = figure.subplots()

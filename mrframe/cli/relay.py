@@ -8,14 +8,15 @@ written by the cluster, which is nearer to it.
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from mrframe.cli import inputs, options, remote
-from mrframe.cli.output import Destination, Relayed
+from mrframe.cli.output import Destination
 from mrframe.cli.plot import Plot
+from mrframe.cli.relayed import Relayed
 from mrframe.io.storage import is_in_store, locate
 from mrframe.runtime import session
 from mrframe.runtime.cluster.submission import Submission
@@ -62,7 +63,7 @@ def run_command(name: str, given: dict[str, Any]) -> int:
 def _flags(given: Mapping[str, Any], defaults: Any = None) -> Iterator[str]:
     for name, value in given.items():
         flag = name.replace("_", "-")
-        if hasattr(value, "__dataclass_fields__"):
+        if is_dataclass(type(value)):
             yield from _flags(asdict(value), type(value))
         elif value is None or (defaults is not None and value == getattr(defaults, name)):
             continue

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from mrframe.cli import inert, say
+from mrframe.cli.terminal import aligned, inert, say
 from mrframe.errors import UsageError
 from mrframe.runtime.cluster.jobs_server import JobsServer, JobState
 from mrframe.runtime.cluster.submission import Submission, exit_status, streams
 
 
-def chosen(address: str | None) -> str | None:
+def chosen_address(address: str | None) -> str | None:
     return address or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS")
 
 
 def server_at(address: str | None) -> JobsServer:
-    if not (address := chosen(address)):
+    if not (address := chosen_address(address)):
         raise UsageError("which cluster? Give --address http://HEAD:8265")
     return JobsServer(address)
 
@@ -56,9 +56,7 @@ def print_log(log: Iterable[str], output: Callable[[str], object] | None = None)
 
 def print_states(states: Sequence[JobState]) -> None:
     rows = [("id", "status", "exit", "started", "time", "command"), *map(_row, states)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(inert("  ".join(map(str.ljust, row, widths)).rstrip()))
+    print(*map(inert, aligned(rows)), sep="\n")
 
 
 def _row(state: JobState) -> tuple[str, ...]:

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import mrframe as mr
-from mrframe.cli import inert, inputs, options, say
-from mrframe.cli.output import Destination, Relayed
+from mrframe.cli import inputs, options
+from mrframe.cli.output import Destination
+from mrframe.cli.relayed import Relayed
+from mrframe.cli.terminal import inert, say
 from mrframe.dataflow import require
-from mrframe.io.source import folded
+from mrframe.io.schemas import folded
 from mrframe.kernels import columns
 from mrframe.mapreduce.aggregation import Total
 from mrframe.mapreduce.clean_keys import CleanKeys, cleaned

@@ -5,14 +5,14 @@ The difference is that trouble with the cluster or its files is one line, not a 
 
 import os
 import runpy
-import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import NoReturn
 
-from mrframe.cli import say
+from mrframe.cli import exit_on_sigterm
+from mrframe.cli.terminal import say
 from mrframe.errors import InputError, OutputError, WorkerError
 
 ARGUMENTS = ("-P", "-m", "mrframe.cli.script")  # -P: the working folder is not on the path
@@ -31,8 +31,7 @@ def run(job: str, *arguments: str) -> None:
     path = Path(os.environ.pop("MRFRAME_JOB_FOLDER", ""), job).absolute()
     sys.argv[:] = [str(path), *arguments]
     sys.path.insert(0, str(path.resolve().parent))
-    # Leave by the usual way, which stops the workers and removes unfinished output.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    exit_on_sigterm()
 
     def explain(
         kind: type[BaseException], error: BaseException, trace: TracebackType | None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mrframe.algebra import schedules
-from mrframe.cli.options import Command
+from mrframe.cli.parsing import Command
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from mrframe.errors import InputError, UsageError, option
 from mrframe.io.files import File
+from mrframe.io.kinds import kind_by_mark
 
 HEAD_BYTES = 512
 CHUNK_BYTES = 1 << 20
@@ -29,9 +30,6 @@ _NOT_TEXT = {
     rb"\xfd7zXZ\x00|\x04\x22\x4d\x18": "compressed, but not with gzip, bzip2 or zstd",
     rb"(?s).{257}ustar[\x00 ]": "a tar archive; unpack it",
     rb"%PDF-\d": "a PDF document, not text",
-    rb"PAR1[\x00-\x1f]": "a Parquet file, not text",
-    rb"ARROW1\x00|\xff\xff\xff\xff": "an Arrow file, not text",
-    rb"\x93NUMPY": "a NumPy file, not text",
 }
 _MARKS = {  # UTF-32's come first, as one starts with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32-le",
@@ -117,6 +115,8 @@ def content_of(file: File, encoding: str | None) -> Content:
     for mark, marked in _MARKS.items():
         if head.startswith(mark):
             return Content(file, compression, marked, len(mark))
+    if kind := kind_by_mark(head):
+        raise InputError(f"{file.path} is {kind}, not text")
     for magic, what in _NOT_TEXT.items():
         if re.match(magic, head):
             raise InputError(f"{file.path} is {what}")

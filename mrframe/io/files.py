@@ -1,29 +1,20 @@
-"""Find the files that paths name."""
+"""An input file, on a disk or in a store, as it was when it was listed."""
 
-import glob
 import os
-import re
-import stat
-from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from mrframe.errors import InputError, UsageError
+import pyarrow as pa
+
+from mrframe.errors import InputError
 from mrframe.io.storage import (
     SHARE_IT,
-    UNCOMMITTED,
-    FileSystem,
     Location,
-    locate,
     this_host,
     translated,
 )
-
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-_WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclass(frozen=True)
@@ -77,10 +68,8 @@ class File:
             raise self.changed()
         return data
 
-    def mapped(self) -> Any:
+    def mapped(self) -> pa.NativeFile:
         """Open for Arrow, which then copies nothing from a local file."""
-        import pyarrow as pa
-
         stream = self.open()
         if self.remote is not None:
             return stream
@@ -88,148 +77,8 @@ class File:
         with self.reading():
             return pa.memory_map(os.fsencode(self.path))
 
-    def reading(self) -> Any:
+    def reading(self) -> AbstractContextManager[None]:
         return translated(InputError, f"cannot read {self.path}")
 
     def changed(self) -> InputError:
         return InputError(f"{self.path} has changed since the job started")
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """A file, a folder or a glob."""
-
-    given: str
-    location: Location
-    working_folder: str  # whose name is no part of a glob
-
-    def files(self) -> list[File]:
-        with translated(InputError, f"cannot read {self.given}"):
-            local = self.location.filesystem is None
-            files = self._on_disk() if local else self._in_store()
-        if files:
-            return files
-        if _WILDCARD.search(self.given):
-            problem = f"no file matches {self.given}"
-        elif files is None:
-            problem = f"no such file or folder: {self.given}"
-        else:
-            problem = f"the folder {self.given} holds no data files"
-        here = this_host()
-        if local and (sender := os.environ.get("MRFRAME_SUBMITTED_FROM", here)) != here:
-            problem += f" on {here}, which runs the job and cannot see {sender}'s disk: {SHARE_IT}"
-        raise InputError(problem)
-
-    def _on_disk(self) -> list[File] | None:
-        path = Path(self.location.path)
-        if path.exists():
-            return _walk(path, path)
-        if not _WILDCARD.search(self.given):
-            return None
-        root = Path(self.working_folder if path.is_relative_to(self.working_folder) else "/")
-        parts = path.relative_to(root).parts
-        while len(parts) > 1 and (root / parts[0]).is_dir():
-            root, parts = root / parts[0], parts[1:]
-        matches = sorted(glob.glob("/".join(parts), root_dir=root, recursive=True))  # noqa: PTH207
-        paths = [root / match for match in matches if _all_data(Path(match).parts, parts)]
-        # A recursive pattern matches both a folder and the files in it.
-        return list(dict.fromkeys(file for path in paths for file in _walk(path, root)))
-
-    def _in_store(self) -> list[File] | None:
-        from pyarrow import fs
-
-        store, path = self.location.filesystem, self.location.path
-        if (info := store.get_file_info(path)).is_file:
-            return [self._remote(info, ())]
-        parts: list[str] = []
-        if info.type == fs.FileType.NotFound:
-            if not (wildcard := _WILDCARD.search(path)):
-                return None
-            root = path[: wildcard.start()].rpartition("/")[0]
-            path, parts = root, path[len(root) :].lstrip("/").split("/")
-        listed = store.get_file_info(fs.FileSelector(path, recursive=True, allow_not_found=True))
-        passed_over = set()
-        for info in listed:
-            if info.base_name == UNCOMMITTED:
-                with store.open_input_stream(info.path) as stream:
-                    names = stream.read().decode().splitlines()
-                passed_over |= {info.path.removesuffix(UNCOMMITTED) + name for name in names}
-        files = []
-        for info in sorted(listed, key=lambda info: info.path.split("/")):
-            names = info.path[len(path) :].lstrip("/").split("/")
-            wanted = _matches(names, parts) and _all_data(names, parts)
-            if info.is_file and wanted and info.path not in passed_over:
-                files.append(self._remote(info, tuple(names[:-1])))
-        return files
-
-    def _remote(self, info: Any, folders: tuple[str, ...]) -> File:
-        location = self.location.at(info.path)
-        return File(str(location), info.size, info.mtime_ns or 0, folders, location)
-
-
-def patterns_of(paths: Paths, filesystem: FileSystem = None) -> list[Pattern]:
-    single = isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable)
-    patterns = []
-    for path in [paths] if single else paths:  # type: ignore[union-attr]
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"expected a path or a list of paths, not {paths!r}")
-        location = locate(path, filesystem)
-        given = os.fspath(path) if location.filesystem is None else str(location)
-        patterns.append(Pattern(given, location, str(Path.cwd())))
-    if not patterns:
-        raise InputError("no input paths were given")
-    return patterns
-
-
-def find_files(patterns: Iterable[Pattern]) -> list[File]:
-    """In the order given, and by name within a folder or a glob."""
-    return [file for pattern in patterns for file in pattern.files()]
-
-
-def _walk(path: Path, root: Path) -> list[File]:
-    """In order of name. It works on strings, as a `Path` costs more than listing its file."""
-    files: list[File] = []
-    pending: list[tuple[str, tuple[str, ...], tuple[tuple[int, int], ...]]]
-    pending = [(str(path), path.parts[len(root.parts) :], ())]
-    while pending:
-        name, parts, above = pending.pop()
-        try:
-            status = os.stat(name)  # noqa: PTH116
-            inside = os.listdir(name) if stat.S_ISDIR(status.st_mode) else []  # noqa: PTH208
-        except (OSError, ValueError):
-            with translated(InputError, f"cannot read {name}"):
-                raise
-        if stat.S_ISREG(status.st_mode):
-            files.append(
-                File(name, status.st_size, status.st_mtime_ns, parts[:-1], inode=status.st_ino)
-            )
-        elif not stat.S_ISDIR(status.st_mode):
-            raise InputError(f"{name} is a pipe or a device, not a file; save it to one first")
-        elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
-            folder, above = name.rstrip("/"), (*above, identity)
-            for entry in sorted(filter(_is_data, inside), reverse=True):
-                pending.append((f"{folder}/{entry}", (*parts, entry), above))
-    return files
-
-
-def _is_data(name: str) -> bool:
-    """Hidden files, markers such as `_SUCCESS`, and what desktops leave behind are not."""
-    if name.startswith("_"):
-        return "=" in name  # a partition's folder
-    clutter = name.lower() in ("thumbs.db", "desktop.ini") or name.endswith("_$folder$")
-    return not (clutter or name.startswith((".", "~$")))
-
-
-def _all_data(names: Sequence[str], parts: Sequence[str]) -> bool:
-    """A glob finds a marker or a hidden file only if it spells out the mark."""
-    marked = [part for part in parts if part.startswith((".", "_"))]
-    return all(_is_data(n) or any(fnmatchcase(n, part) for part in marked) for n in names)
-
-
-def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:
-    """Whether a glob matches this file, or a folder above it."""
-    if not parts or not names:
-        return not parts
-    if parts[0] == "**":
-        return _matches(names, parts[1:]) or _matches(names[1:], parts)
-    return fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import pyarrow as pa
 
 from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
-from mrframe.io.source import FileSource, FileSplit, common_schema, holds_middle, needed
+from mrframe.io.schemas import common_schema, needed
+from mrframe.io.source import FileSource, FileSplit, holds_middle
 from mrframe.io.storage import translated
 from mrframe.kernels import tables
 from mrframe.tally import Tally
+
+_Reader: TypeAlias = pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader
 
 
 class ArrowSource(FileSource):
@@ -64,7 +67,7 @@ class ArrowSplit(FileSplit):
         except UsageError as error:
             raise InputError(f"cannot read {self.file.path}: {error}") from None
 
-    def _share(self, reader: Any) -> Iterator[pa.RecordBatch]:
+    def _share(self, reader: _Reader) -> Iterator[pa.RecordBatch]:
         """The same share of the batches as this split has of the bytes, cutting one if need be."""
         if not isinstance(reader, pa.ipc.RecordBatchFileReader):
             yield from reader if holds_middle(self.file, self.start, self.stop) else ()
@@ -93,7 +96,7 @@ def _shares(file: File) -> dict[str, float]:
         return {name: first[name].get_total_buffer_size() / stored for name in first.schema.names}
 
 
-def _reader(data: Any) -> Any:
+def _reader(data: pa.NativeFile) -> _Reader:
     is_file = data.read(6) == b"ARROW1"
     data.seek(0)
     return pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
-from mrframe.io.source import FileSource, FileSplit, common_schema, needed
+from mrframe.io.schemas import common_schema, needed
+from mrframe.io.source import FileSource, FileSplit
 from mrframe.io.storage import translated
 from mrframe.kernels import tables
 from mrframe.tally import Tally

@@ -11,9 +11,9 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pyarrow as pa
 
@@ -41,7 +41,7 @@ class Output:
             beside = f"{target.path}/"
         self.draft = target.at(f"{beside}{_DRAFT}{self._token}")
 
-    def writing(self) -> Any:
+    def writing(self) -> AbstractContextManager[None]:
         return translated(OutputError, f"cannot write {self.target}")
 
     def __enter__(self) -> Self:
@@ -139,7 +139,7 @@ class Output:
 
 
 @contextmanager
-def open_output(location: Location) -> Iterator[Any]:
+def open_output(location: Location) -> Iterator[pa.NativeFile]:
     if location.filesystem is not None:
         with location.filesystem.open_output_stream(location.path, compression=None) as stream:
             yield stream
@@ -150,7 +150,7 @@ def open_output(location: Location) -> Iterator[Any]:
         os.fsync(written.fileno())  # or a crash could keep the commit and lose the rows
 
 
-def open_input(location: Location) -> Any:
+def open_input(location: Location) -> pa.NativeFile:
     if location.filesystem is None:
         return pa.OSFile(os.fsencode(location.path))
     return location.filesystem.open_input_file(location.path)

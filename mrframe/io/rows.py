@@ -1,16 +1,14 @@
 """Rows as text: CSV, and strict JSON, in which NaN and the infinities are strings."""
 
-import json
-import math
 import re
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mrframe.io.spelling import json_value, text_value
 from mrframe.kernels import columns
 
 _TEXT = pa.large_string()
@@ -47,27 +45,6 @@ def json_rows(batch: pa.RecordBatch) -> memoryview:
         label = f"{', ' if parts else '{'}{json_value(name)}: "
         parts += [label, pc.coalesce(_json_values(array), _scalar("null"))]
     return _lines([*parts, "}\n"]) if parts else memoryview(b"{}\n" * batch.num_rows)
-
-
-def text_value(value: Any) -> str:
-    if isinstance(value, bool | list | dict):
-        return json_value(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return json.dumps(value)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def json_value(value: Any) -> str:
-    """A decimal keeps every digit."""
-    if isinstance(value, dict):
-        fields = (f"{json_value(str(key))}: {json_value(item)}" for key, item in value.items())
-        return "{" + ", ".join(fields) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(json_value, value)) + "]"
-    if isinstance(value, Decimal):
-        return str(value)
-    plain = isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))
-    return json.dumps(value if plain else text_value(value), ensure_ascii=False)
 
 
 def _texts(array: pa.Array) -> tuple[pa.Array, bool]:

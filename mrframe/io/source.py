@@ -1,15 +1,11 @@
-"""What every reader of files shares: listing them, dealing them out, and columns from paths."""
+"""What every reader of files shares: listing them, and dealing them out."""
 
 import copy
-import re
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
-from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from mrframe.dataflow import (
@@ -22,18 +18,16 @@ from mrframe.dataflow import (
     even_cuts,
     overlaps,
 )
-from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File, Paths, find_files, patterns_of
+from mrframe.errors import UsageError
+from mrframe.io.files import File
+from mrframe.io.kinds import COMPRESSED_SUFFIXES
+from mrframe.io.listing import Paths, find_files, patterns_of
+from mrframe.io.path_columns import folder_types, folder_values, one_value, with_column
 from mrframe.io.storage import FileSystem
-from mrframe.kernels import columns, tables
 from mrframe.tally import Tally
 
 MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd")
 COMPRESSION_RATIO = 5  # a guess, to plan by
-
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class Inputs(NamedTuple):
@@ -62,7 +56,8 @@ class FileSource(Source):
     def __init__(self, inputs: Inputs) -> None:
         if not isinstance(inputs.path_column, str | None):
             raise UsageError(f"path_column takes a column's name, not {inputs.path_column!r}")
-        self._path_column, self.partitions = inputs[2], checked_partitions(inputs.partitions)
+        self._path_column = inputs.path_column
+        self.partitions = checked_partitions(inputs.partitions)
         self._patterns = patterns_of(inputs.paths, inputs.filesystem)
         self.files: list[File] = []
         self.refresh()
@@ -72,7 +67,7 @@ class FileSource(Source):
         if files != self.files:
             self._inspect(files)
             self.files, self._size = files, sum(map(_expected_size, files))
-            self._folder_types = _folder_types(files) if self.partitioned else {}
+            self._folder_types = folder_types(files) if self.partitioned else {}
 
     def _inspect(self, files: Sequence[File]) -> None:
         """Learn what there is to know of the files before any is read."""
@@ -103,7 +98,7 @@ class FileSource(Source):
         keys = frozenset(name for name in added if needs and needs[name] is Use.KEY)
 
         def labelled(split: FileSplit) -> Split:
-            values = _folder_values(split.file) | {self._path_column or "": split.file.path}
+            values = folder_values(split.file) | {self._path_column or "": split.file.path}
             constants = {name: (values.get(name), type_) for name, type_ in added.items()}
             return _Labelled(split.file, split, constants, keys)
 
@@ -138,20 +133,11 @@ class _Labelled(FileSplit):
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         tally.path = self.file.path
-        values = {name: _one(*constant) for name, constant in self.constants.items()}
+        values = {name: one_value(*constant) for name, constant in self.constants.items()}
         for batch in self.split.read(tally):
             for name, value in values.items():
-                zeros = columns.from_numpy(np.zeros(batch.num_rows, np.int32))
-                if name in self.keys and not value.null_count:
-                    batch = batch.append_column(name, pa.DictionaryArray.from_arrays(zeros, value))
-                else:
-                    batch = batch.append_column(name, value.take(zeros))
+                batch = with_column(batch, name, value, key=name in self.keys)
             yield batch
-
-
-def folded(name: str) -> str:
-    """Two spellings of a column's name are the same in this form."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 def holds_middle(file: File, start: int, stop: int) -> bool:
@@ -159,43 +145,5 @@ def holds_middle(file: File, start: int, stop: int) -> bool:
     return start <= file.size // 2 < stop
 
 
-def common_schema(schemas: Mapping[File, pa.Schema]) -> pa.Schema:
-    common = next(iter(schemas.values()))
-    for file, schema in schemas.items():
-        if len(set(schema.names)) < len(schema):
-            raise InputError(f"{file.path} has two columns of one name: {', '.join(schema.names)}")
-        try:
-            common = common if schema == common else tables.common_schema([common, schema])
-        except UsageError as error:
-            raise InputError(f"{file.path} does not match the files before it: {error}") from None
-    return pa.schema([(field.name, columns.workable(field.type)) for field in common])
-
-
-def needed(schema: pa.Schema, needs: Needs) -> pa.Schema:
-    return pa.schema([field for field in schema if needs is None or field.name in needs])
-
-
 def _expected_size(file: File) -> int:
     return file.size * (COMPRESSION_RATIO if file.path.lower().endswith(COMPRESSED_SUFFIXES) else 1)
-
-
-def _folder_values(file: File) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in file.folders)
-    return {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, is_, v in pairs if k and is_}
-
-
-def _folder_types(files: Sequence[File]) -> dict[str, pa.DataType]:
-    types: dict[str, pa.DataType] = {}
-    for file in files:
-        for name, value in _folder_values(file).items():
-            types.setdefault(name, pa.int64())
-            if value is not None and not _PLAIN_INTEGER.fullmatch(value):
-                types[name] = pa.string()
-    return types
-
-
-def _one(value: str | None, type_: pa.DataType) -> pa.Array:
-    if value is None:
-        return pa.nulls(1, type_)
-    text = np.frombuffer(value.encode(errors="backslashreplace"), np.uint8)
-    return columns.cast(columns.from_spans(pa.string(), text, np.array([0, len(text)])), type_)

@@ -36,7 +36,8 @@ def packed(*words: str) -> Int64s:
     return np.array([int.from_bytes(word.encode(), "big") for word in words], np.int64)
 
 
-_MISSING_WORDS = packed("na", "n/a", "#n/a", "<na>", "null", "none", "\\n")
+MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "null", "none", "\\n")
+_PACKED_MISSING = packed(*MISSING_WORDS)
 _NAN, _INF, _INFINITY, _TRUE, _FALSE = packed("nan", "inf", "infinity", "true", "false").tolist()
 
 
@@ -52,7 +53,7 @@ def lower_word(text: Bytes, start: int, stop: int) -> int:
 @helper
 def is_missing(text: Bytes, start: int, stop: int) -> bool:
     word, found = lower_word(text, start, min(stop, start + 9)), False
-    for other in _MISSING_WORDS:
+    for other in _PACKED_MISSING:
         found |= word == other
     return found
 

@@ -22,7 +22,8 @@ from mrframe.algebra.products import Product
 from mrframe.algebra.sums import Sum
 from mrframe.dataflow import Batch, Columns
 from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File, Paths, find_files, patterns_of
+from mrframe.io.files import File
+from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem, translated
 from mrframe.kernels import columns, keys, tables
 from mrframe.kernels.bytes import Keys

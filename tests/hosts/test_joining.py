@@ -71,7 +71,7 @@ def test_files_that_only_some_hosts_have(links, rig):
             (other.folder / name).write_text(theirs)
     source = """
         import json, sys, ray, mrframe as mr
-        from mrframe.io.files import find_files, patterns_of
+        from mrframe.io.listing import find_files, patterns_of
         mr.init(workers=0)
         from mrframe.runtime.session import ensure_ray
         ensure_ray()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import mrframe as mr
 from mrframe.io import blocks
-from mrframe.io.csv import fields, layout
+from mrframe.io.csv import fields, headers, sample
 from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -125,7 +125,8 @@ def test_a_malformed_file_is_an_error(saved, content, message):
 
 def test_a_record_has_a_limit(saved, monkeypatch):
     monkeypatch.setattr(blocks, "MAX_RECORD_BYTES", 1 << 20)
-    monkeypatch.setattr(layout, "SAMPLE_RECORDS", 8)
+    for module in (headers, sample):
+        monkeypatch.setattr(module, "SAMPLE_RECORDS", 8)
     long = "y" * 900_000
     assert rows(mr.read_csv(saved(f'k,v\n"{long}",1\nb,2\n'))) == [("b", 2), (long, 1)]
     path = saved('k,v\na,1\nb,2\n"open,3\n' + "c,4\n" * 300_000)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrframe as mr
-from mrframe.io import json as reader
+from mrframe.io.json import source, split
 from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -50,8 +50,10 @@ def test_random_records_at_random_splits(
         gzip.compress(data) if zipped else data
     )
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("BLOCK_BYTES", "SAMPLE_BYTES", "MIN_SAMPLE_BYTES"):
-            patch.setattr(reader, name, block)
+        patch.setattr(split, "BLOCK_BYTES", block)
+        patch.setattr(source, "SAMPLE_BYTES", block)
+        patch.setattr(source, "MIN_SAMPLE_BYTES", block)
+        patch.setattr("mrframe.io.json.records.HEAD_BYTES", block)
         found = mr.read_json(path, partitions=partitions).to_arrow().to_pylist()
     names = {name for record in records for name in record}
     assert found == [{name: record.get(name) for name in names} for record in records]
@@ -71,7 +73,7 @@ def test_types_are_settled_across_files(saved, tmp_path):
 
 
 def test_late_values_and_fields(saved, monkeypatch):
-    monkeypatch.setattr(reader, "SAMPLE_BYTES", 1)
+    monkeypatch.setattr(source, "SAMPLE_BYTES", 1)
     early = '{"v":1,"o":{"a":1},"id":1,"z":null}\n' * 999
     path = saved(
         early + '{"v":"NaN","o":{"b":2},"id":12345678901234567891,"z":"x","d":"2024-01-05"}'

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mrframe as mr
-from mrframe.io.parquet import source
+from mrframe.io.parquet import source, split
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -97,10 +97,10 @@ def require_same(found, expected):
 def test_it_reads_what_arrow_reads(table, tmp_path, monkeypatch, writer):
     WRITERS[writer](table, path := tmp_path / "t.parquet")
     expected = pq.read_table(path)
-    monkeypatch.delattr(source.ParquetSplit, "_read_by_arrow")
+    monkeypatch.delattr(split.ParquetSplit, "_read_by_arrow")
     for batch_rows, partitions in [(ROWS, 1), (701, 3)]:
-        monkeypatch.setattr(source, "BATCH_ROWS", batch_rows)
-        monkeypatch.setattr(source, "KEYED_BATCH_ROWS", batch_rows)
+        monkeypatch.setattr(split, "BATCH_ROWS", batch_rows)
+        monkeypatch.setattr(split, "KEYED_BATCH_ROWS", batch_rows)
         frame = mr.read_parquet(path, partitions=partitions)
         require_same(frame.to_arrow(), expected)
     for key in ("sparse", "tiny", "single_some", "word_late", "name_some", "word_all"):

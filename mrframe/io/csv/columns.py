@@ -7,8 +7,7 @@ wherever the splits fall, and in whatever order its values are met.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from operator import or_
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -70,14 +69,16 @@ class Column:
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     marks: Mapping[str, Notation] = field(default_factory=dict)  # that other columns have proved
     surveyed: bool = False  # whether the evidence is of every value
-    witnesses: Mapping[int, Witness] = field(
-        default_factory=dict
-    )  # the first value with some flags
+    witnesses: Mapping[int, Witness] = field(default_factory=dict)  # by flag, the first to have it
 
     @property
     def strict(self) -> bool:
         """Whether a value that does not fit is a bad record, and no reason to widen the type."""
         return self.numeric or self.declared is not None
+
+    @property
+    def has_numbers(self) -> bool:
+        return any(flags & NUMERIC for evidence in self.evidence.values() for flags in evidence)
 
     def candidates(self) -> list[Notation]:
         if self.declared is not None:
@@ -95,9 +96,8 @@ class Column:
             return replace(self, evidence={**self.evidence, delimiter: tuple(known)})
         hopeless = reduce(np.logical_and, (p.having(BAD) for p in parsed))
         for p in parsed:
-            known[p.notation] |= int(
-                np.bitwise_or.reduce(p.flags[~hopeless] if self.strict else p.flags)
-            )
+            telling = p.flags[~hopeless] if self.strict else p.flags  # a bad record shows nothing
+            known[p.notation] |= int(np.bitwise_or.reduce(telling))
         for flag, rows in (
             (BAD, hopeless),
             (CODE, parsed[0].having(CODE | LONG)),
@@ -118,11 +118,8 @@ class Column:
             notation, unsure = self._notation(delimiter, evidence)
             if notation is None:
                 return Reading(pa.string())
-            notations[delimiter], flags, doubt = (
-                notation,
-                flags | evidence[notation],
-                doubt or unsure,
-            )
+            notations[delimiter] = notation
+            flags, doubt = flags | evidence[notation], doubt or unsure
         if self.declared is not None:
             return Reading(self.declared, notations, doubt)
         if self.numeric and flags & (BOOLEAN | NUMERIC) == BOOLEAN:
@@ -203,11 +200,7 @@ def decimal_marks(columns: Iterable[Column]) -> dict[str, Notation]:
     return {delimiter: marks.pop() for delimiter, marks in proved.items() if len(marks) == 1}
 
 
-def all_flags(column: Column) -> int:
-    return reduce(or_, (flags for evidence in column.evidence.values() for flags in evidence), 0)
-
-
-def _type_of(flags: int) -> Any:
+def _type_of(flags: int) -> pa.DataType:
     kinds = [kind for kind in (NUMERIC, BOOLEAN, LOCAL, ZONED) if flags & kind]
     if not kinds:
         return pa.null()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from mrframe.errors import option
 from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
-from mrframe.io.csv.layout import Layout
+from mrframe.io.csv.layout import CsvLayout
 from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
 from mrframe.tally import Tally
@@ -32,7 +32,7 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Fields:
-    layout: Layout
+    layout: CsvLayout
     window: Window
     text: Text
     starts: NDArray[np.int32]  # a row for each sound record
@@ -83,7 +83,7 @@ class Fields:
             tally.reject(cause, as_string(self.text[start:stop]), line, max_errors)
 
 
-def cut(layout: Layout, window: Window, tally: Tally) -> Fields:
+def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
     """Sets how much of the window is used. The last record of a range is in its final window."""
     fields, window.used = _split(layout, window, window.data, window.final)
     text, valid = window.decoded(tally)
@@ -101,16 +101,16 @@ def cut(layout: Layout, window: Window, tally: Tally) -> Fields:
     return replace(fields.only(sound), faults=faults)
 
 
-def scan(layout: Layout) -> Iterator[Fields]:
+def scan(layout: CsvLayout) -> Iterator[Fields]:
     """The whole of a file, with no report of its faults."""
     return (cut(layout, window, Tally()) for window in layout.body.windows(BLOCK_BYTES))
 
 
-def _quote(layout: Layout) -> int:
+def _quote(layout: CsvLayout) -> int:
     return ord(layout.quote) if layout.quote else csv_fields.NO_QUOTE
 
 
-def _split(layout: Layout, window: Window, text: Text, final: bool) -> tuple[Fields, int]:
+def _split(layout: CsvLayout, window: Window, text: Text, final: bool) -> tuple[Fields, int]:
     width, delimiter = len(layout.names), layout.delimiter
     starts, ends = (allocate(len(text) + width + 1, np.int32) for _ in range(2))
     found = allocate(3 * (len(text) // 2 + 1), np.int32)
@@ -122,7 +122,7 @@ def _split(layout: Layout, window: Window, text: Text, final: bool) -> tuple[Fie
     if (rows or faults) and not final and (last or not text[used:].tobytes().strip(blank)):
         used, faults = last, [fault for fault in faults if fault[0] < last]  # it may be the last
         rows -= len(faults) == faulty
-    return Fields(
+    fields = Fields(
         layout,
         window,
         text,
@@ -130,7 +130,8 @@ def _split(layout: Layout, window: Window, text: Text, final: bool) -> tuple[Fie
         ends[: rows * width].reshape(rows, width),
         [Fault(start, stop, _cause(code, width)) for start, stop, code in faults],
         any(code == csv_fields.UNCLOSED for _, _, code in faults),
-    ), used
+    )
+    return fields, used
 
 
 def _cause(code: int, width: int) -> str:

@@ -1,4 +1,4 @@
-"""Plan the reading of CSV files, and carry it out.
+"""Plan the reading of CSV files.
 
 Two things are assumed from a sample and then verified as the workers read; if either proves wrong,
 the stage runs again. One is each column's type. The other is that the line end at which a file is
@@ -7,37 +7,35 @@ cut is not inside quotes; otherwise the driver finds the true boundaries, in one
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Needs, SourceRevision, Use, require
+from mrframe.dataflow import Needs, Use, require
 from mrframe.errors import InputError, UsageError
-from mrframe.io import blocks
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values
-from mrframe.io.csv.columns import NUMERIC, Column, Reading, all_flags, decimal_marks
-from mrframe.io.csv.fields import Fault, Fields
-from mrframe.io.csv.layout import Layout, Options, detect
+from mrframe.io.csv.columns import Column, decimal_marks
+from mrframe.io.csv.detection import detect
+from mrframe.io.csv.layout import CsvLayout, CsvOptions
+from mrframe.io.csv.split import CsvSplit
 from mrframe.io.csv.template import Template
 from mrframe.io.csv.totals import without_totals
 from mrframe.io.csv.values import Notation
 from mrframe.io.declared import NUMBER, declared_types
 from mrframe.io.files import File
-from mrframe.io.source import FileSource, FileSplit, Inputs, folded
-from mrframe.kernels.columns import from_numpy, is_variable
+from mrframe.io.schemas import folded
+from mrframe.io.source import FileSource, FileSplit, Inputs
+from mrframe.kernels.columns import is_variable
 from mrframe.kernels.csv_numbers import BAD
-from mrframe.kernels.tables import batch_of
 from mrframe.tally import Tally
 
 SAMPLED_FILES = 16  # for the types, of those that start alike; the workers verify the rest
 
 _DECIMALS = {None: values.NUMBERS, ".": (Notation.POINT,), ",": (Notation.COMMA,)}
 _DATE_ORDERS = {None: values.DATES, "dmy": (Notation.DAY_FIRST,), "mdy": (Notation.MONTH_FIRST,)}
-_QUOTED_LINE_END = "a cut fell inside quotes"
 
 
 class CsvSource(FileSource):
@@ -46,7 +44,7 @@ class CsvSource(FileSource):
     def __init__(
         self,
         inputs: Inputs,
-        options: Options,
+        options: CsvOptions,
         types: Mapping[str, Any] | None,
         decimal: str | None,
         date_order: str | None,
@@ -63,7 +61,7 @@ class CsvSource(FileSource):
         super().__init__(inputs)
 
     def _inspect(self, files: Sequence[File]) -> None:
-        layouts: dict[File, Layout] = {}
+        layouts: dict[File, CsvLayout] = {}
         columns: dict[str, Column] = {}
         template, stride = None, -(-len(files) // SAMPLED_FILES)
         for number, file in enumerate(files):
@@ -72,9 +70,10 @@ class CsvSource(FileSource):
                 continue
             if (found := detect(file, self._options, list(columns))) is None:
                 continue
-            layout = replace(found[0], names=_matched(found[0], list(columns)))
+            layout, window = found
+            layout = replace(layout, names=_matched(layout, list(columns)))
             layouts[file], template = layout, Template.of(layout) if stride > 1 else None
-            sample = without_totals(cutting.cut(layout, found[1], Tally()), Tally())
+            sample = without_totals(cutting.cut(layout, window, Tally()), Tally())
             for index, name in enumerate(layout.names):
                 columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
         columns = columns or {name: self._column(name) for name in self._options.names or ()}
@@ -86,7 +85,7 @@ class CsvSource(FileSource):
             if type_ is not NUMBER and folded(name) not in map(folded, columns):
                 require([name], columns)
         for column in columns.values():
-            if column.numeric and BAD in column.witnesses and not all_flags(column) & NUMERIC:
+            if column.numeric and BAD in column.witnesses and not column.has_numbers:
                 raise InputError(f"{column.witnesses[BAD]}, which needs numbers")
 
     def _column(self, name: str) -> Column:
@@ -101,7 +100,7 @@ class CsvSource(FileSource):
         return {name: text for name, column in self._found.items() if (text := column.remark())}
 
     def has_numbers(self, name: str) -> bool:
-        return name in self._found and bool(all_flags(self._found[name]) & NUMERIC)
+        return name in self._found and self._found[name].has_numbers
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         names = [name for name in self._found if needs is None or name in needs]
@@ -125,9 +124,8 @@ class CsvSource(FileSource):
         """Read on past the samples, here on the driver, until these columns are in no doubt."""
         found = dict(self._found)
         doubtful = [name for name in names if found[name].reading().doubt]
-        for layout in (
-            self._layouts.values() if not all(found[n].surveyed for n in doubtful) else ()
-        ):
+        unread = () if all(found[name].surveyed for name in doubtful) else self._layouts.values()
+        for layout in unread:
             for fields in cutting.scan(layout):
                 fields = without_totals(fields, Tally())
                 for name in set(doubtful) & set(layout.names):
@@ -164,76 +162,7 @@ class CsvSource(FileSource):
         return "\n    ".join([f"read_csv {self._described()}", *layouts, types])
 
 
-@dataclass(frozen=True)
-class CsvSplit(FileSplit):
-    start: int
-    stop: int
-    verified: bool  # whether those are known to be records' starts
-    layout: Layout
-    columns: Sequence[Column]
-    keys: frozenset[str]  # the columns that are only grouped by
-    max_errors: int
-
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        if (
-            span := blocks.part_of(self.layout.body, self.start, self.stop, blocks.LINE_END)
-        ) is None:
-            return
-        readings = {c.name: c.reading(key=c.name in self.keys) for c in self.columns}
-        known = {column.name: column for column in self.columns}
-        places = {name: index for index, name in enumerate(self.layout.names)}
-        for name in known.keys() - places.keys():
-            tally.warn(f"{self.file.path} has no column {name!r}, so that is null in its rows")
-        for window in span.windows(cutting.BLOCK_BYTES):
-            fields = cutting.cut(self.layout, window, tally)
-            if fields.unclosed and span.stop is not None and not self.verified:
-                raise SourceRevision(_QUOTED_LINE_END)
-            fields, arrays, widened = without_totals(fields, tally), {}, []
-            faults: dict[int, Fault] = {}
-            for name, reading in readings.items():
-                if (index := places.get(name)) is None:
-                    arrays[name] = pa.nulls(fields.rows, reading.type)
-                    continue
-                parsed = None
-                if reading.notations is not None:
-                    parsed = values.parse(fields, index, reading.notations[self.layout.delimiter])
-                    if parsed.together & ~known[name].known(self.layout.delimiter)[parsed.notation]:
-                        known[name] = known[name].learning(fields, index)
-                        if known[name].reading(key=name in self.keys) != reading:
-                            widened.append(known[name])
-                            continue
-                arrays[name] = _array(fields, index, known[name], reading, parsed, faults)
-            if widened:
-                raise SourceRevision(widened)
-            fields.reject(faults.values(), tally, self.max_errors)
-            batch = batch_of(arrays, fields.rows)
-            if faults:
-                batch = batch.take(from_numpy(np.delete(np.arange(fields.rows), list(faults))))
-            tally.rows += batch.num_rows
-            yield batch
-
-
-def _array(
-    fields: Fields,
-    index: int,
-    column: Column,
-    reading: Reading,
-    parsed: values.Parsed | None,
-    faults: dict[int, Fault],
-) -> pa.Array:
-    """Adds the rows that do not fit a declared type to `faults`."""
-    if parsed is None:
-        array, misfits = values.cast(fields.strings(index), reading.type)
-    else:
-        array, misfits = values.convert(parsed, reading.type)
-    needs = "numbers" if column.numeric else reading.type
-    for row in () if misfits is None else np.flatnonzero(misfits).tolist():
-        cause = f"column {column.name!r} needs {needs}, not {fields.cell(row, index)!r}"
-        faults.setdefault(row, fields.fault(row, cause))
-    return array
-
-
-def _matched(layout: Layout, known: Sequence[str]) -> tuple[str, ...]:
+def _matched(layout: CsvLayout, known: Sequence[str]) -> tuple[str, ...]:
     """A file's names, spelled as in the files before it."""
     spellings = {folded(name): name for name in known if name not in layout.names}
     names = tuple(n if n in known else spellings.pop(folded(n), n) for n in layout.names)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mrframe.io.csv.layout import Layout
+from mrframe.io.csv.layout import CsvLayout
 from mrframe.io.files import File
 
 HEAD_BYTES = 1 << 12  # looked at, after the header
@@ -13,18 +13,18 @@ HEAD_BYTES = 1 << 12  # looked at, after the header
 class Template:
     """A layout with nothing unusual about it, and the bytes up to its first record."""
 
-    layout: Layout
+    layout: CsvLayout
     header: bytes
 
     @classmethod
-    def of(cls, layout: Layout) -> Self | None:
+    def of(cls, layout: CsvLayout) -> Self | None:
         unusual = layout.skipped_lines or layout.slack or not layout.content.divisible
         if unusual or not layout.header or len(layout.names) < 2:
             return None
         template = cls(layout, layout.content.file.read(0, layout.start))
         return template if template._is_regular(template.header) else None
 
-    def applied(self, file: File) -> Layout | None:
+    def applied(self, file: File) -> CsvLayout | None:
         """Unless the file has another header, or its first lines have other numbers of fields."""
         head = file.read(0, len(self.header) + HEAD_BYTES)
         lines = head[len(self.header) : head.rfind(b"\n") + 1]

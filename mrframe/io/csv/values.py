@@ -72,7 +72,7 @@ def parse(fields: Fields, index: int, notation: Notation) -> Parsed:
 
 
 def notations_for(type_: pa.DataType) -> tuple[Notation, ...]:
-    """None for a type that is cast from text by Arrow."""
+    """There are none for a type that Arrow casts from text."""
     if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         return NUMBERS
     if pa.types.is_date(type_) or (pa.types.is_timestamp(type_) and type_.unit != "ns"):

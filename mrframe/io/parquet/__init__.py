@@ -1,9 +1,5 @@
 """Parquet files.
 
-`footers` learns what the files hold, `chunks` decodes the commonest columns, and `source` plans the
-work and carries it out, through Arrow for all other columns.
+`footers` learns what the files hold, and `source` plans the work. Each `split` carries out a part:
+by `chunks` for the commonest columns, and through Arrow for all others.
 """
-
-from mrframe.io.parquet.source import ParquetSource
-
-__all__ = ["ParquetSource"]

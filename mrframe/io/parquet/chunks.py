@@ -8,10 +8,10 @@ pages at a time, and a key that the file holds as a dictionary stays one if that
 from bisect import bisect, bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from mrframe.io.parquet.footers import Leaf
@@ -38,8 +38,7 @@ class NotUnderstood(Exception):
 
 
 class Chunk:
-    def __init__(self, file: Bytes, group: Any, leaf: Leaf, *, key: bool) -> None:
-        """`group` is Arrow's record of the row group."""
+    def __init__(self, file: Bytes, group: pq.RowGroupMetaData, leaf: Leaf, *, key: bool) -> None:
         details = group.column(leaf.place)
         self._type, self._optional, self._key = leaf.type, leaf.optional, key
         self._width = 0 if leaf.physical == "BYTE_ARRAY" else leaf.type.byte_width

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -31,7 +31,7 @@ class Leaf(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class FileColumns:
     """A file's columns. Files that agree share one, so it is worked out and sent once."""
 
     schema: pa.Schema
@@ -39,20 +39,20 @@ class Shape:
 
 
 class Footer(NamedTuple):
-    shape: Shape
+    columns: FileColumns
     group_rows: list[int]
     size: int  # uncompressed
 
 
 def read_footers(files: Sequence[File]) -> dict[File, Footer]:
-    last: tuple[Any, Any, Shape] | None = None
+    last: tuple[pq.ParquetSchema, dict[bytes, bytes] | None, FileColumns] | None = None
 
     def read(file: File) -> Footer:
         nonlocal last
         with _opened(file) as metadata:
             known, stored, notes = last, metadata.schema, metadata.metadata
             if known is None or not (stored.equals(known[0]) and notes == known[1]):
-                last = known = stored, notes, _shape(stored)
+                last = known = stored, notes, _file_columns(stored)
         groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         rows = [group.num_rows for group in groups]
         if min(rows, default=0) < 0:
@@ -83,7 +83,9 @@ def row_bytes(fields: Sequence[pa.Field], files: Sequence[File]) -> dict[str, fl
     return sizes
 
 
-def chunks_of(group: Any, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
+def chunks_of(
+    group: pq.RowGroupMetaData, names: Sequence[str]
+) -> Iterator[tuple[str, pq.ColumnChunkMetaData]]:
     """A nested column has several."""
     wanted = set(names)
     for chunk in map(group.column, range(group.num_columns)):
@@ -92,7 +94,7 @@ def chunks_of(group: Any, names: Sequence[str]) -> Iterator[tuple[str, Any]]:
             yield name, chunk
 
 
-def metadata_of(source: Any) -> Any:
+def metadata_of(source: pa.NativeFile) -> pq.FileMetaData:
     """As `pq.read_metadata`, without the work that only reading rows needs."""
     reader = pq.ParquetReader()
     reader.open(source, arrow_extensions_enabled=True)
@@ -100,7 +102,7 @@ def metadata_of(source: Any) -> Any:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _opened(file: File) -> Iterator[pq.FileMetaData]:
     try:
         end = file.read(max(file.size - END_BYTES, 0))
         if (size := int.from_bytes(end[-8:-4], "little") + 8) > len(end) and end[-4:] == b"PAR1":
@@ -110,7 +112,7 @@ def _opened(file: File) -> Iterator[Any]:
         raise InputError(f"{file.path} is not a Parquet file that can be read: {error}") from None
 
 
-def _shape(stored: Any) -> Shape:
+def _file_columns(stored: pq.ParquetSchema) -> FileColumns:
     fields = [(field.name, columns.workable(field.type)) for field in stored.to_arrow_schema()]
     types, leaves = dict(fields), {}
     for place, column in enumerate(stored):
@@ -118,7 +120,7 @@ def _shape(stored: Any) -> Shape:
         flat = name == column.name and not column.max_repetition_level
         if flat and (type_ := _stored_type(physical, types[name])) is not None:
             leaves[name] = Leaf(name, place, physical, bool(column.max_definition_level), type_)
-    return Shape(pa.schema(fields), leaves)
+    return FileColumns(pa.schema(fields), leaves)
 
 
 def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
@@ -133,7 +135,7 @@ def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _decoded_bytes(chunk: Any) -> float:
+def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> float:
     """A dictionary hides how long strings are, but the least and the greatest give a hint."""
     width = 4.0 if chunk.physical_type in ("INT32", "FLOAT") else 8.0
     if chunk.physical_type == "BYTE_ARRAY" and chunk.is_stats_set:

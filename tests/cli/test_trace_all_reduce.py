@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from mrframe.cli.trace import app
+from mrframe.cli.trace_all_reduce import app
 
 
 def trace(command):

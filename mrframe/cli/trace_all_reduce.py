@@ -1,4 +1,4 @@
-"""`mrframe trace`: print a schedule as the executor gets it, and what the cost model says of it."""
+"""`mrframe trace ring` and `trace halving-doubling`: print a schedule, and what it costs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,13 @@ from typing import Annotated
 
 import typer
 
+from mrframe.cli.parsing import Command
+from mrframe.cli.terminal import aligned
 from mrframe.collective import cost
 from mrframe.collective.executor import SEGMENT_BYTES, chunk_bounds
 from mrframe.collective.schedules import Merge, Step
 
-app = typer.Typer(help="Print the steps of a schedule.", no_args_is_help=True)
+app = typer.Typer()
 
 MOST_RANKS = 4096
 SHOWN_IN_FULL = 16  # ranks; of more, the first two and the last play every part that there is
@@ -37,7 +39,7 @@ Shown = Annotated[
 
 
 def _add_all_reduce(algorithm: str, summary: str) -> None:
-    @app.command(algorithm.replace("_", "-"), help=summary)
+    @app.command(algorithm.replace("_", "-"), help=summary, cls=Command)
     def command(
         ranks: Ranks = 4,
         size: Size = "64MiB",
@@ -114,14 +116,8 @@ def _actions(step: Step) -> tuple[str, str]:
     return sends, f"{named(receive.chunks)} from {receive.peer}, {then}"
 
 
-def _table(header: list[str], rows: Sequence[Sequence[object]], *, numbers: int) -> Iterator[str]:
-    """Plain columns, the first `numbers` of them set right. Rich takes seconds for 8,190 steps."""
-    lines = [header, *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    yield ""
-    for line in lines:
-        cells = enumerate(zip(line, widths, strict=True))
-        yield "  ".join(c.rjust(w) if i < numbers else c.ljust(w) for i, (c, w) in cells).rstrip()
+def _table(header: list[str], rows: Sequence[Sequence[object]], *, numbers: int) -> list[str]:
+    return ["", *aligned([header, *rows], numbers=numbers)]
 
 
 def _quantity(option: str, text: str, units: dict[str, float]) -> float:

@@ -1,0 +1,26 @@
+"""What the commands print for a person, with no library: they must start fast."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+
+def say(message: str) -> None:
+    """One line on standard error, which names options by their flags alone."""
+    message = re.sub(r"\b[a-z_]+= \((--[a-z -]+)\)", r"\1", " ".join(message.splitlines()))
+    message = re.sub(r"\S*/mrframe-\w+/(?=standard input)", "", message)
+    print(f"mrframe: {inert(message)}", file=sys.stderr)
+
+
+def inert(text: str) -> str:
+    """Control codes in the data must not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def aligned(rows: Sequence[Sequence[object]], *, numbers: int = 0) -> Iterator[str]:
+    """Plain columns, the first `numbers` of them set right. Rich takes seconds for 8,000 rows."""
+    lines = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = enumerate(zip(line, widths, strict=True))
+        yield "  ".join(c.rjust(w) if i < numbers else c.ljust(w) for i, (c, w) in cells).rstrip()

@@ -1,0 +1,87 @@
+"""Find the table in a CSV file: its delimiter, what stands above it, and its columns' names.
+
+Each is taken from the first lines if they leave no doubt. Otherwise the error names the option.
+"""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+
+from mrframe.errors import InputError, option
+from mrframe.io.blocks import LINE_END, Window, encoding_fault
+from mrframe.io.content import Content, content_of
+from mrframe.io.csv.delimiters import find_delimiter
+from mrframe.io.csv.headers import column_names, is_header, table_start
+from mrframe.io.csv.layout import CsvLayout, CsvOptions
+from mrframe.io.csv.sample import (
+    Record,
+    first_lines,
+    first_records,
+    first_window,
+    require_closed_quotes,
+    usual_width,
+)
+from mrframe.io.files import File
+
+_SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\s,;]*', re.IGNORECASE | re.ASCII)
+
+
+def detect(
+    file: File, options: CsvOptions, known: Sequence[str]
+) -> tuple[CsvLayout, Window] | None:
+    """The layout and the body's first window, or None for a blank file. `known` are the names in
+    the files before this one."""
+    content, skipped = content_of(file, options.encoding), options.skip_rows or 0
+    if (window := first_window(content, skipped)) is None:
+        return None
+    lines, delimiter = first_lines(window, skipped), options.delimiter
+    if len(lines) > skipped and (stated := _SEP_LINE.fullmatch(lines[skipped])):
+        delimiter, skipped = delimiter or stated[1], skipped + 1
+    delimiter = delimiter or find_delimiter(file, lines, skipped, options)
+    if not (records := first_records(lines, skipped, delimiter, options.quote)):
+        if len(lines) <= skipped or _is_blank(window, delimiter):
+            return None
+        raise InputError(f"cannot find the first record of {file.path}; give {option('skip_rows')}")
+    if options.skip_rows is None:
+        records = records[table_start(file, records, options, known) :]
+    first, *rows = records
+    header = is_header(file, first, rows, options, known)
+    names = column_names(file, records, header, options)
+    if header:
+        _require_decoded(first, content)
+    above = first.next_line if header else first.first_line
+    require_closed_quotes(file, lines[skipped:above], delimiter, options.quote)
+    ends = [0, *(end.end() for end in islice(LINE_END.finditer(window.data.data), above))]
+    start = ends[above] if above < len(ends) else len(window.data)
+    layout = CsvLayout(
+        content=content,
+        delimiter=delimiter,
+        quote=options.quote,
+        names=names,
+        slack=_slack(records, len(names)),
+        start=window.offset + start,
+        header=header,
+        skipped_lines=first.first_line,
+        totals=options.totals,
+    )
+    body = window.data[start:]
+    return layout, Window(layout.body, body, layout.start, 0, window.final, len(body))
+
+
+def _is_blank(window: Window, delimiter: str) -> bool:
+    return not window.data[: window.used].tobytes().strip(delimiter.encode() + b" \t\r\n")
+
+
+def _require_decoded(header: Record, content: Content) -> None:
+    raw = "".join(header.cells).encode(errors="surrogateescape")
+    if fault := encoding_fault(np.frombuffer(raw, np.uint8), content):
+        raise InputError(f"{content.file.path}, line {header.first_line + 1}: {fault}")
+
+
+def _slack(records: Sequence[Record], width: int) -> int:
+    first, *rows = records
+    if len(first.cells) == width and any(row.reach > width for row in rows):
+        return 0  # the further fields hold values, so they are no trailing separators
+    return max(len(first.cells), usual_width(records), width) - width

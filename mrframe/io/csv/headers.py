@@ -1,0 +1,132 @@
+"""Tell a CSV file's title from its header, and its header from its first row."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from mrframe.errors import InputError, option
+from mrframe.io.csv.layout import CsvOptions
+from mrframe.io.csv.sample import SAMPLE_RECORDS, Record
+from mrframe.io.files import File
+from mrframe.io.schemas import folded
+from mrframe.kernels.csv_numbers import MISSING_WORDS
+
+# Numbers, dates and times, loosely: enough to tell a value from a name.
+_VALUE = re.compile(
+    r"[-+\u2212(]?[$€£]?[.,]?\d[\d.,:/'\u2019\s+TZ-]*(e[-+]?\d+)?[)%]?|[-+]?(nan|inf|infinity)"
+    r"|true|false|(\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?,? )\d{4}",
+    re.IGNORECASE,
+)
+_MISSING = {"", *MISSING_WORDS}
+_YEAR = re.compile(r"(19|20)\d\d([-/]\d\d){0,2}")
+
+
+def table_start(
+    file: File, records: list[Record], options: CsvOptions, known: Sequence[str]
+) -> int:
+    """Lines are passed over only if they are sparse, and what follows is sure to be a header."""
+    width = Counter(record.reach for record in records[len(records) // 2 :]).most_common(1)[0][0]
+    for index, record in enumerate(records[: SAMPLE_RECORDS // 2]):
+        above, below = records[:index], records[index + 1 :]
+        if _repeats(record, options.names or known):
+            return index if all(other.filled < record.filled for other in above) else 0
+        narrow = record.filled < max(width - 1, 2) or len(record.cells) < width
+        if narrow or record.cells[0].startswith("# "):
+            continue
+        sparse = all(
+            len(other.cells) < record.reach
+            or (other.filled == 1 and other.cells[0])
+            or 2 * other.filled <= record.filled > 2
+            or other.cells[0].startswith("#")
+            for other in above
+        )
+        if not above or not sparse:
+            break
+        comment = above[-1].cells[0].startswith("#") and len(above[-1].cells) < len(record.cells)
+        apart = comment or above[-1].next_line < record.first_line
+        if is_proven(record, below) or (apart and not any(map(_VALUE.fullmatch, record.cells))):
+            return index
+        if above[0].filled == 1 and options.header is not False and not options.names:
+            lone = len(above[0].cells) == 1 and 2 * len(below) >= len(above)
+            if lone or (record.filled > 2 and above[0].cells[0]):
+                raise InputError(
+                    f"{file.path}, line {above[0].first_line + 1} has one value, and line "
+                    f"{record.first_line + 1} has {record.filled}; give {option('skip_rows')} for "
+                    f"a title, or {option('delimiter')} if {record.cells[:4]} is one value"
+                )
+        break
+    return 0
+
+
+def is_header(
+    file: File, first: Record, rows: list[Record], options: CsvOptions, known: Sequence[str]
+) -> bool:
+    if options.header is not None:
+        return options.header
+    if _repeats(first, options.names or known) or is_proven(first, rows):
+        return True
+    if options.names:
+        return False
+    if not rows:
+        return not any(map(_VALUE.fullmatch, first.cells))
+    if values := _value_columns(first, rows):
+        above = [first.cells[index] for index in values]
+        below = [cell for cells in values.values() for cell in cells]
+        years = all(map(_YEAR.fullmatch, above)) and not any(map(_YEAR.fullmatch, below))
+        counted = first.cells[-len(above) :] == [str(n) for n in range(len(above))]
+        counted &= first.cells[0] in ("", "0") and not all(map(str.isdigit, below))
+        if not any(above):
+            if list(values) == [0] and all(first.cells[1:]):
+                return True  # an index, as pandas and R write one
+        elif not (years or (counted and len(above) > 1)):
+            return False
+    elif not any(
+        c and c == d for row in rows for c, d in zip(first.cells, row.cells, strict=False)
+    ):
+        return True  # all is text, and CSV's custom is a header
+    raise InputError(
+        f"{file.path}, line {first.first_line + 1} could be the columns' names or their first "
+        f"values: {first.cells[:6]}; give {option('header')}"
+    )
+
+
+def is_proven(first: Record, rows: Sequence[Record]) -> bool:
+    """Whether it is a header beyond doubt: it has a word above a column of values."""
+    cells = (first.cells[index] for index in _value_columns(first, rows))
+    return any(cell.lower() not in _MISSING and not _VALUE.fullmatch(cell) for cell in cells)
+
+
+def column_names(
+    file: File, records: list[Record], header: bool, options: CsvOptions
+) -> tuple[str, ...]:
+    first = records[0]
+    # A last column that has neither a name nor a value is a trailing separator's.
+    width = min(len(first.cells), max(1, *(record.reach for record in records)))
+    if options.names:
+        if not width <= len(options.names) <= len(first.cells):
+            raise InputError(f"{file.path} has {width} columns, but {len(options.names)} names")
+        names = list(options.names)
+    else:
+        width = width if header else max(width, len(first.cells) - 1)
+        cells = first.cells[:width] if header else [""] * width
+        names = [cell or f"column{index}" for index, cell in enumerate(cells)]
+    if len(set(names)) < len(names):
+        raise InputError(
+            f"{file.path} has two columns of one name: {', '.join(names)}; give {option('names')}"
+        )
+    return tuple(names)
+
+
+def _repeats(record: Record, names: Sequence[str]) -> bool:
+    return bool(names) and {folded(c) for c in record.cells if c} == set(map(folded, names))
+
+
+def _value_columns(first: Record, rows: Sequence[Record]) -> dict[int, list[str]]:
+    """The columns that mostly hold numbers or dates below the first record."""
+    found = {}
+    for index in range(len(first.cells)):
+        cells = [row.cells[index] for row in rows[:20] if index < len(row.cells)]
+        cells = [cell for cell in cells if cell.lower() not in _MISSING]
+        if 2 * sum(bool(_VALUE.fullmatch(cell)) for cell in cells) > len(cells):
+            found[index] = cells
+    return found

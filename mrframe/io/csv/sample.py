@@ -1,0 +1,99 @@
+"""The first lines of a CSV file, which its layout is judged by."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from mrframe.errors import InputError, option
+from mrframe.io.blocks import LINE_END, Range, Window
+from mrframe.io.content import Content
+from mrframe.io.files import File
+from mrframe.tally import Tally
+
+SAMPLE_BYTES = 1 << 16
+SAMPLE_RECORDS = 100  # of which a title may take up half
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_LONG_RUN = re.compile(r'([^,;|\t"\r\n]{256})[^,;|\t"\r\n]+')
+
+
+class Record(NamedTuple):
+    cells: list[str]  # trimmed
+    first_line: int  # from 0
+    next_line: int
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def reach(self) -> int:
+        """The cells up to the last that is not blank."""
+        return next((len(self.cells) - i for i, cell in enumerate(self.cells[::-1]) if cell), 0)
+
+
+def first_window(content: Content, skipped: int) -> Window | None:
+    """Enough whole lines to judge by, however wide they are."""
+    for window in Range(content).windows(SAMPLE_BYTES):
+        window.cut_after_last(LINE_END)
+        lines = re.finditer(rb"[^\s,;|][^\r\n]*", window.data[: window.used].data)
+        count = len(list(islice(lines, skipped + SAMPLE_RECORDS // 4)))
+        if window.final or count >= skipped + (SAMPLE_RECORDS // 4 if window.used < 1 << 22 else 1):
+            return window
+        window.used = 0
+    return None
+
+
+def first_lines(window: Window, skipped: int) -> list[str]:
+    """With their ends. A record may take several."""
+    text = str(window.decoded(Tally())[0].data, "utf-8", "surrogateescape")
+    return [line[0] for line in islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)]
+
+
+def first_records(
+    lines: list[str], skipped: int, delimiter: str, quote: str | None
+) -> list[Record]:
+    reader = csv.reader(
+        map(_shortened, lines[skipped:]),
+        delimiter=delimiter,
+        quotechar=quote,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
+        skipinitialspace=delimiter != " ",
+    )
+    records: list[Record] = []
+    line = skipped
+    with suppress(csv.Error):
+        for cells in reader:
+            record = Record([cell.strip() for cell in cells], line, skipped + reader.line_num)
+            if record.filled or (quote and quote in lines[line]):
+                records.append(record)
+            if len(records) == SAMPLE_RECORDS:
+                break
+            line = record.next_line
+    return records
+
+
+def require_closed_quotes(file: File, lines: list[str], delimiter: str, quote: str | None) -> None:
+    """Or a title or a header would swallow the rows below it."""
+    if quote is None or not any(line.count(quote) % 2 for line in lines):
+        return
+    try:
+        list(csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True))
+    except csv.Error:
+        raise InputError(
+            f"{file.path} has a quote that never closes in or above its header; "
+            f"{option('skip_rows')} passes over a title"
+        ) from None
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    return Counter(len(record.cells) for record in records).most_common(1)[0][0]
+
+
+def _shortened(line: str) -> str:
+    """Only the start of a value matters here, and the `csv` module refuses a very long one."""
+    return _LONG_RUN.sub(r"\1", line) if len(line) > SAMPLE_BYTES else line

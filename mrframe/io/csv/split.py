@@ -1,0 +1,105 @@
+"""Read a range of a CSV file, and verify on the way what the plan assumed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.dataflow import SourceRevision
+from mrframe.io import blocks
+from mrframe.io.csv import fields as cutting
+from mrframe.io.csv import values
+from mrframe.io.csv.columns import Column, Reading
+from mrframe.io.csv.fields import Fault, Fields
+from mrframe.io.csv.layout import CsvLayout
+from mrframe.io.csv.totals import without_totals
+from mrframe.io.source import FileSplit
+from mrframe.kernels.columns import from_numpy
+from mrframe.kernels.tables import batch_of
+from mrframe.tally import Tally
+
+_QUOTED_LINE_END = "a cut fell inside quotes"
+
+
+@dataclass(frozen=True)
+class CsvSplit(FileSplit):
+    start: int
+    stop: int
+    verified: bool  # whether those are known to be records' starts
+    layout: CsvLayout
+    columns: Sequence[Column]
+    keys: frozenset[str]  # the columns that are only grouped by
+    max_errors: int
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        span = blocks.part_of(self.layout.body, self.start, self.stop, blocks.LINE_END)
+        if span is None:
+            return
+        known = {column.name: column for column in self.columns}
+        readings = {name: self._reading(column) for name, column in known.items()}
+        for name in known:
+            if name not in self.layout.names:
+                tally.warn(f"{self.file.path} has no column {name!r}, so that is null in its rows")
+        for window in span.windows(cutting.BLOCK_BYTES):
+            fields = cutting.cut(self.layout, window, tally)
+            if fields.unclosed and span.stop is not None and not self.verified:
+                raise SourceRevision(_QUOTED_LINE_END)
+            batch = self._converted(without_totals(fields, tally), known, readings, tally)
+            tally.rows += batch.num_rows
+            yield batch
+
+    def _reading(self, column: Column) -> Reading:
+        return column.reading(key=column.name in self.keys)
+
+    def _converted(
+        self,
+        fields: Fields,
+        known: dict[str, Column],
+        readings: Mapping[str, Reading],
+        tally: Tally,
+    ) -> pa.RecordBatch:
+        """Adds to the evidence in `known`, and asks for a revision if that changes a reading."""
+        delimiter, arrays, widened = self.layout.delimiter, {}, []
+        places = {name: index for index, name in enumerate(self.layout.names)}
+        faults: dict[int, Fault] = {}
+        for name, reading in readings.items():
+            if (index := places.get(name)) is None:
+                arrays[name] = pa.nulls(fields.rows, reading.type)
+                continue
+            parsed = None
+            if reading.notations is not None:
+                parsed = values.parse(fields, index, reading.notations[delimiter])
+                if parsed.together & ~known[name].known(delimiter)[parsed.notation]:
+                    known[name] = known[name].learning(fields, index)
+                    if self._reading(known[name]) != reading:
+                        widened.append(known[name])
+                        continue
+            arrays[name] = _array(fields, index, known[name], reading, parsed, faults)
+        if widened:
+            raise SourceRevision(widened)
+        fields.reject(faults.values(), tally, self.max_errors)
+        batch = batch_of(arrays, fields.rows)
+        if faults:
+            return batch.take(from_numpy(np.delete(np.arange(fields.rows), list(faults))))
+        return batch
+
+
+def _array(
+    fields: Fields,
+    index: int,
+    column: Column,
+    reading: Reading,
+    parsed: values.Parsed | None,
+    faults: dict[int, Fault],
+) -> pa.Array:
+    """Adds the rows that do not fit a declared type to `faults`."""
+    if parsed is None:
+        array, misfits = values.cast(fields.strings(index), reading.type)
+    else:
+        array, misfits = values.convert(parsed, reading.type)
+    needs = "numbers" if column.numeric else reading.type
+    for row in () if misfits is None else np.flatnonzero(misfits).tolist():
+        cause = f"column {column.name!r} needs {needs}, not {fields.cell(row, index)!r}"
+        faults.setdefault(row, fields.fault(row, cause))
+    return array

@@ -1,0 +1,109 @@
+"""Find the records of a JSON file, a block at a time, and parse one of them."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.errors import InputError
+from mrframe.io import blocks
+from mrframe.io.blocks import Range, Text, Window
+from mrframe.io.content import content_of
+from mrframe.io.files import File
+from mrframe.kernels import columns, json_records
+from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
+from mrframe.tally import Tally
+
+HEAD_BYTES = 1 << 12
+MAX_FIRST_BYTES = 1 << 22  # searched for the end of a file's first object
+MAX_DEPTH = 100
+
+
+class Malformed(Exception):
+    """A record that is not JSON, or not an object."""
+
+
+@dataclass(frozen=True)
+class Block:
+    window: Window
+    text: Text
+    valid: bool  # as UTF-8
+    records: NDArray[np.int32]  # each one's start, end and depth
+
+    def place(self, start: int) -> blocks.Place:
+        return self.window.place(self.text, start)
+
+    def parsed(self, start: int, stop: int, depth: int) -> dict[str, Any]:
+        record = self.text[start:stop]
+        if fault := not self.valid and blocks.encoding_fault(record, self.window.range.content):
+            raise Malformed(fault)
+        if depth > MAX_DEPTH:
+            raise Malformed(f"it is nested deeper than the limit of {MAX_DEPTH}")
+        try:
+            value = json.loads(text := str(record.data, "utf-8"), object_pairs_hook=_object)
+            if "\\ud" in text or "\\uD" in text:
+                json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeError:
+            raise Malformed("a string holds half of a surrogate pair") from None
+        except (ValueError, RecursionError) as error:
+            raise Malformed(f"not JSON ({getattr(error, 'msg', error)})") from None
+        if not isinstance(value, dict):
+            raise Malformed("not a JSON object")
+        return value
+
+
+def body_of(file: File, encoding: str | None) -> tuple[Range, int]:
+    """A file is taken for lines unless it starts an array, or an object that spans several."""
+    body = Range(content_of(file, encoding), unit="record")
+    for window in body.windows(HEAD_BYTES):
+        if not (head := window.data.tobytes().lstrip()):
+            continue
+        if head.startswith(b"["):
+            return body, ARRAY
+        found = columns.allocate(3 * len(window.data) + 3, np.int32)
+        count, _, state = json_records.find_records(window.data, window.final, OBJECTS, found)
+        unfinished = not (count or state == BROKEN or window.final)
+        if unfinished and len(window.data) < MAX_FIRST_BYTES:
+            window.used = 0
+            continue
+        start, stop, depth = found[:3].tolist()
+        if not count or depth == UNSOUND:
+            return body, OBJECTS if re.match(rb"\{\s*[\r\n]", head) else LINES
+        spread = blocks.LINE_END.search(window.data.data, start, stop)
+        joined = re.compile(rb"[ \t]*\{").match(window.data.data, stop)
+        with suppress(ValueError, RecursionError):
+            json.loads(str(window.data[start:stop].data, "latin-1"))
+            return body, OBJECTS if spread or joined else LINES
+        break
+    return body, LINES
+
+
+def blocks_of(span: Range, state: int, size: int, tally: Tally) -> Iterator[Block]:
+    for window in span.windows(size):
+        found = columns.allocate(3 * (len(window.data) // 2 + 1), np.int32)
+        count, window.used, after = json_records.find_records(
+            window.data, window.final, state, found
+        )
+        text, valid = window.decoded(tally)
+        if len(text) != window.used:
+            found = columns.allocate(3 * (len(text) // 2 + 1), np.int32)
+            json_records.find_records(text, True, state, found)
+        yield Block(window, text, valid, found[: 3 * count].reshape(count, 3))
+        if after == BROKEN or (window.final and after not in (LINES, OBJECTS, END)):
+            place = window.place(text, len(text))
+            rest = blocks.as_string(window.data[window.used :])[:40]
+            if not rest:
+                raise InputError(f"{place}: the array never ends")
+            raise InputError(f"{place}: expected an object's start or end, not {rest!r}")
+        state = after
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise Malformed("an object has two fields of one name")
+    return fields

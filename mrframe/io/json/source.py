@@ -1,0 +1,105 @@
+"""Plan the reading of JSON files, whose fields and types are assumed from a sample."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.dataflow import Needs
+from mrframe.errors import InputError, option
+from mrframe.io.content import checked_encoding
+from mrframe.io.declared import declared_types
+from mrframe.io.files import File
+from mrframe.io.json.records import Block, Malformed, blocks_of, body_of
+from mrframe.io.json.shapes import Misfit, Shape, arrow_type, widened
+from mrframe.io.json.split import JsonSplit
+from mrframe.io.source import FileSource, FileSplit, Inputs
+from mrframe.kernels.json_records import ARRAY, LINES, OBJECTS
+from mrframe.tally import Tally
+
+SAMPLE_BYTES = 1 << 20  # shared among the files
+MIN_SAMPLE_BYTES = 1 << 12
+
+_FORMS = {LINES: "an object a line", OBJECTS: "objects in sequence", ARRAY: "an array of objects"}
+
+
+class JsonSource(FileSource):
+    provisional = True
+
+    def __init__(self, inputs: Inputs, types: Mapping[str, Any] | None, encoding: str | None):
+        self._declared, self._encoding = declared_types(types), checked_encoding(encoding)
+        super().__init__(inputs)
+
+    def _inspect(self, files: Sequence[File]) -> None:
+        self._bodies = {file: body_of(file, self._encoding) for file in files}
+        self._remarks: dict[str, str] = {}
+        shape = dict(self._declared)
+        names: dict[str, Any] = {}
+        seen: set[tuple[Any, ...]] = set()
+        for block, start, depth, record in self._sample():
+            kinds = (*record, *map(type, record.values()))
+            if kinds in seen and depth == 1:
+                continue  # what else it may widen, the workers find
+            seen.add(kinds)
+            names |= record
+            shape = _widened_where_it_fits(shape, record)
+            for name in record.keys() - self._remarks.keys():
+                if isinstance(record[name], str):
+                    found = f"{block.place(start)} has {record[name][:80]!r} there"
+                    self._remarks[name] = f"{found}; {option('types')} can declare its type"
+        self._shape: dict[str, Shape] = {name: shape.get(name) for name in (*names, *shape)}
+
+    def _sample(self) -> Iterator[tuple[Block, int, int, dict[str, Any]]]:
+        """The sound records in each file's first block, with their starts and depths."""
+        size = max(SAMPLE_BYTES // len(self._bodies), MIN_SAMPLE_BYTES)
+        first_fault, has_fields = None, False
+        for body, form in self._bodies.values():
+            filled = (b for b in blocks_of(body, form, size, Tally()) if len(b.records))
+            for block in islice(filled, 1):
+                for start, stop, depth in block.records.tolist():
+                    try:
+                        record = block.parsed(start, stop, depth)
+                    except Malformed as fault:
+                        first_fault = first_fault or f"{block.place(start)}: {fault}"
+                    else:
+                        has_fields |= bool(record)
+                        yield block, start, depth, record
+        if first_fault and not has_fields:
+            raise InputError(first_fault)
+
+    def _columns(self) -> dict[str, pa.DataType]:
+        return {name: arrow_type(shape) for name, shape in self._shape.items()}
+
+    def remarks(self) -> Mapping[str, str]:
+        return self._remarks
+
+    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
+        shape = {n: s for n, s in self._shape.items() if needs is None or n in needs}
+        return [
+            [
+                JsonSplit(
+                    file, start, stop, *self._bodies[file], shape, needs is None, self.max_errors
+                )
+                for file, start, stop in part
+            ]
+            for part in self._byte_ranges(parts)
+        ]
+
+    def revise(self, finding: tuple[dict[str, Shape], str]) -> str:
+        self._shape = self._shape | finding[0]
+        return finding[1]
+
+    def __str__(self) -> str:
+        forms = dict.fromkeys(f"{b.content}, {_FORMS[form]}" for b, form in self._bodies.values())
+        types = ", ".join(f"{name}: {type_}" for name, type_ in self._columns().items())
+        return "\n    ".join([f"read_json {self._described()}", *forms, types])
+
+
+def _widened_where_it_fits(shape: Shape, record: dict[str, Any]) -> Shape:
+    """The workers will report a value that does not, if its column is used."""
+    for name, value in record.items():
+        with suppress(Misfit):
+            shape = widened(shape, {name: value}, "")
+    return shape

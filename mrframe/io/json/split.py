@@ -1,0 +1,131 @@
+"""Read a range of a JSON file.
+
+Arrow's parser takes each block that is as the samples promised. Any other block is read a record
+at a time, to find the wider type or the bad record.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import json as arrow_json
+
+from mrframe.dataflow import SourceRevision
+from mrframe.errors import option
+from mrframe.io import blocks
+from mrframe.io.blocks import Range, Text
+from mrframe.io.json.records import MAX_DEPTH, Block, Malformed, blocks_of
+from mrframe.io.json.shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
+from mrframe.io.source import FileSplit, holds_middle
+from mrframe.kernels import columns
+from mrframe.kernels.json_records import ARRAY, LINES, UNSOUND
+from mrframe.kernels.tables import batch_of
+from mrframe.tally import Tally
+
+BLOCK_BYTES = 1 << 20
+
+# Integers that a float does not keep as they are.
+_ODD_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,}|-0)\s*[,}\]]")
+
+
+@dataclass(frozen=True)
+class JsonSplit(FileSplit):
+    start: int
+    stop: int
+    body: Range
+    form: int
+    shape: dict[str, Shape]
+    all_fields: bool  # whether a field that is not in the shape is wanted too
+    max_errors: int
+
+    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        if self.form == LINES:
+            span = blocks.part_of(self.body, self.start, self.stop, blocks.LINE_END)
+        else:
+            span = self.body if holds_middle(self.file, self.start, self.stop) else None
+        schema = pa.schema(arrow_type(self.shape))
+        for block in blocks_of(span, self.form, BLOCK_BYTES, tally) if span else ():
+            if len(block.records):
+                batch = self._at_once(block, schema)
+                batch = self._one_by_one(block, schema, tally) if batch is None else batch
+                tally.rows += batch.num_rows
+                yield batch
+
+    def _at_once(self, block: Block, schema: pa.Schema) -> pa.RecordBatch | None:
+        starts, ends, depths = block.records.T
+        if not block.valid or depths.min() == UNSOUND or depths.max() > MAX_DEPTH:
+            return None
+        types = {name: parsed_as(shape) for name, shape in self.shape.items()}
+        if any(type_ is None for type_ in types.values()):
+            return None
+        text, parsing = block.text, pa.schema(types)
+        if self.form == ARRAY:
+            text = _blanked_between(text, starts, ends)
+        nested = any(map(pa.types.is_nested, schema.types))
+        # Arrow would drop an unexpected field inside a wanted one, so it is asked to show them.
+        others = "error" if self.all_fields else "infer" if nested else "ignore"
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(text),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+                arrow_json.ParseOptions(parsing, True, others),
+            ).select(schema.names)
+            table.validate(full=nested or b"\\u" in text.tobytes())
+            arrays = {f.name: columns.cast(table[f.name].combine_chunks(), f.type) for f in schema}
+        except (pa.ArrowException, UnicodeError):
+            return None
+        if table.schema != parsing or (len(schema) and table.num_rows != len(starts)):
+            return None
+        if any(map(_has_odd_floats, arrays.values())) and _ODD_INTEGER.search(text.data):
+            return None
+        return batch_of(arrays, len(starts))
+
+    def _one_by_one(self, block: Block, schema: pa.Schema, tally: Tally) -> pa.RecordBatch:
+        shape, reason, rows, faults = self.shape, "", [], []
+        for start, stop, depth in block.records.tolist():
+            try:
+                record = block.parsed(start, stop, depth)
+                if not self.all_fields:
+                    record = {name: record[name] for name in shape if name in record}
+                wider = widened(shape, record, "")
+                rows.append(_row(wider, record))
+                if wider is not shape:
+                    shape, reason = wider, f"{block.place(start)} has {json.dumps(record)[:80]}"
+            except (Malformed, Misfit) as fault:
+                hint = f"; {option('types')} can declare it" * isinstance(fault, Misfit)
+                faults.append((f"{fault}{hint}", start, stop))
+        if arrow_type(shape) != arrow_type(self.shape):
+            raise SourceRevision((shape, reason))
+        for cause, start, stop in faults:
+            text = blocks.as_string(block.text[start:stop])
+            tally.reject(cause, text, block.place(start).line, self.max_errors)
+        arrays = {f.name: pa.array([row.get(f.name) for row in rows], f.type) for f in schema}
+        return batch_of(arrays, len(rows))
+
+
+def _blanked_between(text: Text, starts: NDArray[np.int32], ends: NDArray[np.int32]) -> Text:
+    """An array's objects, with spaces for the brackets and commas between them."""
+    text, after, before = text.copy(), np.r_[0, ends], np.r_[starts, len(text)]
+    gaps = before - after
+    text[np.repeat(after - np.cumsum(gaps) + gaps, gaps) + np.arange(gaps.sum())] = ord(" ")
+    return text
+
+
+def _row(shape: dict[str, Shape], record: dict[str, Any]) -> dict[str, Any]:
+    return {name: conformed(shape[name], value, name) for name, value in record.items()}
+
+
+def _has_odd_floats(array: pa.Array) -> bool:
+    if pa.types.is_struct(array.type):
+        return any(map(_has_odd_floats, array.flatten()))
+    if pa.types.is_list(array.type):
+        return _has_odd_floats(array.values)
+    if not pa.types.is_floating(array.type):
+        return False
+    values = columns.values(array)
+    return bool(((np.abs(values) >= 2**53) | ((values == 0) & np.signbit(values))).any())

@@ -1,0 +1,44 @@
+"""The kinds of file that hold tables, and how each is known: by its first bytes, or by its name."""
+
+import enum
+import re
+
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd")
+
+
+class Kind(enum.StrEnum):
+    PARQUET = "Parquet"
+    ARROW = "Arrow"
+    NUMPY = "NumPy"
+    JSON = "JSON"
+    CSV = "CSV"
+
+
+_MARKS = {
+    Kind.PARQUET: re.compile(rb"PAR1[\x00-\x1f]"),
+    Kind.ARROW: re.compile(rb"ARROW1\x00|\xff\xff\xff\xff"),
+    Kind.NUMPY: re.compile(rb"\x93NUMPY"),
+}
+_SUFFIXES = {
+    Kind.PARQUET: (".parquet", ".pq"),
+    Kind.ARROW: (".arrow", ".arrows", ".feather", ".ipc"),
+    Kind.NUMPY: (".npy",),
+    Kind.JSON: (".json", ".jsonl", ".ndjson"),
+    Kind.CSV: (".csv", ".tsv", ".psv", ".tab"),
+}
+
+
+def kind_by_mark(head: bytes) -> Kind | None:
+    """Only the binary kinds have one."""
+    return next((kind for kind, mark in _MARKS.items() if mark.match(head)), None)
+
+
+def kind_by_name(path: str) -> Kind | None:
+    name = plain_name(path)
+    return next((kind for kind, suffixes in _SUFFIXES.items() if name.endswith(suffixes)), None)
+
+
+def plain_name(path: str) -> str:
+    """In lower case, and without the ending that compression adds."""
+    name = path.lower()
+    return name.rpartition(".")[0] if name.endswith(COMPRESSED_SUFFIXES) else name
