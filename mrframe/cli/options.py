@@ -39,7 +39,7 @@ RawKeys = Annotated[
     bool, _option("--raw-keys", None, "Compare keys as written: not trimmed, and not in NFC.")
 ]
 Exact = Annotated[
-    bool, _option("--exact", None, "Add floats exactly, so that no split can change a digit.")
+    bool, _option("--exact", None, "Make sums and means exact: no split can change a digit.")
 ]
 
 

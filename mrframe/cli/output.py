@@ -19,30 +19,21 @@ from mrframe.runtime import session, writing
 
 SCREENFUL_ROWS = 200  # of a table that nobody asked for by name
 
+# CSV under one of these names would be a file that nothing can open.
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".npy", ".zip", ".xz")
+
 
 class Destination:
     """Made before the job runs, so that a bad `--output` costs no work."""
 
     def __init__(self, given: Writing) -> None:
-        self._path = path = None if given.output == "-" else given.output
+        self._path = None if given.output == "-" else given.output
         self._overwrite, self._limit = given.overwrite, None if given.format else SCREENFUL_ROWS
-        suffix = writing.suffixes_of(path or "")[0]
-        on_screen = path is None and sys.stdout.isatty() and not given.spreadsheet
-        self._format: formats.Format | None = writing.csv_format(
-            path or "", None, given.spreadsheet
-        )
-        if suffix in formats.Parquet.suffixes:
-            if given.format:
-                raise UsageError(f"{path} would be Parquet, but --format is {given.format}")
-            self._format = formats.Parquet()
-        elif given.format is Format.JSON or (not given.format and suffix in formats.Json.suffixes):
-            self._format = formats.Json(array=suffix not in (".jsonl", ".ndjson"))
-        elif given.format is Format.TABLE or (not given.format and on_screen):
-            self._format = None
+        self._format = _format(self._path, given)
         if given.spreadsheet and not isinstance(self._format, formats.Csv):
             raise UsageError("--spreadsheet applies to CSV only")
-        if path is not None:
-            check_writable(path, given.overwrite)
+        if self._path is not None:
+            check_writable(self._path, given.overwrite)
 
     def write(self, table: pa.Table, *, bars: str | None = None) -> None:
         """`bars` names a column for a table to chart."""
@@ -69,6 +60,25 @@ class Destination:
             self._format.write(rows, table.schema, table.to_batches(BATCH_ROWS))
             self._format.join(sys.stdout.buffer, table.schema, [pa.BufferReader(rows.getvalue())])
         sys.stdout.flush()
+
+
+def _format(path: str | None, given: Writing) -> formats.Format | None:
+    """None for a table."""
+    suffix, compression = writing.suffixes_of(path or "")
+    if suffix in _NOT_WRITTEN:
+        raise UsageError(f"{path} cannot be written; the formats are CSV, JSON and Parquet")
+    if suffix in formats.Parquet.suffixes:
+        if given.format:
+            raise UsageError(f"{path} would be Parquet, but --format is {given.format}")
+        return formats.Parquet()
+    if given.format is Format.JSON or (not given.format and suffix in formats.Json.suffixes):
+        return formats.Json(array=suffix not in (".jsonl", ".ndjson"))
+    on_screen = path is None and sys.stdout.isatty() and not given.spreadsheet
+    if given.format is Format.TABLE or (not given.format and on_screen):
+        if compression:
+            raise UsageError(f"{path} would be compressed, but --format is table")
+        return None
+    return writing.csv_format(path or "", None, given.spreadsheet)
 
 
 def check_writable(path: str, overwrite: bool) -> None:

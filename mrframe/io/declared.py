@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 
 from mrframe.errors import UsageError
 
@@ -42,3 +43,10 @@ def _parse(type_: Any) -> pa.DataType:
     except (ValueError, TypeError, pa.ArrowException):
         pass
     raise UsageError(f"{type_!r} is not a type, such as 'string', 'int64', 'float64' or 'date'")
+
+
+def overflows(floats: ArrayLike, type_: pa.DataType) -> NDArray[np.bool_]:
+    """Which of them a narrower type of float would make infinite."""
+    with np.errstate(over="ignore"):
+        narrow = np.asarray(floats).astype(f"f{type_.byte_width}")
+    return np.asarray(np.isinf(narrow) & np.isfinite(floats))

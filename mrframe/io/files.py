@@ -75,7 +75,11 @@ class File:
             return stream
         stream.close()
         with self.reading():
-            return pa.memory_map(os.fsencode(self.path))
+            mapped = pa.memory_map(os.fsencode(self.path))
+        if mapped.size() != self.size:
+            mapped.close()
+            raise self.changed()
+        return mapped
 
     def reading(self) -> AbstractContextManager[None]:
         return translated(InputError, f"cannot read {self.path}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -14,8 +13,6 @@ from mrframe.io.source import FileSource, FileSplit, holds_middle
 from mrframe.io.storage import translated
 from mrframe.kernels import tables
 from mrframe.tally import Tally
-
-_Reader: TypeAlias = pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader
 
 
 class ArrowSource(FileSource):
@@ -60,17 +57,20 @@ class ArrowSplit(FileSplit):
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
             with self.file.reading(), self.file.mapped() as data:
-                for batch in self._share(_reader(data)):
+                for batch in self._share(data):
                     batch = batch.select([n for n in batch.schema.names if n in self.schema.names])
                     batch.validate(full=True)  # the loops trust offsets and indices
                     yield tables.cast(batch, self.schema)
         except UsageError as error:
             raise InputError(f"cannot read {self.file.path}: {error}") from None
 
-    def _share(self, reader: _Reader) -> Iterator[pa.RecordBatch]:
+    def _share(self, data: pa.NativeFile) -> Iterator[pa.RecordBatch]:
         """The same share of the batches as this split has of the bytes, cutting one if need be."""
-        if not isinstance(reader, pa.ipc.RecordBatchFileReader):
-            yield from reader if holds_middle(self.file, self.start, self.stop) else ()
+        if not isinstance(reader := _reader(data), pa.ipc.RecordBatchFileReader):
+            if holds_middle(self.file, self.start, self.stop):
+                yield from reader
+                if data.tell() < self.file.size:
+                    raise InputError(f"{self.file.path} goes on after the end of its stream")
             return
         size, count = self.file.size, reader.num_record_batches
         for index in range(self.start * count // size, -(-self.stop * count // size)):
@@ -96,7 +96,7 @@ def _shares(file: File) -> dict[str, float]:
         return {name: first[name].get_total_buffer_size() / stored for name in first.schema.names}
 
 
-def _reader(data: pa.NativeFile) -> _Reader:
+def _reader(data: pa.NativeFile) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
     is_file = data.read(6) == b"ARROW1"
     data.seek(0)
     return pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)

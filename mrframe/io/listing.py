@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _WILDCARD = re.compile(r"[*?[]")
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Pattern:
         files = []
         for info in sorted(listed, key=lambda info: info.path.split("/")):
             names = info.path[len(path) :].lstrip("/").split("/")
+            if not parts:
+                _refuse_logged_table(self.given, names)
             wanted = _matches(names, parts) and _all_data(names, parts)
             if info.is_file and wanted and info.path not in passed_over:
                 files.append(self._remote(info, tuple(names[:-1])))
@@ -142,10 +145,19 @@ def _walk(path: Path, root: Path) -> list[File]:
         elif not stat.S_ISDIR(status.st_mode):
             raise InputError(f"{name} is a pipe or a device, not a file; save it to one first")
         elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
+            _refuse_logged_table(name, inside)
             folder, above = name.rstrip("/"), (*above, identity)
             for entry in sorted(filter(_is_data, inside), reverse=True):
                 pending.append((f"{folder}/{entry}", (*parts, entry), above))
     return files
+
+
+def _refuse_logged_table(folder: str, names: Iterable[str]) -> None:
+    for log in _TABLE_LOGS.keys() & names:
+        raise InputError(
+            f"{folder} holds a {_TABLE_LOGS[log]} table, whose files keep replaced rows too; "
+            "give the paths of its current files"
+        )
 
 
 def _is_data(name: str) -> bool:

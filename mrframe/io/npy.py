@@ -1,5 +1,6 @@
 """NumPy's `.npy` files. One that holds Python objects is refused: loading it would run a pickle."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from mrframe.kernels import tables
 from mrframe.tally import Tally
 
 BATCH_BYTES = 1 << 24
+MAX_HEADER_BYTES = 1 << 16  # more than NumPy accepts
 
 
 @dataclass(frozen=True)
@@ -105,12 +107,20 @@ def _table(array: NDArray[Any], file: File) -> pa.Table:
 
 def _read_header(file: File) -> _Header:
     with file.open() as stream, translated(InputError, f"{file.path} is not a .npy file"):
-        first = npy.read_magic(stream) == (1, 0)
-        read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-        shape, fortran, dtype = read(stream)
+        shape, fortran, dtype = _described(stream)
         header = _Header(shape or (1,), fortran, dtype, stream.tell())
     if dtype.hasobject:
         raise InputError(f"{file.path} holds pickled Python objects, which are never loaded")
     if (size := header.size + math.prod(shape) * dtype.itemsize) != file.size:
         raise InputError(f"{file.path} has {file.size:,} bytes, but its header describes {size:,}")
     return header
+
+
+def _described(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    version, _ = npy.read_magic(stream)
+    if version < 3:
+        return (npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0)(stream)
+    # Version 3 is version 2 in UTF-8, for which NumPy has no public reader.
+    text = stream.read(min(int.from_bytes(stream.read(4), "little"), MAX_HEADER_BYTES)).decode()
+    escaped = text.encode("ascii", "backslashreplace")
+    return npy.read_array_header_2_0(io.BytesIO(len(escaped).to_bytes(4, "little") + escaped))

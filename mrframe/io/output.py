@@ -23,7 +23,11 @@ from mrframe.io.storage import UNCOMMITTED, Location, translated
 SUCCESS = "_SUCCESS"
 
 _DRAFT = "_mrframe-draft-"
-_OURS = re.compile(r"part-\d+.*|[._].*")  # all that overwriting a folder may remove
+# All that overwriting a folder may remove: parts, and the markers of mrframe, Spark and desktops.
+_OURS = re.compile(
+    rf"part-\d+.*|{SUCCESS}|{UNCOMMITTED}|_(common_)?metadata|_(started|committed)_\w+"
+    r"|\..*\.crc|\.DS_Store|\._.*"
+)
 
 
 class Output:

@@ -96,11 +96,15 @@ class FileSource(Source):
     def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
         added = {n: t for n, t in self._added().items() if needs is None or n in needs}
         keys = frozenset(name for name in added if needs and needs[name] is Use.KEY)
+        doubled = [
+            n for n in self._folder_types if n not in added and (needs is None or n in needs)
+        ]
 
         def labelled(split: FileSplit) -> Split:
             values = folder_values(split.file) | {self._path_column or "": split.file.path}
             constants = {name: (values.get(name), type_) for name, type_ in added.items()}
-            return _Labelled(split.file, split, constants, keys)
+            named = tuple(name for name in doubled if values.get(name) is not None)
+            return _Labelled(split.file, split, constants, keys, named)
 
         return [list(map(labelled, part)) for part in self._divide(parts, needs)]
 
@@ -130,11 +134,16 @@ class _Labelled(FileSplit):
     split: FileSplit
     constants: Mapping[str, tuple[str | None, pa.DataType]]
     keys: frozenset[str]  # the columns that may come as dictionaries
+    doubled: tuple[str, ...]  # the files' own columns that this one's folders name too
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         tally.path = self.file.path
         values = {name: one_value(*constant) for name, constant in self.constants.items()}
         for batch in self.split.read(tally):
+            for name in self.doubled:
+                if batch[name].null_count:
+                    nulls = f"{self.file.path} has nulls in column {name!r}"
+                    tally.warn(f"{nulls}: the files have that column, so no folder's name fills it")
             for name, value in values.items():
                 batch = with_column(batch, name, value, key=name in self.keys)
             yield batch

@@ -107,6 +107,8 @@ def test_outputs(run, on, tmp_path):
     assert pq.read_table(tmp_path / "o.parquet").to_pylist() == [{"word": "b", "count": 2}]
     assert run("wordcount a.txt --top 2 --output o.parquet --overwrite")[0] == 0
     assert pq.read_table(tmp_path / "o.parquet").num_rows == 2
+    assert "cannot be written" in run("wordcount a.txt --output o.xlsx")[2]
+    assert "would be compressed" in run("wordcount a.txt --output o.gz --format table")[2]
     assert run("wordcount a.txt --output plain")[0] == 0
     assert (tmp_path / "plain").read_text() == run("wordcount a.txt")[1]
     assert on("=1+1", "wordcount in --spreadsheet")[1] == "\ufeffword,count\n'=1+1,1\n"

@@ -103,6 +103,7 @@ def test_top_ranks_groups_by_the_first_aggregate(run):
 
 
 def test_an_option_that_takes_one_value_refuses_a_second(run):
-    status, out, err = run("stats t.csv --column v --column=k")
+    status, out, err = run("histogram t.csv --column v --column=k")
     assert (status, out) == (2, "") and "--column takes one value, but was given 2 times" in err
+    assert run("trace ring --ranks 2 --ranks 3")[0] == 2
     assert run("wordcount a.txt --lower --lower --top 1")[1] == "word,count\nb,3\n"

@@ -76,3 +76,28 @@ def test_the_size_of_arrow_columns_is_about_what_they_take(tmp_path, new, compre
     files = mr.read_arrow(tmp_path)._plan.source()
     for name in table.column_names:
         assert 0.8 < files.size_of({name: None}) / table[name].nbytes < 1.25
+
+
+def test_a_second_stream_in_a_file_is_not_dropped(tmp_path):
+    with pa.ipc.new_stream(path := tmp_path / "t", TABLE.schema) as writer:
+        writer.write_table(TABLE)
+    path.write_bytes(2 * path.read_bytes())
+    with pytest.raises(mr.InputError, match="goes on after the end of its stream"):
+        mr.read_arrow(path).to_arrow()
+
+
+def test_numpy_fields_with_names_beyond_latin_1(tmp_path):
+    with pytest.warns(UserWarning, match="format 3.0"):
+        np.save(tmp_path / "a.npy", np.array([(1, 2)], [("東京", "i4"), ("é", "i4")]))
+    assert mr.read_numpy(tmp_path).to_arrow().to_pydict() == {"東京": [1], "é": [2]}
+
+
+def test_a_file_that_is_replaced_during_the_job_is_refused(tmp_path):
+    def replacing(batch):
+        feather.write_feather(pa.concat_tables([TABLE] * 9), tmp_path / "b")
+        return batch
+
+    for name in "ab":
+        feather.write_feather(TABLE, tmp_path / name)
+    with pytest.raises(mr.InputError, match="b has changed since the job started"):
+        mr.read_arrow(tmp_path, partitions=2).map_batches(replacing).to_arrow()

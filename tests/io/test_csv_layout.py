@@ -59,6 +59,8 @@ def test_windows_1252_is_read_with_a_warning_and_other_encodings_are_asked_for(s
     ("content", "meant"),
     [
         ("x\t1\ny\t2\n", {"column0": ["x", "y"], "column1": [1, 2]}),
+        ("x,-\ny,2\nz,3\n", {"column0": [*"xyz"], "column1": ["-", "2", "3"]}),
+        ("k,2024,all\na,1,1\n", {"k": ["a"], "2024": [1], "all": [1]}),
         ("1\n2\n", {"column0": [1, 2]}),
         ("name,city\nAl,Rome\n", {"name": ["Al"], "city": ["Rome"]}),
         (",v\n0,a\n1,b\n", {"column0": [0, 1], "v": ["a", "b"]}),
@@ -82,6 +84,8 @@ def test_headers_and_sparse_tables(saved, content, meant):
         ("x;1,5\ny;2,5\n", {"delimiter": ";"}, [("x", 1.5), ("y", 2.5)]),
         ("v\n1,5\n2,5\n", {"delimiter": ";"}, [(1.5,), (2.5,)]),
         ("k,2023,2024\na,1,2\n", {"header": True}, [("a", 1, 2)]),
+        ("k,1,all\na,2,3\n", {"header": True}, [("a", 2, 3)]),
+        ("x,1,oops\ny,2,3\n", {"header": False}, [("x", 1, "oops"), ("y", 2, "3")]),
         ("k,2023\na,1\n", {"header": True}, [("a", 1)]),
         ("a,x\nb,y\na,z\n", {"header": False}, [("a", "x"), ("a", "z"), ("b", "y")]),
         (
@@ -98,6 +102,11 @@ def test_a_doubt_names_the_option_that_settles_it(saved, content, options, meant
     with pytest.raises(mr.InputError, match=f"{next(iter(options))}="):
         rows(mr.read_csv(saved(content)))
     assert rows(mr.read_csv(saved(content), **options)) == meant
+
+
+def test_a_header_that_is_a_name_short_is_not_taken_for_a_title(saved):
+    with pytest.raises(mr.InputError, match="line 2: 3 fields, not 2"):
+        rows(mr.read_csv(saved("a,b\nx,oops,3\ny,5,6\nz,8,9\n")))
 
 
 def test_a_folder_that_has_drifted(saved, tmp_path):
@@ -119,7 +128,7 @@ def test_a_totals_row(saved, monkeypatch, block):
         with pytest.warns(mr.InputWarning, match="line 5 holds totals, and was left out"):
             assert mr.read_csv(path, partitions=partitions).to_arrow().to_pydict() == TWIN
     assert len(rows(mr.read_csv(path, totals=False))) == 4
-    for last in ("Total,10,3\n", ",0.75,7\n"):  # an oil company; and no label
+    for last in ("Total,10,3\n", ",0.75,7\n", "Mean,0.25,2\n"):  # the first is an oil company
         with pytest.warns(mr.InputWarning, match="line 5 looks like a totals row.*totals="):
             assert len(rows(mr.read_csv(saved(CLEAN + last)))) == 4
         assert mr.read_csv(path, totals=True, partitions=9).to_arrow().to_pydict() == TWIN

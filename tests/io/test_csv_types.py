@@ -160,6 +160,7 @@ def test_floats_round_as_pythons_do(tmp_path_factory, texts):
         ("int8", "12.0", 12, "300"),
         ("uint64", "18446744073709551615", 2**64 - 1, "-1"),
         ("float", "0,1", 0.1, "true"),
+        ("float32", "inf", float("inf"), "1e300"),
         (pa.decimal128(9, 2), "1.234,50", Decimal("1234.50"), "0,001"),
         (bool, "1", True, "2"),
         ("date", "5 Jan 2024", date(2024, 1, 5), "2024-01-05 10:00"),

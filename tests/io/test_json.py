@@ -2,7 +2,9 @@ import gzip
 import json
 import math
 from datetime import date
+from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -136,3 +138,30 @@ def test_arrows_parser_takes_nothing_that_a_record_alone_would_refuse(saved, fir
 def test_a_broken_document_is_an_error(saved, text, message):
     with pytest.raises(mr.InputError, match=message):
         mr.read_json(saved(text)).to_arrow()
+
+
+@pytest.mark.parametrize(
+    ("type_", "written", "meant", "misfit"),
+    [
+        (pa.decimal128(30, 2), "12345678901234567.89", Decimal("12345678901234567.89"), "0.001"),
+        (int, "9007199254740993.0", 9007199254740993, "1e999999999"),
+        ("float32", "0.5", 0.5, "1e300"),
+        (float, '"2.5"', 2.5, "true"),
+        (pa.list_(pa.int64()), "[1.0, null]", [1, None], "[1.5]"),
+        (pa.list_(pa.string()), '["a", 1.10]', ["a", "1.10"], '"abc"'),
+        (pa.list_(pa.int8(), 2), "[1, 2]", [1, 2], "[1]"),
+        (pa.struct({"a": pa.int64()}), '{"a": 2}', {"a": 2}, '{"a": 2.5}'),
+        (pa.map_(pa.string(), pa.int64()), '{"a": 2}', [("a", 2)], '{"a": 2.5}'),
+    ],
+)
+def test_a_declared_type_changes_no_value(saved, type_, written, meant, misfit):
+    frame = mr.read_json(saved(f'{{"v":{written}}}\n{{"v":{misfit}}}'), types={"v": type_})
+    assert frame.with_options(on_error="skip").to_arrow().to_pydict() == {"v": [meant]}
+    assert [record.line for record in mr.last_report().bad_records] == [2]
+
+
+def test_names_in_another_case(saved):
+    assert rows(mr.read_json(saved('{"v":"1"}'), types={"V": int})) == [(1,)]
+    assert rows(mr.read_json(saved('{"v":1,"V":2}'))) == [(1, 2)]
+    with pytest.warns(mr.InputWarning, match="has 'V' where earlier rows have 'v'"):
+        mr.read_json(saved('{"v":1}\n{"V":2}'))

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import mrframe as mr
 from tests.support import rows
@@ -60,3 +61,23 @@ def test_hive_folders_give_columns(tmp_path):
     frame = mr.read_parquet(tmp_path / "run=1")
     assert rows(frame) == rows(mr.read_parquet(tmp_path / "run=1/*/*/*.parquet")) == rows(table)
     assert rows(frame.reduce_by_key("year", n=mr.Count())) == [(2023, 1), (2024, 1), (None, 1)]
+
+
+def test_values_that_drift_out_of_a_column_are_not_lost_in_silence(tmp_path):
+    pq.write_to_dataset(pa.table({"v": [1], "year": [2023]}), tmp_path, partition_cols=["year"])
+    pq.write_table(pa.table({"v": [2], "year": [2024]}), tmp_path / "z")
+    with pytest.warns(mr.InputWarning, match=r"year=2023/.* has nulls in column 'year'"):
+        mr.read_parquet(tmp_path).to_arrow()
+    assert mr.read_parquet(tmp_path).reduce(v=mr.Sum("v")) == {"v": 3}
+    pq.write_table(pa.table({"V": [2]}), tmp_path / "z")
+    with pytest.warns(mr.InputWarning, match="z has 'V' where earlier rows have 'v'"):
+        mr.read_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("filesystem", [None, fs.SubTreeFileSystem("/", fs.LocalFileSystem())])
+def test_a_delta_table_is_not_read_as_a_folder_of_parts(saved, tmp_path, filesystem):
+    pq.write_table(pa.table({"v": [1]}), tmp_path / "part-0.parquet")
+    saved("{}", "_delta_log/0.json")
+    with pytest.raises(mr.InputError, match="holds a Delta Lake table"):
+        mr.read_parquet(tmp_path, filesystem=filesystem)
+    assert rows(mr.read_parquet(tmp_path / "*.parquet", filesystem=filesystem)) == [(1,)]

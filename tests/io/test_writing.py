@@ -143,3 +143,14 @@ def test_a_writer_that_dies_leaves_each_row_once(ray_session, tmp_path):
     totals = mr.read_csv(tmp_path / "out").reduce(n=mr.Count(), s=mr.Sum("x"))
     assert totals == {"n": 600_000, "s": sum(range(600_000))}
     assert rows(mr.read_text(tmp_path / "out").filter(mr.col("line") == "x")) == [("x",)] * 2
+
+
+def test_overwriting_a_folder_removes_markers_but_no_hidden_file_of_the_users(
+    in_process, saved, tmp_path
+):
+    saved("", "out/.part-0.csv.crc"), saved("", "out/_SUCCESS")
+    numbers(2).write_csv(tmp_path / "out", overwrite=True)
+    theirs = saved("mine", "out/.env")
+    with pytest.raises(mr.OutputError, match=r"holds \.env"):
+        numbers(2).write_csv(tmp_path / "out", overwrite=True)
+    assert theirs.read_text() == "mine"

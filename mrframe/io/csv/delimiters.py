@@ -1,7 +1,7 @@
 """Find the character that makes a table of a CSV file's first lines."""
 
 from mrframe.errors import InputError, option
-from mrframe.io.csv.headers import is_proven
+from mrframe.io.csv.headers import has_word_above_values
 from mrframe.io.csv.layout import CsvOptions
 from mrframe.io.csv.sample import first_records, usual_width
 from mrframe.io.files import File
@@ -23,7 +23,7 @@ def find_delimiter(file: File, lines: list[str], skipped: int, options: CsvOptio
         if options.names and len(options.names) not in range(several[0].reach, width + 1):
             width = len(options.names)
         table = [record for record in several if record.reach <= width <= len(record.cells) + 1]
-        proven = bool(table) and is_proven(table[0], table[1:])
+        proven = bool(table) and has_word_above_values(table[0], table[1:])
         single = len(records[0].cells) == 1 and not proven and 2 * len(table) <= len(records)
         if single or not table:
             continue  # one column, whose text has this character in places

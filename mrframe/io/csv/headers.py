@@ -17,7 +17,8 @@ _VALUE = re.compile(
     r"|true|false|(\d\d?[ -][a-z]{3,9}[ -]|[a-z]{3,9} \d\d?,? )\d{4}",
     re.IGNORECASE,
 )
-_MISSING = {"", *MISSING_WORDS}
+_MISSING = {"", "-", "--", "?", *MISSING_WORDS}  # none of which is a name
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _YEAR = re.compile(r"(19|20)\d\d([-/]\d\d){0,2}")
 
 
@@ -44,7 +45,7 @@ def table_start(
             break
         comment = above[-1].cells[0].startswith("#") and len(above[-1].cells) < len(record.cells)
         apart = comment or above[-1].next_line < record.first_line
-        if is_proven(record, below) or (apart and not any(map(_VALUE.fullmatch, record.cells))):
+        if _is_proven(record, below) or (apart and not any(map(_VALUE.fullmatch, record.cells))):
             return index
         if above[0].filled == 1 and options.header is not False and not options.names:
             lone = len(above[0].cells) == 1 and 2 * len(below) >= len(above)
@@ -63,7 +64,7 @@ def is_header(
 ) -> bool:
     if options.header is not None:
         return options.header
-    if _repeats(first, options.names or known) or is_proven(first, rows):
+    if _repeats(first, options.names or known) or _is_proven(first, rows):
         return True
     if options.names:
         return False
@@ -78,7 +79,7 @@ def is_header(
         if not any(above):
             if list(values) == [0] and all(first.cells[1:]):
                 return True  # an index, as pandas and R write one
-        elif not (years or (counted and len(above) > 1)):
+        elif not (years or (counted and len(above) > 1) or has_word_above_values(first, rows)):
             return False
     elif not any(
         c and c == d for row in rows for c, d in zip(first.cells, row.cells, strict=False)
@@ -90,10 +91,16 @@ def is_header(
     )
 
 
-def is_proven(first: Record, rows: Sequence[Record]) -> bool:
-    """Whether it is a header beyond doubt: it has a word above a column of values."""
+def has_word_above_values(first: Record, rows: Sequence[Record]) -> bool:
     cells = (first.cells[index] for index in _value_columns(first, rows))
     return any(cell.lower() not in _MISSING and not _VALUE.fullmatch(cell) for cell in cells)
+
+
+def _is_proven(first: Record, rows: Sequence[Record]) -> bool:
+    """Whether it is a header beyond doubt. With a number too, it may be a row with a stray word."""
+    cells = (first.cells[index] for index in _value_columns(first, rows))
+    has_number = any(_NUMBER.fullmatch(cell) and not _YEAR.fullmatch(cell) for cell in cells)
+    return has_word_above_values(first, rows) and not has_number
 
 
 def column_names(

@@ -16,7 +16,7 @@ SMALL_BYTES = 1 << 22  # a file is summed on the mere chance of totals with no l
 _LABEL = re.compile(
     r"\W*((grand|sub|overall|row|column)\W?)?"
     r"(totals?|totaux|totale?s?|totaal|totalt|sum|summe|summa|suma|somme|gesamt\w*|insgesamt"
-    r"|razem|celkem|итого|всего|合計|合计|総計|总计|합계)\b",
+    r"|average|avg|mean|razem|celkem|итого|всего|合計|合计|総計|总计|합계)\b",
     re.IGNORECASE,
 )
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.io.csv.fields import Fields
+from mrframe.io.declared import overflows
 from mrframe.kernels import columns
 from mrframe.kernels import csv_numbers as numbers
 from mrframe.kernels.columns import allocate
@@ -116,7 +117,9 @@ def _machine_values(parsed: Parsed, type_: pa.DataType) -> tuple[NDArray[Any] | 
     if pa.types.is_boolean(type_):
         return parsed.wholes == 1, parsed.having(FRACTION) | (parsed.wholes >> 1 != 0)
     if pa.types.is_floating(type_):
-        return parsed.as_floats(), having(BOOLEAN)
+        if pa.types.is_float64(type_):
+            return parsed.as_floats(), having(BOOLEAN)
+        return parsed.as_floats(), parsed.having(BOOLEAN) | overflows(parsed.as_floats(), type_)
     if pa.types.is_decimal(type_) or pa.types.is_uint64(type_):
         return None, having(BOOLEAN)
     if not parsed.together & FRACTION:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text, Window
 from mrframe.io.content import content_of
 from mrframe.io.files import File
+from mrframe.io.spelling import json_value
 from mrframe.kernels import columns, json_records
 from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
 from mrframe.tally import Tally
@@ -45,12 +47,12 @@ class Block:
         if depth > MAX_DEPTH:
             raise Malformed(f"it is nested deeper than the limit of {MAX_DEPTH}")
         try:
-            value = json.loads(text := str(record.data, "utf-8"), object_pairs_hook=_object)
+            value = _DECODER.decode(text := str(record.data, "utf-8"))
             if "\\ud" in text or "\\uD" in text:
-                json.dumps(value, ensure_ascii=False).encode()
+                json_value(value).encode()
         except UnicodeError:
             raise Malformed("a string holds half of a surrogate pair") from None
-        except (ValueError, RecursionError) as error:
+        except (ValueError, ArithmeticError, RecursionError) as error:
             raise Malformed(f"not JSON ({getattr(error, 'msg', error)})") from None
         if not isinstance(value, dict):
             raise Malformed("not a JSON object")
@@ -107,3 +109,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise Malformed("an object has two fields of one name")
     return fields
+
+
+# A declared decimal or string needs a number's own digits, which a float would lose.
+_DECODER = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_object)

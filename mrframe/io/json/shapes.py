@@ -1,24 +1,26 @@
 """The types of JSON values: the narrowest that holds them all, and changes none."""
 
-import json
-import math
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
-from mrframe.algebra.builtin import is_number
+from mrframe.algebra.builtin import is_list, is_number
+from mrframe.io.declared import overflows
+from mrframe.io.spelling import json_value
 from mrframe.kernels.columns import is_text
 
 # None for null, a scalar's name, a list of one shape, a dict of shapes, or a declared Arrow type.
 Shape = Any
 
 MAX_FIELDS = 10_000  # of the objects in one column together; more are keys, not names
+MAX_DIGITS = 38  # of a decimal
 
 _SCALARS = {
     "boolean": pa.bool_(),
     "integer": pa.int64(),
-    "long integer": pa.decimal128(38, 0),
+    "long integer": pa.decimal128(MAX_DIGITS, 0),
     "number": pa.float64(),
     "string": pa.string(),
     "NaN": pa.string(),  # as strict JSON must write it, or an infinity: a float, if among numbers
@@ -31,8 +33,9 @@ class Misfit(Exception):
     """A value that cannot share a column with those before it."""
 
     def __init__(self, column: str, held: str, value: Any) -> None:
-        text = json.dumps(value, ensure_ascii=False)[:80]
-        super().__init__(f"column {column!r} holds {held}, and cannot take {text}")
+        super().__init__(
+            f"column {column!r} holds {held}, and cannot take {json_value(value)[:80]}"
+        )
 
 
 def widened(shape: Shape, value: Any, column: str) -> Shape:
@@ -71,9 +74,9 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
 def _kind(value: Any) -> str | None:
     if isinstance(value, str):
         return "NaN" if value in _NOT_FINITE else "string"
-    if type(value) is int and abs(value) < 10**38:
+    if type(value) is int and abs(value) < 10**MAX_DIGITS:
         return "integer" if -(2**63) <= value < 2**63 else "long integer"
-    return {bool: "boolean", float: "number"}.get(type(value))
+    return {bool: "boolean", float: "number", Decimal: "number"}.get(type(value))
 
 
 def arrow_type(shape: Shape) -> pa.DataType:
@@ -117,17 +120,39 @@ def conformed(shape: Shape, value: Any, column: str) -> Any:
 
 
 def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
+    if value is None:
+        return None
     if is_text(type_):
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    try:
-        if pa.types.is_floating(type_) and type(value) in (int, float):
-            return float(value)
-        if pa.types.is_nested(type_):
-            return pa.scalar(value, type_).as_py()
-        if type(value) is not bool or pa.types.is_boolean(type_):
-            whole = type(value) is float and math.isfinite(value) and value == int(value)
-            text = value if isinstance(value, str) else json.dumps(int(value) if whole else value)
-            return pa.scalar(text).cast(type_).as_py()
-    except (pa.ArrowException, TypeError, OverflowError):
-        pass
+        return value if isinstance(value, str) else json_value(value)
+    if pa.types.is_nested(type_):
+        return _declared_nested(type_, value, column)
+    with suppress(pa.ArrowException, OverflowError):
+        if pa.types.is_floating(type_) and type(value) is not bool:
+            number = float(value) if _kind(value) in _NUMBERS else _cast(value, pa.float64())
+            if not overflows(number, type_):
+                return number
+        elif type(value) is not bool or pa.types.is_boolean(type_):
+            return _cast(value, type_)
     raise Misfit(column, str(type_), value)
+
+
+def _declared_nested(type_: pa.DataType, value: Any, column: str) -> Any:
+    """Arrow would cut 1.5 to an integer, and take a string for a list of its letters."""
+    if pa.types.is_struct(type_) and isinstance(value, dict):
+        return {f.name: _declared(f.type, value.get(f.name), f"{column}.{f.name}") for f in type_}
+    if pa.types.is_map(type_) and isinstance(value, dict):
+        return [
+            (_declared(type_.key_type, key, column), _declared(type_.item_type, item, column))
+            for key, item in value.items()
+        ]
+    sized = isinstance(value, list) and len(value) == getattr(type_, "list_size", len(value))
+    if is_list(type_) and sized:
+        return [_declared(type_.value_type, item, column) for item in value]
+    raise Misfit(column, str(type_), value)
+
+
+def _cast(value: Any, type_: pa.DataType) -> Any:
+    """By way of text, from which Arrow refuses what does not fit."""
+    if isinstance(value, Decimal) and abs(value.adjusted()) < MAX_DIGITS and value == int(value):
+        value = int(value)
+    return pa.scalar(value if isinstance(value, str) else json_value(value)).cast(type_).as_py()

@@ -15,6 +15,7 @@ from mrframe.io.files import File
 from mrframe.io.json.records import Block, Malformed, blocks_of, body_of
 from mrframe.io.json.shapes import Misfit, Shape, arrow_type, widened
 from mrframe.io.json.split import JsonSplit
+from mrframe.io.schemas import Spellings, folded
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.json_records import ARRAY, LINES, OBJECTS
 from mrframe.tally import Tally
@@ -37,6 +38,7 @@ class JsonSource(FileSource):
         self._remarks: dict[str, str] = {}
         shape = dict(self._declared)
         names: dict[str, Any] = {}
+        spellings = Spellings()
         seen: set[tuple[Any, ...]] = set()
         for block, start, depth, record in self._sample():
             kinds = (*record, *map(type, record.values()))
@@ -44,11 +46,17 @@ class JsonSource(FileSource):
                 continue  # what else it may widen, the workers find
             seen.add(kinds)
             names |= record
+            spellings.note(record, block.window.range.content.file)
             shape = _widened_where_it_fits(shape, record)
             for name in record.keys() - self._remarks.keys():
                 if isinstance(record[name], str):
                     found = f"{block.place(start)} has {record[name][:80]!r} there"
                     self._remarks[name] = f"{found}; {option('types')} can declare its type"
+        for name in self._declared.keys() - names.keys():
+            for twin in names.keys() - self._declared.keys():
+                if folded(twin) == folded(name):
+                    shape[twin] = self._declared[name]
+                    shape.pop(name, None)
         self._shape: dict[str, Shape] = {name: shape.get(name) for name in (*names, *shape)}
 
     def _sample(self) -> Iterator[tuple[Block, int, int, dict[str, Any]]]:

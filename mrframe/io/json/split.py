@@ -4,7 +4,6 @@ Arrow's parser takes each block that is as the samples promised. Any other block
 at a time, to find the wider type or the bad record.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from mrframe.io.blocks import Range, Text
 from mrframe.io.json.records import MAX_DEPTH, Block, Malformed, blocks_of
 from mrframe.io.json.shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
 from mrframe.io.source import FileSplit, holds_middle
+from mrframe.io.spelling import json_value
 from mrframe.kernels import columns
 from mrframe.kernels.json_records import ARRAY, LINES, UNSOUND
 from mrframe.kernels.tables import batch_of
@@ -83,6 +83,8 @@ class JsonSplit(FileSplit):
             return None
         if any(map(_has_odd_floats, arrays.values())) and _ODD_INTEGER.search(text.data):
             return None
+        if any(map(_may_have_overflowed, arrays.values())):
+            return None
         return batch_of(arrays, len(starts))
 
     def _one_by_one(self, block: Block, schema: pa.Schema, tally: Tally) -> pa.RecordBatch:
@@ -95,7 +97,7 @@ class JsonSplit(FileSplit):
                 wider = widened(shape, record, "")
                 rows.append(_row(wider, record))
                 if wider is not shape:
-                    shape, reason = wider, f"{block.place(start)} has {json.dumps(record)[:80]}"
+                    shape, reason = wider, f"{block.place(start)} has {json_value(record)[:80]}"
             except (Malformed, Misfit) as fault:
                 hint = f"; {option('types')} can declare it" * isinstance(fault, Misfit)
                 faults.append((f"{fault}{hint}", start, stop))
@@ -129,3 +131,8 @@ def _has_odd_floats(array: pa.Array) -> bool:
         return False
     values = columns.values(array)
     return bool(((np.abs(values) >= 2**53) | ((values == 0) & np.signbit(values))).any())
+
+
+def _may_have_overflowed(array: pa.Array) -> bool:
+    narrow = pa.types.is_floating(array.type) and not pa.types.is_float64(array.type)
+    return narrow and bool(np.isinf(columns.values(array)).any())
