@@ -33,7 +33,6 @@ Paths = Annotated[
     list[str],
     typer.Argument(metavar="PATH...", help="Files, folders, globs or URIs; - is standard input."),
 ]
-Column = Annotated[str, _option("--column", "NAME", "The column of numbers.")]
 By = Annotated[list[str] | None, _option("--by", "KEY", "Group by this column; repeatable.")]
 RawKeys = Annotated[
     bool, _option("--raw-keys", None, "Compare keys as written: not trimmed, and not in NFC.")

@@ -44,7 +44,7 @@ def wordcount(
 def histogram(
     paths: options.Paths,
     *,
-    column: options.Column,
+    column: Annotated[str, typer.Option(metavar="NAME", help="The column of numbers.")],
     bins: Annotated[int, typer.Option(min=1, metavar="N", help="The number of equal bins.")] = 10,
     range: Annotated[
         tuple[float, float] | None,
@@ -88,7 +88,9 @@ def histogram(
 def stats(
     paths: options.Paths,
     *,
-    column: options.Column,
+    column: Annotated[
+        list[str], typer.Option(metavar="NAME", help="A column of numbers; repeatable.")
+    ],
     by: options.By = None,
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
@@ -96,22 +98,38 @@ def stats(
     table: options.Table,
     running: options.Running,
 ) -> None:
-    """Summarise a column: count, mean, variance, deviation and extremes.
+    """Summarise columns: count, mean, variance, deviation and extremes.
 
     The variance is the sample's, with the divisor n - 1. Nulls are skipped.
+    Several columns give a row for each, with its name under `column`.
 
     \b
     Examples:
       mrframe stats sales.csv --column amount
+      mrframe stats sales.csv --column amount --column units --by region
       mrframe stats trips/ --column fare --by city --by weekday --format json
     """
     from mrframe.cli.running import command
+    from mrframe.cli.stacked import Stacked
 
-    kinds = (mr.Count, mr.Mean, mr.Var, mr.Std, mr.Min, mr.Max)
-    aggregates = {kind.__name__.lower(): kind(column) for kind in kinds}
-    aggregates["mean"] = mr.Mean(column, exact=True) if exact else mr.Mean(column)
+    each = [_statistics(name, exact) for name in column]
     with command(paths, writing, running) as job:
-        job.summarise(job.read_table(table, numbers=[column]), by or [], aggregates, raw_keys)
+        aggregates = each[0]
+        if len(column) > 1:
+            aggregates = {f"{s} {i}": m for i, own in enumerate(each) for s, m in own.items()}
+            job.destination = Stacked(job.destination, column, list(each[0]))  # type: ignore[assignment]
+        job.summarise(job.read_table(table, numbers=column), by or [], aggregates, raw_keys)
+
+
+def _statistics(column: str, exact: bool) -> dict[str, "mr.Monoid"]:
+    return {
+        "count": mr.Count(column),
+        "mean": mr.Mean(column, exact=exact),
+        "var": mr.Var(column),
+        "std": mr.Std(column),
+        "min": mr.Min(column),
+        "max": mr.Max(column),
+    }
 
 
 @grouped

@@ -35,6 +35,27 @@ def test_stats(run):
     ]
 
 
+def test_stats_of_several_columns_has_a_row_for_each(run, tmp_path):
+    (tmp_path / "m.csv").write_text("column,n,x,ok\nb,1,0.5,true\na,2,,false\nb,3,0.5,true\n")
+    assert run("stats m.csv --column x --column N --by column")[1].splitlines() == [
+        "column,column_,count,mean,var,std,min,max",
+        "a,x,0,,,,,",
+        "a,N,1,2.0,,,2.0,2.0",
+        "b,x,2,0.5,0.0,0.0,0.5,0.5",
+        f"b,N,2,2.0,2.0,{2**0.5},1.0,3.0",
+    ]
+    result = json.loads(run("stats m.csv --column n --column ok --format json")[1])
+    assert [(row["column"], row["mean"], row["min"], row["max"]) for row in result] == [
+        ("n", 2, 1, 3),
+        ("ok", 2 / 3, 0, 1),
+    ]
+    line = "stats m.csv --column n --column x --by k"
+    (tmp_path / "m.csv").write_text("k,n,x\n")
+    assert run(line) == (0, "k,column,count,mean,var,std,min,max\n", "")
+    (tmp_path / "m.csv").write_text(f"k,n,x\na,{2**53 + 1},0.5\n")  # which a float would round
+    assert "give these columns one at a time" in run(line)[2]
+
+
 def test_histogram(run):
     assert (
         run("histogram t.parquet --column v --bins 2")[1]
