@@ -42,6 +42,11 @@ def merged(*needs: Needs) -> Needs:
     return together
 
 
+def whole_rows(wanted: Needs) -> Needs:
+    """Dropping rows must not see lines that a reader has joined for the sake of their words."""
+    return wanted and {n: Use.VALUES if use is Use.WORDS else use for n, use in wanted.items()}
+
+
 def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
     """Refuse a column that does not exist, unless it cannot be known yet which do."""
     if existing is None:
@@ -159,8 +164,16 @@ def checked_reducers(partitions: int | None) -> int | None:
     return checked
 
 
-def is_numpy(format: str) -> bool:
-    """Whether the user wants batches as dicts of arrays, rather than as Arrow tables."""
-    if format not in ("arrow", "numpy"):
-        raise UsageError(f"format must be 'arrow' or 'numpy', not {format!r}")
-    return format == "numpy"
+def checked_names(names: Any, method: str) -> tuple[str, ...]:
+    names = [names] if isinstance(names, str) else names
+    if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
+        raise UsageError(f"{method} takes one or more column names, not {names!r}")
+    if len(set(names)) < len(names):
+        raise UsageError(f"{method} was given the same column twice: {', '.join(names)}")
+    return tuple(names)
+
+
+def checked_function(function: Any, method: str) -> Any:
+    if not callable(function):
+        raise UsageError(f"{method} takes a function, not {function!r}")
+    return function

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from importlib.util import find_spec
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,7 +11,7 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
-from mrframe.dataflow import checked_count, checked_reducers, is_numpy
+from mrframe.dataflow import checked_count, checked_function, checked_names, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.io.listing import Paths
 from mrframe.io.storage import FileSystem
@@ -22,12 +20,25 @@ from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
 from mrframe.mapreduce.column_steps import Filter, MapBatches, Rename, Select, WithColumns, Words
 from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.explain import explain
+from mrframe.mapreduce.explode import Explode
 from mrframe.mapreduce.expression import Expression
+from mrframe.mapreduce.formats import Format, converter
 from mrframe.mapreduce.groups import Groups
 from mrframe.mapreduce.join import FILTERS, FrameJoiner, How
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
+from mrframe.mapreduce.plan import (
+    Join,
+    Plan,
+    Repartition,
+    Sampled,
+    Scan,
+    Shuffle,
+    Sort,
+    Union,
+    is_typed,
+)
 from mrframe.mapreduce.record_steps import ToRecords
 from mrframe.mapreduce.routing import Route
+from mrframe.mapreduce.sampling import Draw
 from mrframe.mapreduce.scan import Running
 from mrframe.mapreduce.semi_join import SemiJoiner
 from mrframe.mapreduce.sort import ByColumns, first_rows
@@ -38,6 +49,7 @@ from mrframe.runtime.shards import Shard, shards_of
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow.compute as pc
+    from numpy.typing import NDArray
 
     from mrframe.records import Records
     from mrframe.runtime.writing import Target
@@ -62,7 +74,7 @@ class Frame:
     def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
         with _explained(plan):
             self._columns = plan.columns()
-        self._plan, self._options = plan, options
+        self._plan, self._options = options.noted(plan), options
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -72,17 +84,19 @@ class Frame:
 
     def select(self, *columns: str | Sequence[str]) -> Frame:
         """Keep these columns, in this order."""
-        return self._next(self._plan.then(Select(_names(_flat(columns), "select"))))
+        return self._next(self._plan.then(Select(checked_names(_flat(columns), "select"))))
 
     def drop(self, *columns: str | Sequence[str]) -> Frame:
         """Keep all but these columns."""
-        return self._next(self._plan.then(Rename(dict.fromkeys(_names(_flat(columns), "drop")))))
+        return self._next(
+            self._plan.then(Rename(dict.fromkeys(checked_names(_flat(columns), "drop"))))
+        )
 
     def rename(self, names: Mapping[str, str], /) -> Frame:
         """Give columns new names, from {old: new}."""
         if not isinstance(names, Mapping):
             raise UsageError(f"rename takes a dict from old names to new ones, not {names!r}")
-        _names(list(names.values()), "rename")
+        checked_names(list(names.values()), "rename")
         return self._next(self._plan.then(Rename(dict(names))))
 
     def filter(self, condition: pc.Expression) -> Frame:
@@ -102,24 +116,28 @@ class Frame:
         The columns in `keep` stay too, with their values repeated for each word.
         """
         return self._next(
-            self._plan.then(Words(column, lower, _names(keep, "keep") if keep else ()))
+            self._plan.then(Words(column, lower, checked_names(keep, "keep") if keep else ()))
         )
 
-    def map_batches(
-        self, function: Callable[[Any], Any], *, format: Literal["arrow", "numpy"] = "arrow"
-    ) -> Frame:
-        """Apply `function` to batches of rows: Arrow tables, or dicts of NumPy arrays.
+    def explode(self, column: str) -> Frame:
+        """A row for each item of that column's lists, in order. A null or empty list gives none."""
+        if not isinstance(column, str):
+            raise UsageError(f"explode takes one column's name, not {column!r}")
+        return self._next(self._plan.then(Explode(column)))
 
-        It returns either, or a pandas DataFrame, with any number of rows.
+    def map_batches(self, function: Callable[[Any], Any], *, format: Format = "arrow") -> Frame:
+        """Apply `function` to batches of rows: Arrow tables, dicts of NumPy arrays or DataFrames.
+
+        It returns any of those, with any number of rows.
         """
-        step = MapBatches(function, _wants_numpy(function, format, "map_batches"))
-        step = replace(step, max_errors=self._options.allowed_errors)
+        function = checked_function(function, "map_batches")
+        step = MapBatches(function, converter(format), self._options.allowed_errors)
         return self._next(self._plan.then(step))
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
         """One row for each distinct key, in no set order, with a column for each aggregate."""
         exchange = self._on_device(ByKey)(
-            keys=_names(keys, "reduce_by_key"),
+            keys=checked_names(keys, "reduce_by_key"),
             aggregates=aggregates,
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
@@ -153,17 +171,17 @@ class Frame:
         function: Callable[[Any], Any],
         *,
         order_by: str | Sequence[str] | None = None,
-        format: Literal["arrow", "numpy"] = "arrow",
+        format: Format = "arrow",
     ) -> Frame:
         """As `map_batches`, but `function` gets all the rows of one key at a time.
 
         They are in input order, or sorted by `order_by` with ties in input order and nulls last.
         """
         exchange = Groups(
-            keys=_names(keys, "map_groups"),
-            function=function,
-            numpy=_wants_numpy(function, format, "map_groups"),
-            order_by=_names(order_by, "order_by") if order_by else (),
+            keys=checked_names(keys, "map_groups"),
+            function=checked_function(function, "map_groups"),
+            convert=converter(format),
+            order_by=checked_names(order_by, "order_by") if order_by else (),
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
         )
@@ -185,7 +203,10 @@ class Frame:
 
         "semi" gives just this Frame's rows that have a match, each once, and "anti" the others.
         """
-        keys = _names(on, "join"), _names(on if right_on is None else right_on, "right_on")
+        keys = (
+            checked_names(on, "join"),
+            checked_names(on if right_on is None else right_on, "right_on"),
+        )
         parents = self._plan, _frame(other, "join")._plan
         joiner = (SemiJoiner if how in FILTERS else FrameJoiner)(how=how, keys=keys, suffix=suffix)
         return self._next(Plan(Join(parents, joiner, self._options.partitions)))
@@ -205,12 +226,16 @@ class Frame:
 
         Nulls come last either way, and NaN is greater than every number.
         """
-        ordering = ByColumns.of(_names(keys, "sort"), descending)
+        ordering = ByColumns.of(checked_names(keys, "sort"), descending)
         return self._next(Plan(Sort(self._plan, ordering, self._options.partitions)))
 
     def limit(self, rows: int) -> Frame:
         """The first rows. Little more of the input is read than they need."""
         return self._next(first_rows(self._plan, rows))
+
+    def sample(self, fraction: float, *, seed: int = 0) -> Frame:
+        """Keep each row with that probability. The seed and a row's position decide which."""
+        return self._next(Plan(Sampled(self._plan, Draw(fraction, seed))))
 
     def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
         """The same rows in the same order, dealt out evenly to this many calls.
@@ -221,7 +246,7 @@ class Frame:
         if by is None:
             return self._next(Plan(Repartition(self._plan, checked_count(partitions))))
         route = Route(
-            keys=_names(by, "by"),
+            keys=checked_names(by, "by"),
             partitions=checked_reducers(checked_count(partitions)),
             partitioner=self._options.partitioner,
         )
@@ -272,11 +297,14 @@ class Frame:
         """Run, and return the rows."""
         return tables.concat(job.collect(self._plan))
 
+    def to_numpy(self) -> dict[str, NDArray[Any]]:
+        """Run, and return a writable array for each column. Numbers with nulls are masked."""
+        arrays: dict[str, NDArray[Any]] = converter("numpy")(self.to_arrow())
+        return arrays
+
     def to_pandas(self) -> pd.DataFrame:
-        """Run, and return the rows. Integers with nulls among them become objects, not floats."""
-        if find_spec("pandas") is None:
-            raise UsageError("to_pandas needs pandas, which is not installed; to_arrow does not")
-        return self.to_arrow().to_pandas(integer_object_nulls=True)
+        """Run, and return the rows. Integers with nulls among them take types such as `Int64`."""
+        return converter("pandas")(self.to_arrow())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Run, and hand the rows to Polars, DuckDB or whatever else takes an Arrow stream."""
@@ -349,7 +377,7 @@ class Frame:
         if self._options.device != "cpu":
             raise UsageError("a Frame's scan runs on the CPU only; set device='cpu' before it")
         running = Running(
-            keys=_names(keys, "scan") if keys else (),
+            keys=checked_names(keys, "scan") if keys else (),
             aggregates=aggregates,
             partitions=self._options.partitions if keys else None,
             exclusive=exclusive,
@@ -379,15 +407,6 @@ def _explained(plan: Plan) -> Iterator[None]:
         raise
 
 
-def _names(names: Any, method: str) -> tuple[str, ...]:
-    names = [names] if isinstance(names, str) else names
-    if not (isinstance(names, Sequence) and names and all(isinstance(n, str) for n in names)):
-        raise UsageError(f"{method} takes one or more column names, not {names!r}")
-    if len(set(names)) < len(names):
-        raise UsageError(f"{method} was given the same column twice: {', '.join(names)}")
-    return tuple(names)
-
-
 def _flat(names: Sequence[Any]) -> Any:
     """Names that were given one by one, or as one list."""
     return names[0] if len(names) == 1 else names
@@ -397,9 +416,3 @@ def _frame(other: Any, method: str) -> Frame:
     if not isinstance(other, Frame):
         raise UsageError(f"a Frame's {method} takes another Frame, not {type(other).__name__}")
     return other
-
-
-def _wants_numpy(function: Any, format: str, method: str) -> bool:
-    if not callable(function):
-        raise UsageError(f"{method} takes a function, not {function!r}")
-    return is_numpy(format)

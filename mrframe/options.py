@@ -38,6 +38,11 @@ class Options:
     def allowed_errors(self) -> int:
         return int(self.max_errors) if self.on_error == "skip" else 0
 
+    def noted(self, plan: Plan) -> Plan:
+        """So that a step from before skipping was set can say why it did not skip."""
+        skips = self.allowed_errors > 0
+        return plan if plan.skips == skips else replace(plan, skips=skips)
+
     def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, Options]:
         """Skipping reaches back to the files that this stage reads, as a reader has no options."""
         options = replace(self, **{name: new for name, new in changes.items() if new is not KEEP})

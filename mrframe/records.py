@@ -12,12 +12,13 @@ from mrframe.errors import UsageError
 from mrframe.frame import Frame
 from mrframe.mapreduce.explain import explain
 from mrframe.mapreduce.join import How
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Shuffle, Sort, Step, Union
+from mrframe.mapreduce.plan import Join, Plan, Repartition, Sampled, Shuffle, Sort, Step, Union
 from mrframe.mapreduce.record_join import PairJoiner
 from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
 from mrframe.mapreduce.record_sort import ByFunction
 from mrframe.mapreduce.record_steps import FlatMap, Keep, Map, MapPartitions, MapValues, ToFrame
 from mrframe.mapreduce.routing import RoutePairs
+from mrframe.mapreduce.sampling import Draw
 from mrframe.mapreduce.sort import first_rows
 from mrframe.options import KEEP, Options
 from mrframe.runtime import job
@@ -30,7 +31,7 @@ class Records:
 
     def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
         plan.columns()
-        self._plan, self._options = plan, options
+        self._plan, self._options = options.noted(plan), options
 
     def map(self, function: Callable[[Any], Any]) -> Records:
         """Replace each record by `function`'s result."""
@@ -101,6 +102,10 @@ class Records:
         """The first records. Little more of the input is read than they need."""
         return self._next(first_rows(self._plan, records))
 
+    def sample(self, fraction: float, *, seed: int = 0) -> Records:
+        """Keep each record with that probability. The seed and a record's position decide which."""
+        return self._next(Plan(Sampled(self._plan, Draw(fraction, seed))))
+
     def repartition(self, partitions: int, *, by_key: bool = False) -> Records:
         """As a Frame's. With `by_key`, (key, value) pairs go by their key's hash."""
         if by_key:
@@ -114,7 +119,7 @@ class Records:
 
     def reduce(self, operation: Operation) -> Any:
         """Run, and reduce all the records to one result."""
-        ((result,),) = job.collect(Plan(Shuffle(self._plan, Whole(Reduction(operation)))))
+        (result,) = self._next(Plan(Shuffle(self._plan, Whole(Reduction(operation))))).collect()
         return result
 
     def count(self) -> int:

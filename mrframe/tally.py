@@ -4,7 +4,7 @@ from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from mrframe.errors import InputError, option
+from mrframe.errors import Error, InputError, option
 
 KEPT_BAD_RECORDS = 10_000
 KEPT_CHARACTERS = 1_000  # of each
@@ -41,7 +41,7 @@ class Tally:
         """Leave a record out; `max_errors` is 0 unless the user has allowed that."""
         record = BadRecord(self.path, line, cause, text[:KEPT_CHARACTERS])
         if not max_errors:
-            raise InputError(str(record))
+            raise skippable(InputError(str(record)))
         self.skipped, self.max_errors = self.skipped + 1, max(self.max_errors, max_errors)
         if len(self.bad_records) < KEPT_BAD_RECORDS:
             self.bad_records.append(record)
@@ -54,6 +54,21 @@ class Tally:
 
 
 current_tally: ContextVar[Tally] = ContextVar("tally")  # of the call that this thread is in
+
+
+def skippable(error: Error) -> Error:
+    """Mark an error that `on_error="skip"` would have spared. The mark is pickled with it."""
+    vars(error)["_skippable"] = True
+    return error
+
+
+def explain_not_skipped(error: Error) -> None:
+    """For the error that has ended a job in which skipping was asked for."""
+    if vars(error).pop("_skippable", False):
+        error.args = (
+            f'{error}. on_error="skip" does not cover this step: options hold only from where '
+            "they are set, so call with_options earlier",
+        )
 
 
 def too_many_errors(max_errors: int, first: BadRecord) -> InputError:

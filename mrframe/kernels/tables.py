@@ -146,6 +146,10 @@ def _ndarray(array: pa.Array) -> NDArray[Any]:
         return flat.reshape(len(array), array.type.list_size, *flat.shape[1:])
     if pa.types.is_nested(array.type) and not _is_plain_list(array):
         return np.fromiter(array.to_pylist(), object, len(array))  # NumPy would round integers
+    if is_list(array.type) and array.null_count:  # as would the nulls beneath a null list
+        lists = np.full(len(array), None)
+        lists[columns.validity([array])] = array.drop_null().to_numpy(zero_copy_only=False)
+        return lists
     return array.to_numpy(zero_copy_only=False, writable=True)  # type: ignore[no-any-return]
 
 

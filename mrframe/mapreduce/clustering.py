@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mrframe.mapreduce.column_steps import Filter, Rename, Select, WithColumns
+from mrframe.mapreduce.explode import Explode
 from mrframe.mapreduce.plan import Exchange, Step
 from mrframe.mapreduce.record_steps import Keep, MapValues
 
@@ -38,4 +39,4 @@ def _keeps(step: Step, keys: set[str]) -> bool:
         return keys.isdisjoint(step.expressions)
     if isinstance(step, Rename):
         return keys.isdisjoint(step.names)
-    return isinstance(step, Filter | Keep | MapValues)
+    return isinstance(step, Filter | Explode | Keep | MapValues)

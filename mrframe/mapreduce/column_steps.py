@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require
+from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require, whole_rows
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.expression import Expression
+from mrframe.mapreduce.formats import Converter
 from mrframe.mapreduce.plan import Step
-from mrframe.mapreduce.record_steps import skip
+from mrframe.mapreduce.record_steps import failure, skip
 from mrframe.tally import Tally, current_tally
 
 Batches = Iterator[pa.RecordBatch]
@@ -106,9 +107,7 @@ class Filter(Step):
         return given
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
-        # Dropping rows must not see lines that a reader has joined for the sake of their words.
-        whole = wanted and {n: Use.VALUES if use is Use.WORDS else use for n, use in wanted.items()}
-        return self, merged(whole, _mentioned([self.condition]))
+        return self, merged(whole_rows(wanted), _mentioned([self.condition]))
 
     def __str__(self) -> str:
         return f"filter {self.condition}"
@@ -208,7 +207,7 @@ def _words_and_rows(text: pa.Array, lower: bool) -> tuple[pa.Array, pa.Array]:
 @dataclass(frozen=True)
 class MapBatches(Step):
     function: Callable[[Any], Any]
-    numpy: bool
+    convert: Converter
     max_errors: int = 0
 
     def __call__(self, batches: Batches) -> Batches:
@@ -248,12 +247,11 @@ class MapBatches(Step):
         yield from results
 
     def _apply(self, batch: pa.RecordBatch) -> Batches:
-        table = pa.Table.from_batches([batch])
-        given = tables.to_numpy(table) if self.numpy else table
+        given = self.convert(pa.Table.from_batches([batch]))
         try:
             result = self.function(given)
         except Exception as error:
-            raise TaskError.of(error, f"on a batch of {batch.num_rows} rows") from error
+            raise failure(error, f"on a batch of {batch.num_rows} rows") from error
         return tables.batches(tables.from_any(result, f"the result of {self}"), BATCH_ROWS)
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from mrframe.mapreduce.plan import (
     Origin,
     Plan,
     Repartition,
+    Sampled,
     Scan,
     Shuffle,
     Sort,
@@ -81,6 +82,10 @@ class _Stages:
             case Limit(parent, rows):
                 self.close(parent, needs)
                 return _Stage("limit", [f"the first {rows:,} rows, reading no more than it must"])
+            case Sampled(parent, draw):
+                stage = self._open(parent, needs)
+                stage.lines.append(f"{draw}, once each call's rows have been counted")
+                return stage
             case Join(parents, joiner):
                 _, each = joiner.narrowed(parents[0].columns(), parents[1].columns(), needs)
                 left, right = map(self.close, parents, each)

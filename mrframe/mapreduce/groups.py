@@ -17,6 +17,7 @@ from mrframe.dataflow import BATCH_ROWS, Batch, Columns, require
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import key_type
+from mrframe.mapreduce.formats import Converter
 from mrframe.mapreduce.picking import Pickable
 from mrframe.mapreduce.routing import Route
 
@@ -25,7 +26,7 @@ from mrframe.mapreduce.routing import Route
 class Groups(Route):
     light: ClassVar[bool] = False
     function: Callable[[Any], Any]
-    numpy: bool
+    convert: Converter
     order_by: tuple[str, ...]
 
     def columns(self, given: Columns) -> Columns:
@@ -69,8 +70,9 @@ class Groups(Route):
         return (table.slice(start, stop - start) for start, stop in pairwise(starts.tolist()))
 
     def _apply(self, group: pa.Table) -> list[pa.RecordBatch]:
+        given = self.convert(group)
         try:
-            result = self.function(tables.to_numpy(group) if self.numpy else group)
+            result = self.function(given)
         except Exception as error:
             key = group.select(self.keys).slice(0, 1).to_pylist()[0]
             raise TaskError.of(error, f"on the group {key}") from error

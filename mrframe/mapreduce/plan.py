@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,6 +15,7 @@ from mrframe.errors import UsageError
 if TYPE_CHECKING:
     from mrframe.mapreduce.clustering import Clustering
     from mrframe.mapreduce.join import Joiner
+    from mrframe.mapreduce.sampling import Draw
     from mrframe.mapreduce.scan import Running
     from mrframe.mapreduce.sort import Ordering
 
@@ -150,6 +151,12 @@ class Limit:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    parent: Plan
+    draw: Draw
+
+
+@dataclass(frozen=True)
 class Join:
     parents: tuple[Plan, Plan]
     joiner: Joiner
@@ -186,7 +193,7 @@ class Cached:
         return f"a cache of {rows:,} rows" + f", {self.clustering}" * bool(self.clustering)
 
 
-Origin = Source | Cached | Shuffle | Repartition | Scan | Sort | Limit | Join | Union
+Origin = Source | Cached | Shuffle | Repartition | Scan | Sort | Limit | Sampled | Join | Union
 
 
 class _Memo:
@@ -206,9 +213,10 @@ class Plan:
     origin: Origin
     steps: tuple[Step, ...] = ()
     _memos: tuple[_Memo, ...] = field(default_factory=lambda: (_Memo(),))  # the origin's first
+    skips: bool = False  # whether the user has asked, by its end, for bad records to be skipped
 
     def then(self, step: Step) -> Plan:
-        return Plan(self.origin, (*self.steps, step), (*self._memos, _Memo()))
+        return replace(self, steps=(*self.steps, step), _memos=(*self._memos, _Memo()))
 
     @cached_property
     def depth(self) -> int:
@@ -281,7 +289,7 @@ def _columns(origin: Origin, given: Sequence[Columns], memo: _Memo) -> Columns:
     match origin:
         case Shuffle(_, maker) | Scan(_, maker) | Sort(_, maker) | Join(_, maker):
             return memo(maker.columns, *given)
-        case Repartition() | Limit():
+        case Repartition() | Limit() | Sampled():
             return given[0]
         case Union():
             from mrframe.mapreduce.union import united

@@ -16,11 +16,11 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, require
+from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, checked_function, require
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Step
-from mrframe.tally import current_tally
+from mrframe.tally import current_tally, skippable
 
 Lists = Iterator[list[Any]]
 
@@ -54,11 +54,16 @@ class _Function(Step):
     function: Callable[[Any], Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise UsageError(f"{self.verb} takes a function, not {self.function!r}")
+        checked_function(self.function, self.verb)
 
     def __str__(self) -> str:
         return f"{self.verb} {function_name(self.function)}"
+
+
+def failure(error: Exception, where: str) -> Error:
+    """Of a function whose bad records can be skipped."""
+    failed = TaskError.of(error, where)
+    return failed if isinstance(error, MemoryError) else skippable(failed)
 
 
 def skip(error: Exception, record: Any, step: Step, max_errors: int) -> None:
@@ -82,7 +87,7 @@ class _EachRecord(_Function):
                 except Exception as error:
                     record = batch[-1 - length_hint(records)]
                     if not self.max_errors or isinstance(error, MemoryError):
-                        raise TaskError.of(error, on_record(record)) from error
+                        raise failure(error, on_record(record)) from error
                     skip(error, record, self, self.max_errors)
             yield out
 
@@ -140,7 +145,7 @@ class FlatMap(_EachRecord):
                         yield out
                         out = []
             except Exception as error:
-                raise TaskError.of(error, on_record(record)) from error
+                raise failure(error, on_record(record)) from error
             yield out
 
     @staticmethod

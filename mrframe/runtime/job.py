@@ -6,11 +6,11 @@ the settings alone. So timing, placement and retries cannot change a result.
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from mrframe.dataflow import Batch, Columns, Needs, Source
+from mrframe.dataflow import Batch, Columns, Needs, Source, whole_rows
+from mrframe.errors import Error
 from mrframe.mapreduce import clustering
 from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.plan import (
@@ -21,6 +21,7 @@ from mrframe.mapreduce.plan import (
     Origin,
     Plan,
     Repartition,
+    Sampled,
     Scan,
     Shuffle,
     Sort,
@@ -36,9 +37,11 @@ from mrframe.runtime.feeds import Splits
 from mrframe.runtime.flow import TRIVIAL_BLOCK_BYTES, TRIVIAL_BYTES, Flow, needed
 from mrframe.runtime.joins import Joining
 from mrframe.runtime.runner import Runner, StartOver
+from mrframe.runtime.sampling import sampled
 from mrframe.runtime.scan import scanned
 from mrframe.runtime.shuffle import exchanged
 from mrframe.runtime.sorts import limited, sorted_flow
+from mrframe.tally import explain_not_skipped
 
 T = TypeVar("T")
 
@@ -80,10 +83,16 @@ def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
         require_cuda()
     runner, started = Runner(plan), time.perf_counter()
     while True:
-        with suppress(StartOver):
+        try:
             result = finish(runner, _Flows(runner, plan).of(plan, None))
-            report.finish(runner.reports, time.perf_counter() - started)
-            return result
+        except StartOver:
+            continue
+        except Error as error:
+            if plan.skips:
+                explain_not_skipped(error)
+            raise
+        report.finish(runner.reports, time.perf_counter() - started)
+        return result
 
 
 class _Flows:
@@ -135,6 +144,8 @@ class _Flows:
                 return sorted_flow(runner, flow, ordering, partitions)
             case Limit(parent, rows):
                 return limited(runner, self.of(parent, values_of(needs)), rows)
+            case Sampled(parent, draw):
+                return sampled(runner, self.of(parent, whole_rows(needs)), draw)
             case Join(parents, joiner, partitions):
                 joiner, each = joiner.narrowed(parents[0].columns(), parents[1].columns(), needs)
                 flows = list(map(self.of, parents, each))

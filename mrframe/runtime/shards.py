@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS, checked_count, is_numpy
+from mrframe.dataflow import BATCH_ROWS, checked_count
 from mrframe.kernels import tables
+from mrframe.mapreduce.formats import Format, converter
 from mrframe.mapreduce.plan import Plan
 from mrframe.runtime import job
 from mrframe.runtime.blocks import even_slices, schema_of
@@ -33,17 +34,15 @@ class Shard:
         """A writable array for each column."""
         return tables.to_numpy(self.to_arrow())
 
-    def batches(
-        self, rows: int = BATCH_ROWS, *, format: Literal["arrow", "numpy"] = "arrow"
-    ) -> Iterator[Any]:
-        """Tables, or dicts of arrays, of `rows` rows; and a last one of what is left.
+    def batches(self, rows: int = BATCH_ROWS, *, format: Format = "arrow") -> Iterator[Any]:
+        """Batches of `rows` rows, as `map_batches` would get them; and a last one of what is left.
 
         All of a Frame's shards give as many, so that ranks stay in step. So the last may be empty.
         """
-        numpy, rows = is_numpy(format), checked_count(rows, "rows")
+        convert, rows = converter(format), checked_count(rows, "rows")
         table = self.to_arrow()
         slices = (table.slice(start, rows) for start in range(0, self._longest, rows))
-        return map(tables.to_numpy, slices) if numpy else slices
+        return map(convert, slices)
 
     def __repr__(self) -> str:
         return f"Shard({self.num_rows:,} rows)"
