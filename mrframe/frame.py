@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -25,20 +23,10 @@ from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.formats import Format, converter
 from mrframe.mapreduce.groups import Groups
 from mrframe.mapreduce.join import FILTERS, FrameJoiner, How
-from mrframe.mapreduce.plan import (
-    Join,
-    Plan,
-    Repartition,
-    Sampled,
-    Scan,
-    Shuffle,
-    Sort,
-    Union,
-    is_typed,
-)
+from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
 from mrframe.mapreduce.record_steps import ToRecords
 from mrframe.mapreduce.routing import Route
-from mrframe.mapreduce.sampling import Draw
+from mrframe.mapreduce.sampling import sample_of
 from mrframe.mapreduce.scan import Running
 from mrframe.mapreduce.semi_join import SemiJoiner
 from mrframe.mapreduce.sort import ByColumns, first_rows
@@ -72,8 +60,7 @@ class Frame:
     """
 
     def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
-        with _explained(plan):
-            self._columns = plan.columns()
+        self._columns = plan.checked_columns()
         self._plan, self._options = options.noted(plan), options
 
     @property
@@ -235,7 +222,7 @@ class Frame:
 
     def sample(self, fraction: float, *, seed: int = 0) -> Frame:
         """Keep each row with that probability. The seed and a row's position decide which."""
-        return self._next(Plan(Sampled(self._plan, Draw(fraction, seed))))
+        return self._next(sample_of(self._plan, fraction, seed))
 
     def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
         """The same rows in the same order, dealt out evenly to this many calls.
@@ -393,18 +380,6 @@ class Frame:
 
     def _next(self, plan: Plan) -> Frame:
         return Frame(plan, self._options)
-
-
-@contextmanager
-def _explained(plan: Plan) -> Iterator[None]:
-    """To a complaint that a column is text, add the value in the files that made it so."""
-    try:
-        yield
-    except UsageError as error:
-        for name, remark in chain.from_iterable(s.remarks().items() for s in plan.sources()):
-            if f"{name!r} holds string" in str(error):
-                raise UsageError(f"{error}: {remark}") from None
-        raise
 
 
 def _flat(names: Sequence[Any]) -> Any:

@@ -12,13 +12,13 @@ from mrframe.errors import UsageError
 from mrframe.frame import Frame
 from mrframe.mapreduce.explain import explain
 from mrframe.mapreduce.join import How
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Sampled, Shuffle, Sort, Step, Union
+from mrframe.mapreduce.plan import Join, Plan, Repartition, Shuffle, Sort, Step, Union
 from mrframe.mapreduce.record_join import PairJoiner
 from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
 from mrframe.mapreduce.record_sort import ByFunction
 from mrframe.mapreduce.record_steps import FlatMap, Keep, Map, MapPartitions, MapValues, ToFrame
 from mrframe.mapreduce.routing import RoutePairs
-from mrframe.mapreduce.sampling import Draw
+from mrframe.mapreduce.sampling import sample_of
 from mrframe.mapreduce.sort import first_rows
 from mrframe.options import KEEP, Options
 from mrframe.runtime import job
@@ -104,7 +104,7 @@ class Records:
 
     def sample(self, fraction: float, *, seed: int = 0) -> Records:
         """Keep each record with that probability. The seed and a record's position decide which."""
-        return self._next(Plan(Sampled(self._plan, Draw(fraction, seed))))
+        return self._next(sample_of(self._plan, fraction, seed))
 
     def repartition(self, partitions: int, *, by_key: bool = False) -> Records:
         """As a Frame's. With `by_key`, (key, value) pairs go by their key's hash."""

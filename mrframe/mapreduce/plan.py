@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from mrframe.dataflow import Batch, Columns, Needs, Source
@@ -257,6 +258,16 @@ class Plan:
         if self.depth > MAX_DEPTH:
             raise UsageError(f"this job has over {MAX_DEPTH} stages; call cache() in its loop")
         return self.columns_by_step()[-1]
+
+    def checked_columns(self) -> Columns:
+        """To a complaint that a column is text, adds the value in the files that made it so."""
+        try:
+            return self.columns()
+        except UsageError as error:
+            for name, remark in chain.from_iterable(s.remarks().items() for s in self.sources()):
+                if f"{name!r} holds string" in str(error):
+                    raise UsageError(f"{error}: {remark}") from None
+            raise
 
     def narrowed(self, wanted: Needs) -> tuple[Mapper, Needs]:
         """The steps without the work that nobody wants, and what they need of the origin."""

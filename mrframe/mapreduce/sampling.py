@@ -14,7 +14,7 @@ import numpy as np
 from mrframe.dataflow import Batch
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
-from mrframe.mapreduce.plan import Step
+from mrframe.mapreduce.plan import Plan, Sampled, Step
 
 _STREAM = 0x6D72  # lest the draws be those that made the user's data, from the same seed
 
@@ -25,18 +25,11 @@ class Draw(Step):
     seed: int
     position: int = 0  # of this call's first row
 
-    def __post_init__(self) -> None:
-        fraction, seed = self.fraction, self.seed
-        if isinstance(fraction, bool) or not (isinstance(fraction, Real) and 0 <= fraction <= 1):
-            raise UsageError(f"sample takes a fraction from 0 to 1, not {fraction!r}")
-        if isinstance(seed, bool) or not (isinstance(seed, Integral) and seed >= 0):
-            raise UsageError(f"seed must be an integer that is not negative, not {seed!r}")
-
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         # NumPy promises the same raw bits in every release; it does not promise the same floats.
-        bits = np.random.PCG64(np.random.SeedSequence(int(self.seed), spawn_key=[_STREAM]))
+        bits = np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=[_STREAM]))
         bits.advance(self.position)
-        limit = int(float(self.fraction) * 2**53)
+        limit = int(self.fraction * 2**53)
         for batch in batches:
             keep = bits.random_raw(len(batch)) >> 11 < limit
             if isinstance(batch, list):
@@ -53,3 +46,11 @@ class CountRows(Step):
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         yield [sum(map(len, batches))]
+
+
+def sample_of(plan: Plan, fraction: float, seed: int) -> Plan:
+    if isinstance(fraction, bool) or not (isinstance(fraction, Real) and 0 <= fraction <= 1):
+        raise UsageError(f"sample takes a fraction from 0 to 1, not {fraction!r}")
+    if isinstance(seed, bool) or not (isinstance(seed, Integral) and seed >= 0):
+        raise UsageError(f"seed must be an integer that is not negative, not {seed!r}")
+    return Plan(Sampled(plan, Draw(float(fraction), int(seed))))

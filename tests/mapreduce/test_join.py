@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections import Counter
+from itertools import product
 
 import duckdb
 import numpy as np
@@ -274,3 +275,12 @@ def test_records_must_be_pairs_and_a_null_in_a_tuple_matches_nothing():
     assert pairs.join(pairs, "anti").collect() == [((1, None), "a")]
     with pytest.raises(mr.UsageError, match=r"expected \(key, value\) pairs"):
         pairs.join(mr.from_items(["ab"])).collect()
+
+
+def test_filters_on_ray(ray_session):
+    left = pa.table({"k0": [1, None, 2, 2, 3], "a": range(5)})
+    right = pa.table({"k0": [2.0, None, 2.0, 2.5]})
+    for how, partitions in product(FILTERS, [None, 2]):
+        ours = mr.from_arrow(left, partitions=2).with_options(partitions=partitions)
+        joined = ours.join(mr.from_arrow(right), "k0", how)
+        assert repr(rows(joined)) == oracle(left, right, ["k0"], how)
