@@ -1,14 +1,14 @@
 """Cut UTF-8 text into words, as `str.split` does, or into lines.
 
 Each `BLOCK` of bytes becomes a word of bits that mark its separators, so the loops that follow
-run once a token, not once a byte.
+run once a token, not once a byte; or once a block, on a processor that can `squeeze` one.
 """
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.kernels import columns
+from mrframe.kernels import columns, squeeze
 from mrframe.kernels.bytes import U, copy_bytes
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.intrinsics import BLOCK, bytes_between, copy16, count_ones, trailing_zeros
@@ -24,6 +24,7 @@ from mrframe.kernels.jit import (
     kernel,
 )
 from mrframe.kernels.lowercase import lowercase
+from mrframe.kernels.squeeze import squeeze_bits, squeeze_bytes, write_places
 
 _UNROLL = 16  # positions written for every block, needed or not, to spare a mispredicted branch
 _LF, _CR, _SPACE = 10, 13, 32
@@ -41,7 +42,12 @@ def split_words(array: pa.Array, *, lower: bool = False) -> pa.Array:
     spaces, cuts = np.zeros((2, whole // BLOCK + 2), U)
     _mark_spaces(text, tail, spaces)
     _mark_cuts(offsets, cuts)
-    starts, ends = (allocate(len(text) // 2 + len(offsets) + BLOCK, np.int32) for _ in range(2))
+    most = len(text) // 2 + len(offsets) + BLOCK
+    if squeeze.is_native():
+        data, starts = allocate(len(text) + BLOCK, np.uint8), allocate(most, np.int32)
+        count = _squeeze_words(text, tail, spaces, cuts, data, starts)
+        return _strings(data, starts[: count + 1])
+    starts, ends = allocate(most, np.int32), allocate(most, np.int32)
     count = _find_words(spaces[:-1], cuts, starts, ends)
     return _gathered(text, starts[:count], ends)
 
@@ -57,8 +63,12 @@ def _gathered(
 ) -> pa.Array:
     data, offsets = allocate(len(text) + 16, np.uint8), allocate(len(starts) + 1, np.int32)
     _gather(text, starts, ends, data, offsets)
+    return _strings(data, offsets)
+
+
+def _strings(data: NDArray[np.uint8], offsets: NDArray[np.int32]) -> pa.Array:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1] + 16])]
-    return pa.Array.from_buffers(pa.string(), len(starts), buffers)
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 
 @helper
@@ -117,6 +127,25 @@ def _find_words(spaces: UInt64s, cuts: UInt64s, starts: OutInt32s, ends: OutInt3
         started = _list_bits(inside & (~after_inside | cuts[block]), block * BLOCK, starts, started)
         ended = _list_bits(after_inside & (~inside | cuts[block]), block * BLOCK, ends, ended)
     return started
+
+
+@kernel
+def _squeeze_words(
+    text: Bytes, tail: Bytes, spaces: UInt64s, cuts: UInt64s, out: OutBytes, offsets: OutInt32s
+) -> int:
+    """`_find_words` and `_gather` in one, with no step for each word."""
+    at = count = 0
+    carry = U(0)
+    for block in range(len(text) // BLOCK + 1):
+        inside = ~spaces[block]
+        firsts = inside & (~(inside << U(1) | carry) | cuts[block])
+        carry = inside >> U(BLOCK - 1)
+        source, start = (text, block * BLOCK) if block < len(text) // BLOCK else (tail, 0)
+        squeeze_bytes(out, at, source, start, inside)
+        write_places(offsets, 4 * count, squeeze_bits(firsts, inside), at)
+        at, count = at + count_ones(inside), count + count_ones(firsts)
+    offsets[count] = at
+    return count
 
 
 @kernel

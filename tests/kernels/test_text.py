@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mrframe.kernels import squeeze
 from mrframe.kernels.text import count_line_ends, split_lines, split_words
 from mrframe.kernels.utf8 import is_utf8
 
@@ -23,6 +24,11 @@ def as_bytes(data):
     return np.frombuffer(data, np.uint8)
 
 
+@pytest.fixture(params=[True, False], ids=["squeezed", "gathered"])
+def either_way(request, monkeypatch):
+    monkeypatch.setattr(squeeze, "is_native", lambda: request.param)
+
+
 @pytest.mark.parametrize("pattern", ["x{}y", "{}Σ", "A{}Σ", "AΣ{}", "AΣ{}b"])
 def test_every_code_point_splits_and_lowers_as_python_does(pattern):
     text = " ".join(map(pattern.format, EVERY))
@@ -30,6 +36,7 @@ def test_every_code_point_splits_and_lowers_as_python_does(pattern):
     assert words.equals(pa.array(text.lower().split()))
 
 
+@pytest.mark.usefixtures("either_way")
 @settings(max_examples=300)
 @given(
     st.lists(st.none() | texts, max_size=6),
@@ -42,7 +49,7 @@ def test_rows_split_as_python_does(lines, lower, type_):
     assert split_words(sliced, lower=lower).to_pylist() == expected
 
 
-def test_words_of_any_length_and_density():
+def test_words_of_any_length_and_density(either_way):
     text = " ".join("w" * size for size in [*range(1, 200), 3_000_000]) + " a" * 500
     assert split_words(pa.array([text])).to_pylist() == text.split()
     assert split_words(pa.array(["a"] * 500)).to_pylist() == ["a"] * 500
