@@ -98,7 +98,7 @@ def fill_buckets(
     return buckets
 
 
-class Reducer:
+class BucketRunner:
     """Runs buckets for one rank, and keeps the memory that staging needs."""
 
     def __init__(self, mesh: Mesh, routes: Routes) -> None:

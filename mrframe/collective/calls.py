@@ -67,7 +67,7 @@ def check_op(op: object) -> None:
 
 def prepare(
     rank: int,
-    layout: cost.Layout,
+    topology: cost.Topology,
     scale: int,
     name: str,
     form: Form,
@@ -79,7 +79,7 @@ def prepare(
     check_op(op)
     if weighted and op != "mean":
         raise UsageError(f"weight= goes with op='mean', not with {op!r}")
-    size = layout.size
+    size = topology.size
     count = {"scan": rank + 1, "exscan": rank}.get(name, size)  # of ranks in this rank's result
     op_name, commutative, reduction_for = _meaning(op, count)
     options = {"op": op_name, "weight": "given" if weighted else "none"}
@@ -91,10 +91,10 @@ def prepare(
 
     def schedule_for(nbytes: int) -> Schedule:
         if algorithm == "auto":
-            chosen = cost.choose(nbytes, layout, commutative=commutative)
-            return cost.all_reduce_schedule(chosen, rank, layout)
+            chosen = cost.choose(nbytes, topology, commutative=commutative)
+            return cost.all_reduce_schedule(chosen, rank, topology)
         if algorithm is not None:
-            return cost.all_reduce_schedule(algorithm, rank, layout)
+            return cost.all_reduce_schedule(algorithm, rank, topology)
         if root is not None:
             return schedules.tree_reduce(rank, size, root)
         return schedules.scan(rank, size) if name == "scan" else schedules.exscan(rank, size)

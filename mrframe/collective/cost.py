@@ -28,7 +28,7 @@ TCP = Network(latency=30e-6, bandwidth=1.25e9, combining=50e9)  # 10 Gbit/s, wit
 RING_ALLOWANCE = 1.05
 
 
-class Layout(NamedTuple):
+class Topology(NamedTuple):
     """Where the ranks are, and what joins those that share a node."""
 
     nodes: Sequence[Sequence[int]]
@@ -75,8 +75,8 @@ def work(algorithm: str, size: int) -> Work:
     return Work(2 * (rounds + extra), 2 * (rounds + extra), rounds + extra)
 
 
-def predict(algorithm: str, nbytes: int, layout: Layout) -> float:
-    nodes, local = layout
+def predict(algorithm: str, nbytes: int, topology: Topology) -> float:
+    nodes, local = topology
     lanes, crowd = min(map(len, nodes)), max(map(len, nodes))
     if algorithm == "hierarchical":
         turns = (crowd - 1) // lanes
@@ -89,24 +89,24 @@ def predict(algorithm: str, nbytes: int, layout: Layout) -> float:
         in_runs = all(node[-1] - node[0] < len(node) for node in nodes)
         sharing = 1 if algorithm == "ring" and in_runs else crowd
         network = TCP._replace(bandwidth=TCP.bandwidth / sharing)
-    return work(algorithm, layout.size).seconds(nbytes, network)
+    return work(algorithm, topology.size).seconds(nbytes, network)
 
 
-def choose(nbytes: int, layout: Layout, *, commutative: bool) -> str:
+def choose(nbytes: int, topology: Topology, *, commutative: bool) -> str:
     candidates = [*FLAT] if commutative else [*KEEP_RANK_ORDER]
-    if commutative and 1 < len(layout.nodes) < layout.size:
+    if commutative and 1 < len(topology.nodes) < topology.size:
         candidates.append("hierarchical")
 
     def price(algorithm: str) -> float:
-        return predict(algorithm, nbytes, layout) / (RING_ALLOWANCE if algorithm == "ring" else 1)
+        return predict(algorithm, nbytes, topology) / (RING_ALLOWANCE if algorithm == "ring" else 1)
 
     return min(candidates, key=price)
 
 
-def all_reduce_schedule(algorithm: str, rank: int, layout: Layout) -> Schedule:
+def all_reduce_schedule(algorithm: str, rank: int, topology: Topology) -> Schedule:
     if algorithm == "hierarchical":
-        return schedules.hierarchical(rank, layout.nodes)
-    return FLAT[algorithm](rank, layout.size)
+        return schedules.hierarchical(rank, topology.nodes)
+    return FLAT[algorithm](rank, topology.size)
 
 
 def check_algorithm(algorithm: object, op: str, *, commutative: bool) -> None:

@@ -62,7 +62,7 @@ class Mesh:
         nodes: dict[str, list[int]] = {}
         for member, address in enumerate(addresses):
             nodes.setdefault(address.node, []).append(member)
-        self.layout = cost.Layout(
+        self.topology = cost.Topology(
             list(nodes.values()), cost.TCP if transport == "tcp" else cost.SHM
         )
         here = nodes[addresses[rank].node]

@@ -9,7 +9,7 @@ import numpy as np
 
 from mrframe.collective import calls, schedules
 from mrframe.collective.agreement import Turn
-from mrframe.collective.buckets import Reducer
+from mrframe.collective.buckets import BucketRunner
 from mrframe.collective.calls import Call, Op
 from mrframe.collective.executor import chunk_bounds, execute, plan_of
 from mrframe.collective.mesh import Mesh
@@ -33,8 +33,8 @@ _REMEMBERED_CALLS = 256
 class Reducing:
     def __init__(self, mesh: Mesh, turn: Turn, routes: Routes) -> None:
         self._mesh, self._turn, self._routes = mesh, turn, routes
-        self._reducer = Reducer(mesh, routes)
-        prepare = partial(calls.prepare, mesh.rank, mesh.layout)
+        self._runner = BucketRunner(mesh, routes)
+        prepare = partial(calls.prepare, mesh.rank, mesh.topology)
         self._prepare = lru_cache(_REMEMBERED_CALLS)(prepare)
         self._shortcuts: dict[object, calls.Shortcut | None] = {}
         # Which rank overflows is an accident of the schedule, so none of them warns.
@@ -72,9 +72,7 @@ class Reducing:
             self._turn.agree(call.signature)
             weights = None if weight is None else self._weigh(weight)
             filled = targets if call.has_result else None
-            self._quietly(
-                self._reducer.reduce, call.buckets, sources, filled, weights, call.spreads
-            )
+            self._quietly(self._runner.reduce, call.buckets, sources, filled, weights, call.spreads)
 
         if not call.has_result:
             if name == "reduce":
@@ -122,7 +120,7 @@ class Reducing:
                 reduction = reduction.weighted(self._weigh(weight))
             ring, ordered = schedules.ring_reduce_scatter, schedules.ordered_reduce_scatter
             schedule = ring if call.commutative else ordered
-            self._quietly(self._reducer.reduce_scatter, schedule, reduction, source, target)
+            self._quietly(self._runner.reduce_scatter, schedule, reduction, source, target)
         return call.present([target]) if out is None else out
 
     def _call(

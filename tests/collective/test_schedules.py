@@ -91,9 +91,9 @@ def test_the_cost_model_counts_what_the_schedule_does(algorithm):
         assert cost.work(algorithm, size) == pytest.approx(expected)
 
 
-def layout(*crowds):
+def topology(*crowds):
     ranks = iter(range(sum(crowds)))
-    return cost.Layout([[next(ranks) for _ in range(crowd)] for crowd in crowds], cost.SHM)
+    return cost.Topology([[next(ranks) for _ in range(crowd)] for crowd in crowds], cost.SHM)
 
 
 @pytest.mark.parametrize(
@@ -108,4 +108,4 @@ def layout(*crowds):
     ],
 )
 def test_auto_follows_the_model(crowds, nbytes, commutative, expected):
-    assert cost.choose(nbytes, layout(*crowds), commutative=commutative) == expected
+    assert cost.choose(nbytes, topology(*crowds), commutative=commutative) == expected

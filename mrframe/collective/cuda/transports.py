@@ -70,7 +70,7 @@ class DeviceLinks:
             self._cleanup.close()
 
     def _connect_nccl(self, mesh: Mesh, share: Share) -> None:
-        if len(mesh.layout.nodes) == 1:
+        if len(mesh.topology.nodes) == 1:
             nccl.keep_to_loopback()
         unique_id = share(nccl.library().get_unique_id() if mesh.rank == 0 else None)[0]
         courier = nccl.Nccl(mesh.watch, mesh.size, unique_id)
