@@ -1,6 +1,6 @@
 """All-reduce beside MPICH and Gloo: a float32 sum in place, with mrframe's checks on.
 
-    python benchmarks/all_reduce.py [--ranks N]... [--largest BYTES] [--rounds N]
+    python -m benchmarks.all_reduce [--ranks N]... [--largest BYTES] [--rounds N]
 
 The contenders take turns, round after round, so that a machine's moods fall on all of them alike.
 Exits with 1 if a target is missed.
@@ -13,11 +13,11 @@ from statistics import median
 from typing import Annotated
 
 import typer
-from collectives.footprint import footprint, time_to_name_a_death
-from collectives.peers import peer
-from collectives.timing import measure
 
 import mrframe as mr
+from benchmarks.collectives.footprint import footprint, time_to_name_a_death
+from benchmarks.collectives.peers import peer
+from benchmarks.collectives.timing import measure
 
 KIB, MIB = 2**10, 2**20
 SIZES = [KIB, 16 * KIB, 128 * KIB, MIB, 16 * MIB, 64 * MIB, 256 * MIB]

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
-from collectives.timing import Binder, measure
+from benchmarks.collectives.timing import Binder, measure
 
 # MPICH allocates a buffer as large as the array in every call, and glibc gives a large one back to
 # the kernel each time. These keep it, on huge pages, and turn on single-copy transfers.
@@ -45,7 +45,7 @@ def peer(library: str, size: int, *, tuned: bool = False) -> Iterator[Callable[[
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         environment |= TUNING if tuned else {}
         for command in commands:
-            process = subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[1])
+            process = subprocess.Popen(command, env=environment, cwd=Path(__file__).parents[2])
             stack.callback(process.wait)  # it ends when its connection closes
         ranks = [stack.enter_context(door.accept()) for _ in range(size)]
         for connection in ranks:
