@@ -1,10 +1,14 @@
 import os
+import socket
+from math import inf
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 import mrframe as mr
 from mrframe.kernels import cache
+from mrframe.runtime import session
 
 os.environ.pop("RAY_ADDRESS", None)
 cache.is_first_run()  # asked here, so that no test's process gives the notice
@@ -19,6 +23,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Or it would draw on the literals of whichever modules earlier tests happen to have imported.
+providers.is_local_module_file = lambda _: False
 
 
 def pytest_collection_modifyitems(items):
@@ -27,11 +33,32 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def ray_session():
-    """Two workers on the embedded Ray, which stays up from one test to the next."""
+def ray_session(monkeypatch):
+    """Two workers on the embedded Ray, which stays up from one test to the next.
+
+    No call is doubled, and no rank stopped, just because the machine is busy.
+    """
+    monkeypatch.setattr("mrframe.runtime.dispatch.STRAGGLER_SECONDS", inf)
+    monkeypatch.setattr("mrframe.runtime.ranks.group.GRACE_SECONDS", 60)
     mr.init(workers=2)
 
 
 @pytest.fixture
-def in_process():
-    mr.init(workers=0)
+def in_process(request):
+    """As `mr.init(workers=0)`, but any workers are kept for the next test that wants them."""
+    if "ray_session" in request.fixturenames:
+        yield
+        return
+    pool, before = session._executor, session._settings
+    session._settings = session.Settings(workers=0)
+    yield
+    if pool is not None and session._executor is pool:
+        session._settings = before
+
+
+@pytest.fixture
+def dead_address():
+    """A port that refuses connections, and that no other process can take meanwhile."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"

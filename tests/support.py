@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pyarrow as pa
@@ -51,6 +52,23 @@ def python(*arguments, env=None, **options):
     return subprocess.run(
         command, capture_output=True, text=True, timeout=150, env=environment(env), **options
     )
+
+
+def wait_until(condition, seconds=120):
+    """The limit is there to end a hang, so it is far longer than a busy machine needs."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"waited {seconds} s in vain"
+        time.sleep(0.02)
+
+
+def is_running(pid):
+    import psutil  # which a machine that runs only the GPU tests need not have
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def environment(extra=None):

@@ -74,6 +74,7 @@ class Dispatch:
         self._waiting = waiting.Waiting()
         self._blocked: list[int] = []  # by the loss of an input
         self._leased: set[Member] = set()
+        self._called: set[Member] = set()  # those of them that may be at work, or dead
         self._running: dict[Any, _Attempt] = {}  # by the reference to its reply
         self._ended: dict[int, Result | Failure] = {}
         self._deaths, self._retries = Counter[int](), Counter[int]()
@@ -138,6 +139,7 @@ class Dispatch:
 
     def _release(self, member: Member, *, dead: bool = False) -> None:
         self._leased.remove(member)
+        self._called.discard(member)
         if (idle := self._crew.replace(member) if dead else member) is not None:
             self._crew.give_back(idle)
 
@@ -153,6 +155,7 @@ class Dispatch:
         fits = len(given) <= MAX_ARGUMENTS and weight <= 2 * task.budget
         arguments = given if fits else [[Remote(reference) for reference in given]]
         method = member.actor.call.options(num_returns=1 + task.outputs)
+        self._called.add(member)  # first, as Ctrl-C may land before the call is noted
         reply, *outputs = method.remote(task.outputs, task.budget, task.parcel, fits, *arguments)
         self._running[reply] = _Attempt(
             number, member, given, outputs, weight, bool(doubles), time.monotonic()
@@ -283,17 +286,17 @@ class Dispatch:
             self._enqueue(number)
 
     def _abandon(self) -> None:
-        busy = {attempt.member for attempt in self._running.values()}
         try:
             if self._running and ray.is_initialized():
                 replies = list(self._running)
                 done, _ = ray.wait(replies, num_returns=len(replies), timeout=GRACE_SECONDS)
                 for reference in done:
-                    _reply(reference, self._running[reference])
-                    busy.remove(self._running[reference].member)
+                    attempt = self._running[reference]
+                    if not isinstance(_reply(reference, attempt), _DEATHS):
+                        self._called.discard(attempt.member)
         finally:
             for member in list(self._leased):
-                self._release(member, dead=member in busy)
+                self._release(member, dead=member in self._called)
 
 
 def _reply(reference: Any, attempt: _Attempt) -> Reply | exceptions.RayError:

@@ -1,8 +1,6 @@
 """Jobs whose plans are graphs: sources read twice, parts that are reused, and long loops."""
 
 import functools
-import operator
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -84,22 +82,6 @@ def test_what_a_join_or_a_function_multiplies_is_not_left_to_one_call():
     )
     assert len(pairs.join(pairs, "outer").collect()) == 30_000
     assert mr.last_report().stages[-1].calls > 10
-
-
-def test_a_double_that_fails_does_not_fail_the_job(ray_session, tmp_path, monkeypatch):
-    monkeypatch.setattr("mrframe.runtime.dispatch.STRAGGLER_SECONDS", 0.3)
-
-    def exclusive(n):
-        try:
-            (tmp_path / str(n)).touch(exist_ok=False)
-        except FileExistsError:
-            (tmp_path / "doubled").touch()
-            raise
-        while n == 2 and not (tmp_path / "doubled").exists():
-            time.sleep(0.05)
-        return time.sleep(0.5 * (n == 2)) or n
-
-    assert mr.from_items(range(4), partitions=4).map(exclusive).reduce(operator.add) == 6
 
 
 def test_drop_rename_schema_and_count():

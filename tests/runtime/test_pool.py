@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,8 @@ import pytest
 import ray
 
 import mrframe as mr
-from tests.support import rows
+from mrframe.runtime import dispatch
+from tests.support import rows, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -130,7 +132,7 @@ def test_an_exception_arrives_once_with_its_traceback_and_file(tmp_path):
     with pytest.raises(
         mr.TaskError, match=r"on the record 'x', while reading .*numbers.txt"
     ) as caught:
-        mr.read_text(tmp_path / "numbers.txt").records("line").map(parse).collect()
+        mr.read_text(tmp_path / "numbers.txt", partitions=1).records("line").map(parse).collect()
     assert type(caught.value.__cause__) is ValueError
     assert "return int(line)" in caught.value.__cause__.__notes__[0]
     assert (tmp_path / "calls.log").read_text() == "1x"
@@ -165,13 +167,60 @@ def test_a_killed_worker_costs_only_a_retry(tmp_path):
 def test_a_record_that_always_kills_its_worker_ends_the_job():
     with pytest.raises(mr.WorkerError, match="3 workers died working on items 1 to 2"):
         mr.from_items([0, 1]).map(lambda n: n and os._exit(1)).collect()
-    assert mr.from_items([1, 2]).reduce(operator.add) == 3
+    assert len(pids_of_the_workers()) == 2 and mr.last_report().retries == 0  # neither is dead
+
+
+def pids_of_the_workers():
+    return set(mr.from_items([1, 2]).map(lambda _: os.getpid()).collect())
+
+
+def test_ctrl_c_just_as_a_call_is_sent_leaves_the_pool_usable(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(dispatch, "_Attempt", interrupt)
+        mr.from_items([3600]).map(time.sleep).collect()
+    assert len(pids_of_the_workers()) == 2
+
+
+def test_a_straggler_is_run_again_by_an_idle_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr(dispatch, "STRAGGLER_SECONDS", 0.3)
+    pids_of_the_workers()  # or their start would count towards the time of a usual call
+
+    def slow_once(n):
+        if n == 2:
+            with suppress(FileExistsError):
+                (tmp_path / "slept").mkdir()
+                time.sleep(3600)
+        mr.increment("seen")
+        return n
+
+    assert mr.from_items(range(4), partitions=4).map(slow_once).collect() == [0, 1, 2, 3]
+    assert mr.last_report().retries >= 1 and mr.last_report().counters == {"seen": 4}
+
+
+def test_a_double_that_fails_does_not_fail_the_job(tmp_path, monkeypatch):
+    claimed, heard, finish = tmp_path / "claimed", tmp_path / "heard", dispatch.Dispatch._finish
+
+    def finish_and_tell(*arguments):
+        finish(*arguments)
+        heard.touch()
+
+    def exclusive(n):
+        claimed.mkdir()
+        wait_until(heard.exists)
+        return n
+
+    monkeypatch.setattr(dispatch.Dispatch, "_is_late", lambda *_: claimed.exists())
+    monkeypatch.setattr(dispatch.Dispatch, "_finish", finish_and_tell)
+    assert mr.from_items([7]).map(exclusive).collect() == [7] and mr.last_report().retries == 1
 
 
 def test_a_failure_ends_the_other_calls_and_leaves_the_pool_usable():
     with pytest.raises(mr.TaskError, match="ZeroDivisionError"):
         mr.from_items([3600, 0]).map(lambda n: time.sleep(n) or 1 / n).collect()
-    assert len(set(mr.from_items([1, 2]).map(lambda _: os.getpid()).collect())) == 2
+    assert len(pids_of_the_workers()) == 2
 
 
 def test_many_mappers_and_reducers_from_two_threads():
