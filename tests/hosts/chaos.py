@@ -19,18 +19,23 @@ class Chaos:
             script = Path(__file__).with_name("disturbed.py")
             self.driver = rig.start(script, self.folder, stderr=log)
 
-    def run(self, job, harm=None, *, stage=None, after=1, workers=WORKERS):
-        """`harm` is called while the job is paused. The answer says whether it came to that."""
-        request = {"job": job, "stage": stage, "after": after if harm else None}
-        answer = self._ask(json.dumps(request | {"workers": workers}))
-        if harmed := answer == "now":
-            harm()
-            answer = self._ask("")
-        return json.loads(answer) | {"harmed": harmed}
+    def run(self, job, harm=None, *, stage=None, after=1, workers=WORKERS, settle=False):
+        """`harm` is called while the job is paused, with a host whose rows the job still needs.
 
-    def kill_host(self, *, silently=False, which=-1):
+        The answer says whether it came to that. With `settle`, the job begins only once the driver
+        knows just which hosts are alive.
+        """
+        request = {"job": job, "stage": stage, "after": after if harm else None, "workers": workers}
+        request["nodes"] = [host.node_id for host in self.rig.alive] if settle else None
+        answer = self._ask(request)
+        if harmed := "needed" in answer:
+            needed = (host for host in self.rig.alive if host.node_id == answer["needed"])
+            answer = self._ask(harm(next(needed, None)))
+        return answer | {"harmed": harmed}
+
+    def kill_host(self, host, *, silently=False):
         """And start another in its place, which joins while the job goes on."""
-        self.rig.alive[1:][which].kill(silently=silently)
+        host.kill(silently=silently)
         self.rig.add_host(wait=False)
 
     def workers(self):
@@ -46,10 +51,10 @@ class Chaos:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    def _ask(self, line):
-        print(line, file=self.driver.stdin, flush=True)
+    def _ask(self, question):
+        print(line := json.dumps(question), file=self.driver.stdin, flush=True)
         if not select.select([self.driver.stdout], [], [], JOB_SECONDS)[0]:
             raise TimeoutError(f"no answer to {line!r} in {JOB_SECONDS} s")
         if not (answer := self.driver.stdout.readline().strip()):
             raise RuntimeError((self.rig.folder / "driver.log").read_text())
-        return answer
+        return json.loads(answer)

@@ -1,13 +1,15 @@
 """A driver that runs jobs on request, and pauses in the middle of each for something to be killed.
 
-It reads {"job", "stage", "after"}. Once `after` calls of that stage have ended (with no stage, of
-the whole job) it prints "now" and waits for a line. Then it prints what came of the job.
+It reads {"job", "stage", "after", "workers", "nodes"}. Once `after` calls of that stage have ended
+(with no stage, of the whole job) it prints {"needed": node} and reads a line: null, or a node whose
+loss it is to learn of before it goes on. Then it prints what came of the job.
 """
 
 import hashlib
 import json
 import operator
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import mrframe as mr
-from mrframe.runtime import report
+from mrframe.runtime import dispatch, pool, report, session
 
 ROWS, MAPPERS, PARTITIONS = 600_000, 8, 4  # large enough that shards lie in the nodes' stores
 
@@ -87,7 +89,28 @@ def _bytes(result):
     return pa.concat_batches(result.to_batches()).serialize().to_pybytes()
 
 
-def run(job, stage=None, after=None):
+class Watched(dispatch.Dispatch):
+    latest = None
+
+    def _end(self, *arguments):
+        Watched.latest = self
+        super()._end(*arguments)
+
+    def needed(self):
+        """A node with rows that no call has read yet, and so that no other node has."""
+        begun = {attempt.number for attempt in self._running.values()}
+        unread = [h for number, some in self._inputs.items() if number not in begun for h in some]
+        unread += [handle for result in self._ended.values() for handle in result.outputs]
+        return next((handle.node for handle in unread if handle.node), None)
+
+
+def wait_for_nodes(as_wanted):
+    crew = session.executor()._crew
+    while crew.survey(now=True) or not as_wanted(set(crew.cpus)):
+        time.sleep(0.05)
+
+
+def run(job, nodes, stage=None, after=None):
     ended, stages = 0, []
 
     def watch(name, done, _):
@@ -95,9 +118,12 @@ def run(job, stage=None, after=None):
         stages.extend([name] * (not done))
         ended += bool(done) and stage in (None, name)
         if done and stage in (None, name) and ended == after:
-            print("now", flush=True)
-            input()
+            print(json.dumps({"needed": Watched.latest.needed()}), flush=True)
+            if lost := json.loads(input()):
+                wait_for_nodes(lambda known: lost not in known)
 
+    if nodes:
+        wait_for_nodes(lambda known: known == set(nodes))
     report.progress.set(watch)
     try:
         answer = {"digest": digest(JOBS[job]()), "stages": stages, "calls": ended}
@@ -107,7 +133,7 @@ def run(job, stage=None, after=None):
 
 
 if __name__ == "__main__":
-    FOLDER = Path(sys.argv[1])
+    FOLDER, pool.Dispatch = Path(sys.argv[1]), Watched
     rng = np.random.default_rng(0)
     columns = {"k": rng.integers(0, 30_000, ROWS), "x": rng.lognormal(0, 9, ROWS)}
     pq.write_table(pa.table(columns), FOLDER / "input.parquet", row_group_size=ROWS // MAPPERS)

@@ -65,9 +65,12 @@ class Host:
                 stderr=log,
                 pass_fds=[rig._switch.stdin.fileno()],
             )
+        self._network = None
         rig._machines.append(self)
         if rig.isolated:
             (self._init,) = psutil.Process(self._keeper.pid).children()
+            # Its network outlasts its processes, as a machine's does, to refuse connections.
+            self._network = Path(f"/proc/{self._init.pid}/ns/net").open("rb")  # noqa: SIM115
             veth = f"name {self._port} type veth peer name eth0 netns {self._init.pid}"
             rig._on_switch(f"ip link add {veth} && ip link set {self._port} master br0 up")
             self._on_host(
@@ -159,8 +162,13 @@ class Host:
         for driver in self._drivers:
             driver.wait()
 
+    def remove(self):
+        self.kill()
+        if self._network is not None:
+            self._network.close()
+
     def cut(self):
-        """Lose every packet, both ways. After some 5 s, Ray gives the host up for good."""
+        """Lose every packet, both ways. Ray gives the host up once its health checks time out."""
         self._rig._on_switch(f"ip link set {self._port} nomaster")
 
     def restore(self):
@@ -213,6 +221,7 @@ class Host:
             "PYTHONPATH": str(ROOT),
             # Compiled code is shared, or every host would spend its first minute compiling.
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"),
+            "RAY_JOB_STOP_WAIT_TIME_S": "60",  # for a stopped job to tidy up
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self._rig.token,
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(self._rig.isolated)),  # 0: loopback

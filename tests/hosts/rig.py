@@ -30,10 +30,10 @@ from tests.hosts.namespaces import (
 )
 
 SYSTEM_CONFIG = {
-    # A dead host is noticed in 1 to 6 s. Any quicker, and a busy machine's hosts would seem dead.
+    # A killed host refuses the check, and is given up within a second. A slow one is waited for.
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 200,
-    "health_check_timeout_ms": 1200,
+    "health_check_timeout_ms": 60_000,
     "health_check_failure_threshold": 4,
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
@@ -94,7 +94,7 @@ class Rig:
 
     def close(self):
         for machine in reversed(self._machines):
-            machine.kill()
+            machine.remove()
         if self._switch is None:
             shutil.rmtree(self.folder)
         elif self._switch.returncode is None:

@@ -10,7 +10,6 @@ import argparse
 import random
 import time
 from collections import Counter
-from functools import partial
 
 import psutil
 
@@ -20,13 +19,14 @@ from tests.hosts.rig import Rig
 JOBS = ["written", "chained", "joined", "records", "lineage", "copies"]
 COLLECTIVE_SHARE = 0.05
 HOST_SHARE = 0.3  # of the kills
+IMPATIENT = {"health_check_timeout_ms": 1200}  # so that a silent host is given up in some 6 s
 
 
 def harm(chaos, rng, kills):
     if rng.random() < HOST_SHARE:
         silently = chaos.rig.isolated and rng.random() < 0.5
         kills["hosts, silently" if silently else "hosts"] += 1
-        chaos.kill_host(silently=silently, which=rng.randrange(2))
+        chaos.kill_host(rng.choice(chaos.rig.alive[1:]), silently=silently)
     else:
         workers = chaos.workers()
         chosen = rng.sample(workers, min(len(workers), rng.randint(1, 2)))
@@ -45,7 +45,7 @@ def soak(chaos, jobs, rng):
             seen.update(host.processes())
         job = "all_reduce" if rng.random() < COLLECTIVE_SHARE else rng.choice(JOBS)
         after, started = rng.randint(1, expected[job]["calls"]), time.monotonic()
-        answer = chaos.run(job, partial(harm, chaos, rng, kills), after=after)
+        answer = chaos.run(job, lambda _: harm(chaos, rng, kills), after=after)
         slowest = max(slowest, seconds := time.monotonic() - started)
         ended = job == "all_reduce" and "rank" in answer.get("error", "")
         if not (answer["harmed"] and (ended or answer.get("digest") == expected[job]["digest"])):
@@ -73,7 +73,7 @@ def main():
     parser.add_argument("--jobs", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    with Rig(hosts=3, cpus=1) as rig:
+    with Rig(hosts=3, cpus=1, system_config=IMPATIENT) as rig:
         seen = soak(chaos := Chaos(rig), args.jobs, random.Random(args.seed))
         left = leftovers(chaos)
     left += psutil.wait_procs(list(seen), timeout=10)[1] + [rig.folder] * rig.folder.exists()

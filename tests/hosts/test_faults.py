@@ -6,52 +6,69 @@ import pytest
 
 from tests.hosts.chaos import Chaos
 from tests.hosts.rig import Rig
+from tests.support import wait_until
+
+JOBS = ["written", "chained", "copies"]
+SOON = {"object_manager_pull_timeout_ms": 500}  # Ray asks a dead host again only after 10 s
 
 
 @pytest.fixture(scope="module")
 def chaos():
-    with Rig(hosts=3, cpus=1) as rig:
+    """The head has no worker, so that any host with rows can be killed."""
+    with Rig(hosts=3, cpus=1, head_cpus=0, system_config=SOON) as rig:
         yield Chaos(rig)
 
 
-def settled(chaos, job):
-    """The job's digest with every host at work; a laptop's, with no Ray, must be the same."""
-    for host in chaos.rig.alive:
-        host.wait()
-    alone, spread = chaos.run(job, workers=0), chaos.run(job)
-    assert spread["digest"] == alone["digest"]
-    assert "combine" in spread["stages"] and "combine" not in alone["stages"]
-    return alone["digest"]
+@pytest.fixture(scope="module")
+def expected(chaos):
+    """The digest of each job on a laptop, with no Ray."""
+    alone = {job: chaos.run(job, workers=0) for job in JOBS}
+    assert not any("combine" in answer["stages"] for answer in alone.values())
+    return {job: answer["digest"] for job, answer in alone.items()}
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_hosts_give_the_bits_of_one_process(chaos, expected, job):
+    answer = chaos.run(job, settle=True)
+    assert answer.get("digest") == expected[job] and "combine" in answer["stages"], answer
 
 
 @pytest.mark.parametrize(
     ("job", "stage", "after"),
-    [
-        ("written", "reduce", 1),
-        ("chained", "map", 6),
-        ("chained", "combine", 8),
-        ("copies", "union", 1),
-    ],
+    [("written", "reduce", 1), ("chained", "map", 6), ("chained", "combine", 8)],
 )
-def test_a_killed_host_changes_no_bit(chaos, job, stage, after):
-    expected = settled(chaos, job)
-    answer = chaos.run(job, lambda: chaos.kill_host(which=0), stage=stage, after=after)
-    assert answer.get("digest") == expected and answer["retries"], answer
+def test_a_killed_host_changes_no_bit(chaos, expected, job, stage, after):
+    answer = chaos.run(job, chaos.kill_host, stage=stage, after=after, settle=True)
+    assert answer.get("digest") == expected[job] and answer["retries"], answer
 
 
-def test_killing_every_worker_changes_no_bit(chaos):
-    expected = settled(chaos, "written")
-    answer = chaos.run("written", chaos.kill_workers, stage="reduce")
-    assert answer.get("digest") == expected and answer["retries"], answer
-    expected = settled(chaos, "copies")  # they die idle, just before they are to make the copies
-    answer = chaos.run("copies", chaos.kill_workers, stage="reduce", after=4)
-    assert answer.get("digest") == expected and answer["harmed"], answer
+def test_rows_without_lineage_outlive_their_host(chaos, expected):
+    def kill_and_tell(host):
+        chaos.kill_host(host)
+        return host.node_id
+
+    answer = chaos.run("copies", kill_and_tell, stage="union", settle=True)
+    assert answer.get("digest") == expected["copies"] and answer["harmed"], answer
+
+
+def test_killing_every_worker_changes_no_bit(chaos, expected):
+    def kill(_):
+        chaos.kill_workers()
+
+    answer = chaos.run("written", kill, stage="reduce", settle=True)
+    assert answer.get("digest") == expected["written"] and answer["retries"], answer
+    answer = chaos.run("copies", kill, stage="reduce", after=4)  # idle, about to make the copies
+    assert answer.get("digest") == expected["copies"] and answer["harmed"], answer
 
 
 DRIVER = """
-    import os, time
+    import os, secrets, signal, time
     import numpy as np, ray
     import mrframe as mr
+    from mrframe.runtime import dispatch
+
+    dispatch.STRAGGLER_SECONDS = float("inf")  # or the head might make the newcomer's rows too
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def where(_):
         time.sleep(0.3)
@@ -61,11 +78,12 @@ DRIVER = """
         return {"x": np.arange(100_000) + batch["n"][0]}
 
     def vary(batch):
-        return {"x": np.random.default_rng().permutation(100_000)}
+        return {"x": np.arange(100_000) + secrets.randbits(62)}
 
     def say(*what):
         print(*what, flush=True)
 
+    mr.init()
     say("ready")
     nodes = set()
     while len(nodes) < 2:
@@ -88,7 +106,7 @@ DRIVER = """
 
 
 def test_the_pool_grows_and_shrinks_and_a_cache_is_rebuilt_or_says_why_not(make_rig):
-    rig = make_rig(hosts=1, cpus=1)
+    rig = make_rig(hosts=1, cpus=1, system_config=SOON)
     driver = rig.start(DRIVER)
     assert driver.stdout.readline() == "ready\n"
     newcomer = rig.add_host()
@@ -100,7 +118,6 @@ def test_the_pool_grows_and_shrinks_and_a_cache_is_rebuilt_or_says_why_not(make_
         driver.stderr.read()
     )
     assert "gave other rows the second time" in driver.stdout.readline()
-    while not (rig.head.folder / "home" / "on").exists():
-        assert driver.poll() is None
+    wait_until((rig.head.folder / "home" / "on").exists)
     driver.send_signal(signal.SIGINT)
     assert driver.communicate()[0] == "2\n"

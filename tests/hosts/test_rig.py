@@ -3,13 +3,13 @@
 import json
 import subprocess
 import sys
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support import environment, script
+from tests.support import environment, is_running, script, wait_until
 
 
 def test_hosts_share_no_name_files_or_memory_and_have_no_route_out(links, rig):
@@ -46,19 +46,13 @@ def test_nothing_outlives_a_test_that_is_killed(tmp_path, isolated):
         try:
             folder = Path(test.stdout.readline().strip())
             family = psutil.Process(test.pid).children(recursive=True)
-            assert folder.name.startswith("rig-") and "raylet" in {p.name() for p in family}
-            ends = {c.raddr.ip for p in family for c in p.net_connections() if c.raddr}
+            names, ends = set(), set()
+            for process in family:
+                with suppress(psutil.NoSuchProcess):  # the one that started the node is ending
+                    names.add(process.name())
+                    ends |= {c.raddr.ip for c in process.net_connections() if c.raddr}
+            assert folder.name.startswith("rig-") and "raylet" in names
             assert {ip.removeprefix("::ffff:") for ip in ends} <= {"127.0.0.1", "10.77.0.1"}
         finally:
             test.kill()
-    deadline = time.monotonic() + 30
-    while folder.exists() or any(map(is_running, family)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def is_running(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    wait_until(lambda: not folder.exists() and not any(is_running(p.pid) for p in family), 50)

@@ -2,10 +2,13 @@
 
 import json
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+
+from tests.support import wait_until
 
 MIB = 1 << 20
 
@@ -81,34 +84,36 @@ def test_a_hierarchical_all_reduce_sends_one_copy_across(rig):
                 assert all(copies <= share < copies + 0.2 for share in crossed), crossed
 
 
-def test_a_cut_link_ends_a_collective_at_its_timeout(links, make_rig):
+def test_a_cut_link_ends_a_collective_at_its_timeout(links, make_rig, tmp_path):
     source = """
-        import json, time, numpy as np, mrframe as mr
+        import pathlib, sys, numpy as np, mrframe as mr
+        from tests.support import wait_until
 
-        def train(comm):
-            x = np.ones(1 << 20)
-            while True:
-                comm.all_reduce(x, op="max", out=x)
+        def train(comm, folder):
+            x, watch = np.ones(1 << 20), comm._mesh.watch
+            timeout, watch.timeout = watch.timeout, 120  # until the cut, slowness is no fault
+            comm.all_reduce(x, out=x)
+            watch.timeout = timeout
+            (folder / str(comm.rank)).write_text(str(x.min()))
+            wait_until((folder / "cut").exists)
+            comm.all_reduce(x, out=x)
 
-        with mr.Group(2, timeout=2, cpus_per_rank=1) as group:
-            input(); print(group.run(lambda comm: int(comm.all_reduce(1))), flush=True)
+        with mr.Group(2, timeout=1, cpus_per_rank=1) as group:
             try:
-                group.run(train)
+                group.run(train, pathlib.Path(sys.argv[1]))
             except mr.CollectiveError as error:
-                print(json.dumps(str(error)), flush=True)
+                print(error, flush=True)
     """
-    # Ray must not be the one to notice.
-    rig = make_rig(hosts=2, system_config={"health_check_failure_threshold": 1000})
-    host = rig.hosts[1]
-    with rig.start(source) as driver:
-        assert step(driver) == [2, 2]
-        while host.traffic().sent < 20 * MIB:
-            assert driver.poll() is None
-            time.sleep(0.01)
+    rig = make_rig(hosts=2)
+    host, marks = rig.hosts[1], [tmp_path / "0", tmp_path / "1"]
+    with rig.start(source, tmp_path) as driver:
+        wait_until(lambda: all(map(Path.exists, marks)) or driver.poll() is not None)
         host.cut()
         cut = time.monotonic()
-        message = json.loads(driver.stdout.readline())
-        assert time.monotonic() - cut > 1.5
+        (tmp_path / "cut").touch()
+        message = driver.stdout.readline()
+        assert time.monotonic() - cut >= 1
         host.restore()
-    assert "rank 1" in message and "2 s" in message, message
+    assert [mark.read_text() for mark in marks] == ["2.0"] * 2
+    assert message == "all_reduce failed: rank 1 did not take part within 1 s\n"
     assert driver.returncode == 0
