@@ -87,9 +87,9 @@ def test_a_jobs_own_fault_has_the_traceback_that_python_would_give(tmp_path):
     assert (submitted.returncode, submitted.stderr) == (plain.returncode, plain.stderr)
 
 
-def test_a_cluster_that_is_down_is_one_line(tmp_path):
+def test_a_cluster_that_is_down_is_one_line(tmp_path, dead_address):
     job = script(tmp_path, "import mrframe as mr; mr.init()")
-    for address in ("127.0.0.1:1", "http://127.0.0.1:1"):
+    for address in (dead_address, f"http://{dead_address}"):
         done = python("-m", "mrframe", "submit", job, "--address", address)
         assert (done.returncode, done.stderr.count("\n")) == (1, 1)
         assert done.stderr.startswith(f"mrframe: cannot reach Ray at {address}: Connection refused")
@@ -179,13 +179,13 @@ PIP_FAILED = "runtime_env setup failed\n  ERROR: No matching distribution found 
         ("submit a.txt --env NO_SUCH", {}, "there is no such variable here"),
         ("submit a.txt --address auto --detach", {}, "--detach needs a Jobs server"),
         ("status --address head:6379", {}, "a Jobs server's address is http://host:port"),
-        ("wordcount - --address http://127.0.0.1:1", {}, "a cluster's workers cannot read -"),
+        ("wordcount - --address {url}", {}, "a cluster's workers cannot read -"),
     ],
 )
 def test_one_clear_message(run, server, monkeypatch, line, answers, message):
     monkeypatch.setattr(jobs_server, "OUTAGE_SECONDS", 0.05)
     server.answers |= answers
-    status, out, err = run(line)
+    status, out, err = run(line.format(url=server.url))
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
 

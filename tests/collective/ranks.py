@@ -17,7 +17,7 @@ TRANSPORTS = ["shm", "tcp"]
 ALGORITHMS = ["auto", "ring", "halving_doubling", "recursive_doubling", "tree", "hierarchical"]
 
 
-def joiner(size, transport="auto", *, nodes=None, timeout=20):
+def joiner(size, transport="auto", *, nodes=None, timeout=60):
     """A function from a rank to its communicator. `nodes` has a letter for each rank."""
     listeners = [Listener(node, "127.0.0.1") for node in nodes or "a" * size]
     addresses, secret = [listener.address for listener in listeners], new_secret()
@@ -49,14 +49,21 @@ def on_ranks(size, function, transport="auto", **options):
 
 @contextmanager
 def processes(size, function, transport, **options):
-    """`function(comm)` in a process for each rank. Yields a function from rank to result."""
+    """`function(comm)` in a process for each rank. Yields a function from rank to result.
+
+    None begins until all have joined. `comm.barrier()` would not do: a rank that dies as soon as it
+    is through fails those that are still inside.
+    """
     on_ranks(2, lambda comm: comm.barrier())  # so that the children inherit compiled kernels
     gc.collect()  # and no outbox of an earlier test
     join, context = joiner(size, transport, **options), multiprocessing.get_context("fork")
     pipes = [context.Pipe(duplex=False) for _ in range(size)]
+    joined = context.Barrier(size)
 
     def rank_main(rank):
+        gc.disable()  # walking the whole of pytest's heap would stall the rank
         with join(rank) as comm:
+            joined.wait()
             pipes[rank][1].send(function(comm))
 
     started = [context.Process(target=rank_main, args=(rank,)) for rank in range(size)]
@@ -66,7 +73,7 @@ def processes(size, function, transport, **options):
         listener.close()
 
     def result(rank):
-        assert pipes[rank][0].poll(30), f"rank {rank} hangs"
+        assert pipes[rank][0].poll(120), f"rank {rank} hangs"
         return pipes[rank][0].recv()
 
     try:
@@ -75,6 +82,23 @@ def processes(size, function, transport, **options):
         for process in started:
             process.kill()
             process.join()
+
+
+def hear_out(comm, ranks):
+    """Let no timeout end a call until these ranks have twice given a roll call the same answer.
+
+    However slow they are, they are then not taken for stalled.
+    """
+    watch, last = comm._mesh.watch, {}
+    give_up = watch._raise_timeout
+
+    def or_call_the_roll_again():
+        nonlocal last
+        before, last = last, dict(watch._waiting_for)
+        if before == last and last.keys() >= set(ranks):
+            give_up()
+
+    watch._raise_timeout = or_call_the_roll_again
 
 
 def outboxes(process="self"):

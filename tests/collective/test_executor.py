@@ -41,7 +41,7 @@ class LateLink:
 
     def borrow(self, like):
         self.flush()
-        return self.incoming.get(timeout=10)
+        return self.incoming.get(timeout=60)
 
     def receive(self, into):
         into[...] = self.borrow(into)

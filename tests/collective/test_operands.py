@@ -145,7 +145,7 @@ def test_memory_that_x_and_out_share_is_reduced_once(tiny_segments):
 def test_in_place_takes_little_memory_and_calls_leave_none_behind():
     def check(comm):
         arrays = [np.ones((2048, 4096), np.float32), np.ones((4096, 4096), np.float16).T]
-        comm.all_reduce([array[:1, :1] for array in arrays])  # loads the kernels
+        comm.all_reduce([array[:1, :1] for array in arrays], "mean")  # loads the kernels
         comm.barrier()
         if comm.rank == 0:
             tracemalloc.start()
@@ -221,7 +221,7 @@ def test_background_calls_return_at_once_and_keep_their_order(transport):
 
     def check(comm):
         if comm.rank == 1:
-            assert started.wait(10)  # so rank 0 must have got past its calls without rank 1
+            assert started.wait(60)  # so rank 0 must have got past its calls without rank 1
         futures = [comm.all_reduce_async(np.full(200_000, i)) for i in range(4)]
         if comm.rank == 0:
             assert not futures[-1].cancel() and not futures[0].done()

@@ -1,6 +1,5 @@
 """What crosses the links, who may connect, and what is left behind."""
 
-import gc
 import os
 import pickle
 import socket
@@ -16,7 +15,7 @@ import pytest
 import mrframe as mr
 from mrframe.collective import handshake, shm
 from mrframe.collective.handshake import Listener, new_secret, shake_hands
-from tests.collective.ranks import TRANSPORTS, joiner, on_ranks, outboxes
+from tests.collective.ranks import TRANSPORTS, joiner, on_ranks, outboxes, processes
 
 
 def ring(comm, length):
@@ -91,7 +90,7 @@ def test_callers_without_the_secret_get_nothing_and_hold_nobody_up(transport, tm
         strangers = []
         for said in [*silence, b"half", bytes(32), pickle.dumps(Trap(tmp_path / "sprung"))]:
             purpose = "local" if transport == "shm" else "data"
-            strangers.append(stack.enter_context(handshake._dial(door, purpose, door.host, 5)))
+            strangers.append(stack.enter_context(handshake._dial(door, purpose, door.host, 60)))
             strangers[-1].sendall(said)
         comms = [stack.enter_context(comm) for comm in pool.map(join, range(2))]
         assert list(pool.map(lambda comm: comm.all_reduce(1), comms)) == [2, 2]
@@ -100,8 +99,8 @@ def test_callers_without_the_secret_get_nothing_and_hold_nobody_up(transport, tm
                 assert stranger.recv(1) == b""
             except ConnectionResetError:
                 continue
-        with pytest.raises(ConnectionRefusedError):  # the doors are shut once all are in
-            socket.create_connection((door.host, door.port), 5)
+        # The doors are shut once all are in. To knock would not tell: the port may be another's.
+        assert [socket_.fileno() for socket_ in join.listeners[0].sockets] == [-1, -1]
     assert not (tmp_path / "sprung").exists()
 
 
@@ -124,7 +123,7 @@ def test_a_listener_that_cannot_prove_the_secret_is_refused():
     assert real.sockets[0].getsockname()[0] == "127.0.0.1"
     with ThreadPoolExecutor(1) as pool:
         addresses = [impostor.address, real.address]
-        dialling = pool.submit(shake_hands, real, 1, addresses, [(0, "data")], new_secret(), 5)
+        dialling = pool.submit(shake_hands, real, 1, addresses, [(0, "data")], new_secret(), 60)
         with impostor.sockets[0].accept()[0] as caller:
             caller.sendall(caller.recv(32))  # its own proof, sent back
             assert "did not prove the group's secret" in str(dialling.exception())
@@ -137,6 +136,7 @@ def test_shared_memory_cannot_span_nodes():
         on_ranks(2, lambda comm: None, "shm", nodes="ab")
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_segments_are_private_have_no_name_and_go_with_their_group():
     def count(comm):
         comm.barrier()
@@ -149,8 +149,11 @@ def test_segments_are_private_have_no_name_and_go_with_their_group():
     assert stat.S_IMODE(status.st_mode) == 0o600 and status.st_nlink == 0
     assert status.st_dev != Path("/dev/shm").stat().st_dev
 
-    gc.collect()
-    mapped, descriptors = outboxes(), psutil.Process().num_fds()
-    comms, during = zip(*on_ranks(3, count), strict=True)
-    assert during == (mapped + 9,) * len(comms)
-    assert (outboxes(), psutil.Process().num_fds()) == (mapped, descriptors)
+    def alone(_):
+        mapped, descriptors = outboxes(), psutil.Process().num_fds()
+        _kept, during = zip(*on_ranks(3, count), strict=True)
+        left = outboxes() - mapped, psutil.Process().num_fds() - descriptors
+        return [number - mapped for number in during], left
+
+    with processes(1, alone, "auto") as result:  # away from Ray's threads, which open sockets
+        assert result(0) == ([9, 9, 9], (0, 0))

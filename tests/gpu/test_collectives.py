@@ -1,7 +1,6 @@
 """Collectives over device arrays. The stand-in's ranks are threads, and a real GPU's processes."""
 
 import threading
-import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,9 +16,10 @@ from mrframe.collective.cuda.reductions import DeviceArithmetic
 from mrframe.collective.operands import BFLOAT16
 from mrframe.kernels.cuda.device import cupy
 from tests.collective.conftest import tiny_segments  # noqa: F401
-from tests.collective.ranks import ALGORITHMS, caught, joiner, rows
+from tests.collective.ranks import ALGORITHMS, caught, hear_out, joiner, rows
 from tests.gpu import catalogue, definitions
 from tests.gpu.catalogue import AFFINE, is_standin, same
+from tests.support import wait_until
 
 # For each transport: the group's option, each rank's node, and each rank's GPU.
 MACHINES = {
@@ -251,11 +251,15 @@ def test_a_rank_that_fails_in_the_middle_of_a_call_is_named(cp, machine, fault):
         x = cupy().zeros(1000)
         comm.all_reduce(x, algorithm="ring")
         comm.barrier()
-        comm._mesh.watch.timeout = 0.4
+        watch = comm._mesh.watch
+        if fault == "stalls":
+            watch.timeout = 0.2
+            hear_out(comm, set(range(comm.size)) - {1})
         if comm.rank == 1:
 
             def fail(*_):
-                time.sleep(0.7 * (fault == "stalls"))
+                if fault == "stalls":  # until the others have given up
+                    wait_until(lambda: watch._listen(0) or len(watch._departures) == comm.size - 1)
                 raise mr.UsageError("no")
 
             for link in comm._routes.gpu.links.values():
@@ -265,7 +269,7 @@ def test_a_rank_that_fails_in_the_middle_of_a_call_is_named(cp, machine, fault):
         return str(error)
 
     first, _, *others = on_gpus(cp, machine, run)
-    why = "did not take part within 0.4 s" if fault == "stalls" else "raised UsageError: no"
+    why = "did not take part within 0.2 s" if fault == "stalls" else "raised UsageError: no"
     assert {first, *others} == {f"all_reduce failed: rank 1 {why}"}
 
 

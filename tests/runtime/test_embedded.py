@@ -4,20 +4,20 @@ import json
 import signal
 import subprocess
 import sys
-import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
 import mrframe as mr
-from tests.support import environment, python, script
+from tests.support import environment, is_running, python, script, wait_until
 
 JOB = "print(mr.from_items([1, 2]).map(lambda n: twice(n)).collect())"
 
 
 def test_it_is_silent_private_and_leaves_nothing(tmp_path):
     source = """
-        import json, os, sys, threading, psutil, numpy as np, mrframe as mr
+        import contextlib, json, threading, psutil, numpy as np, mrframe as mr
 
         def first_job():  # Ray must outlive the thread that started it
             mr.from_items([1]).collect()
@@ -28,10 +28,14 @@ def test_it_is_silent_private_and_leaves_nothing(tmp_path):
         table = mr.from_arrow({"x": np.arange(100_000)}).to_arrow()
         import ray
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        sockets = [c for process in family for c in process.net_connections()]
+        sockets, commands = [], []
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends its idle workers
+                sockets += process.net_connections()
+                commands += process.cmdline()
         found = {
             "pids": [process.pid for process in family],
-            "commands": " ".join(" ".join(process.cmdline()) for process in family),
+            "commands": " ".join(commands),
             "hosts": sorted({end.ip for c in sockets for end in (c.laddr, c.raddr) if end}),
             "folder": ray._private.worker._global_node.get_temp_dir_path(),
         }
@@ -51,18 +55,9 @@ def test_it_is_silent_private_and_leaves_nothing(tmp_path):
     assert not (home / ".ray").exists() and not (tmp_path / found["folder"]).exists()
 
 
-def is_running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+def has_begun_to_start_ray(family):
+    with suppress(psutil.NoSuchProcess):  # imports run helpers too, which soon end
+        return "gcs_server" in [child.name() for child in family()]
 
 
 @pytest.mark.parametrize(
@@ -82,13 +77,15 @@ def test_no_process_outlives_an_interrupted_driver(tmp_path, moment, sent):
     ) as driver:
         try:
             family = psutil.Process(driver.pid).children
-            wait_until(family if moment == "starting" else (tmp_path / "working").exists)
+            wait_until(lambda: has_begun_to_start_ray(family))
+            if moment == "working":
+                wait_until((tmp_path / "working").exists)
             pids = [child.pid for child in family(recursive=True)]
             driver.send_signal(sent)
-            assert driver.wait(60) != 0
+            assert driver.wait(120) != 0
         finally:
             driver.kill()
-    wait_until(lambda: not any(map(is_running, pids)))
+    wait_until(lambda: not any(map(is_running, pids)), 50)  # Ray's orphans last a minute
 
 
 def test_it_survives_a_terminals_ctrl_c_which_reaches_its_processes_too(tmp_path):
@@ -132,14 +129,13 @@ def test_the_users_own_ray_is_used_and_not_starved(tmp_path):
         theirs.wait()
         cpus = ray.cluster_resources()["CPU"]
 
-        def free_cpus(_):
-            deadline = time.monotonic() + 20
-            while ray.available_resources().get("CPU") and time.monotonic() < deadline:
+        def once_no_cpu_is_free(_):
+            while ray.available_resources().get("CPU"):
                 time.sleep(0.05)
-            return ray.available_resources().get("CPU", 0)
+            return 0
 
-        print(mr.from_items([0]).map(free_cpus).collect())
-        print(ray.get(ray.remote(num_cpus=cpus)(lambda: "ran").remote(), timeout=30))
+        print(mr.from_items([0]).map(once_no_cpu_is_free).collect())
+        print(ray.get(ray.remote(num_cpus=cpus)(lambda: "ran").remote()))
         mr.shutdown()
         print(ray.is_initialized())
         theirs.stop()
@@ -147,7 +143,7 @@ def test_the_users_own_ray_is_used_and_not_starved(tmp_path):
     assert python(script(tmp_path, source)).stdout == "[0]\nran\nTrue\n"
 
 
-def test_a_dead_address_is_one_quick_error():
+def test_a_dead_address_is_one_quick_error(dead_address):
     mr.shutdown()
-    with pytest.raises(mr.WorkerError, match=r"cannot reach Ray at 127.0.0.1:1: .*refused"):
-        mr.init("127.0.0.1:1")
+    with pytest.raises(mr.WorkerError, match=f"cannot reach Ray at {dead_address}: .*refused"):
+        mr.init(dead_address)

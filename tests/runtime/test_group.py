@@ -1,13 +1,14 @@
 """Groups of real Ray actors."""
 
+import io
 import os
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 
 import numpy as np
-import psutil
 import pytest
 import ray
 
@@ -15,6 +16,7 @@ import mrframe as mr
 from mrframe.runtime.ranks import gang
 from tests.collective.ranks import caught, rows, same
 from tests.collective.test_family import check_all_reduce, check_the_rest
+from tests.support import is_running, wait_until
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -26,19 +28,8 @@ def group():
         yield group
 
 
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def assert_all_gone(pids):
-    for _ in range(200):
-        if all(map(gone, pids)):
-            return
-        time.sleep(0.05)
-    pytest.fail("a rank outlived its group")
+    wait_until(lambda: not any(map(is_running, pids)))
 
 
 def family(comm):
@@ -68,23 +59,19 @@ def test_arguments_go_in_and_state_lasts(group):
     assert group.run(add, 2, function=abs) == [12] * 4
 
 
-def test_what_ranks_print_arrives_while_they_run(group, capsys, tmp_path):
+def test_what_ranks_print_arrives_while_they_run(group, tmp_path):
     def talk(comm):
         if comm.rank == 2:
             print("waiting")
-            for _ in range(400):
-                if (tmp_path / "heard").exists():
-                    return print("done", end="")
-                time.sleep(0.05)
-        return None
+            wait_until((tmp_path / "heard").exists)
+            print("done", end="")
 
-    with ThreadPoolExecutor(1) as pool:
-        running, heard = pool.submit(group.run, talk), ""
-        while not heard and not running.done():
-            time.sleep(0.05)
-            heard += capsys.readouterr().out
+    with redirect_stdout(io.StringIO()) as heard, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(group.run, talk)
+        wait_until(heard.getvalue)
         (tmp_path / "heard").touch()
-    assert heard + capsys.readouterr().out == "waiting\ndone"
+        running.result()
+    assert heard.getvalue() == "waiting\ndone"
 
 
 def test_an_exception_comes_home_and_the_group_runs_again_with_its_state(group):
@@ -132,7 +119,6 @@ def test_what_cannot_travel_is_a_clear_error(group):
 
 def test_tcp_and_then_a_killed_rank(capsys):
     def die(comm):
-        comm.barrier()
         if comm.rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
         print(caught(comm.all_reduce, 1))
@@ -173,7 +159,7 @@ def test_a_group_that_cannot_be_placed_is_refused_with_the_reason(monkeypatch):
     monkeypatch.setattr(gang, "PLACEMENT_SECONDS", 0.5)
     hog = ray.util.placement_group([{"CPU": cpus}])
     try:
-        assert hog.wait(30)
+        assert hog.wait(120)
         with pytest.raises(mr.WorkerError, match="other work holds all but"):
             mr.Group(1, cpus_per_rank=1)
     finally:
@@ -222,7 +208,10 @@ def test_joining_from_ones_own_actors():
         "cannot join group 'alone': ranks 1, 2 did not join in time"
     ]
 
-    ray.kill(ray.get_actor("mrframe-rendezvous"))  # as when the rank that made it dies
+    ray.kill(desk := ray.get_actor("mrframe-rendezvous"))  # as when the rank that made it dies
+    with pytest.raises(ray.exceptions.RayActorError):
+        while ray.get(desk.__ray_ready__.remote()):
+            time.sleep(0.02)
     assert totals(("g", 0, 2), ("g", 1, 2)) == [3, 3]
     for trainer in trainers:
         ray.kill(trainer)

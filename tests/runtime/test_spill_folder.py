@@ -1,12 +1,11 @@
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import python, script
+from tests.support import python, script, wait_until
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a folder that is held in memory")
@@ -26,7 +25,4 @@ def test_the_embedded_ray_spills_to_disk_and_a_killed_driver_leaves_none_of_it(t
         done = python(script(tmp_path, source), env={"RAY_TMPDIR": in_memory})
         folder, spilled = json.loads(done.stdout)
         assert folder.startswith("/var/tmp/") and spilled >= 30 << 20
-        deadline = time.monotonic() + 30
-        while Path(folder).exists() or any(Path(in_memory).iterdir()):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        wait_until(lambda: not Path(folder).exists() and not any(Path(in_memory).iterdir()))
