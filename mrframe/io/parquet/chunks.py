@@ -7,7 +7,9 @@ pages at a time, and a key that the file holds as a dictionary stays one if that
 
 from bisect import bisect, bisect_left
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, compress
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +32,7 @@ MIN_PAGES = 4  # in a batch, for decoding one twice to cost less than joining tw
 MAX_WINDOW_BYTES = 1 << 30  # decoded at once; strings get 32-bit offsets
 
 _NO_ROWS, _NO_BYTES = pa.nulls(0), np.empty(0, np.uint8)
+_INDEX = pa.int32()
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")  # Arrow's others do not check the size that results
 
 
@@ -37,10 +40,26 @@ class NotUnderstood(Exception):
     """The chunk is of another kind, or is damaged."""
 
 
+class _Decoded(NamedTuple):
+    """Some pages' values, as `decode` leaves them. Making an Arrow array of them takes longer."""
+
+    rows: int
+    nulls: int
+    out: Bytes
+    text: Bytes
+    valid: NDArray[np.bool_]
+
+    def array(self, type_: pa.DataType) -> pa.Array:
+        valid = self.valid if self.nulls else None
+        if self.text is _NO_BYTES:
+            return columns.from_storage(type_, self.rows, self.out[SLACK:], valid)
+        return columns.from_spans(type_, self.text, self.out[SLACK - 4 :].view(np.int32), valid)
+
+
 class Chunk:
     def __init__(self, file: Bytes, group: pq.RowGroupMetaData, leaf: Leaf, *, key: bool) -> None:
         details = group.column(leaf.place)
-        self._type, self._optional, self._key = leaf.type, leaf.optional, key
+        self._type, self._optional = leaf.type, leaf.optional
         self._width = 0 if leaf.physical == "BYTE_ARRAY" else leaf.type.byte_width
         self._codec, self.rows = details.compression, group.num_rows
         found = details.path_in_schema, details.physical_type, details.num_values
@@ -48,30 +67,25 @@ class Chunk:
             raise NotUnderstood
         start = min(details.data_page_offset, details.dictionary_page_offset or len(file))
         self._data = file[max(start, 0) : max(start + details.total_compressed_size, 0)]
-        self._pages = self._list_pages()
-        self._kinds, rows, sizes = (self._pages[:, field].tolist() for field in (KIND, ROWS, SIZE))
-        self._most_rows, self._most_bytes = max(rows), max(sizes)
-        has_dictionary = self._kinds[0] == DICTIONARY
-        self._entries: int = rows[0] if has_dictionary else 0
-        rows[0] -= self._entries
-        self._rows, self._bytes = [0, *accumulate(rows)], [0, *accumulate(sizes)]
-        self._indexed = sum(compress(rows, (kind == INDEXED for kind in self._kinds)))
-        self.size = self._bytes[-1]
-        if (self._indexed and not has_dictionary) or self._most_bytes >= MAX_WINDOW_BYTES:
-            raise NotUnderstood
+        self._survey_pages()
         self._page = allocate(self._most_bytes + SLACK, np.uint8)
         self._numbers = allocate(self._most_rows + SLACK, np.uint32)
-        self._dictionary = self._decode(0, 1) if self._indexed else _NO_ROWS
-        self._stays_dictionary = self._key and self._helps_grouping()
+        if self._indexed:
+            self._entry_values = self._decode(0, 1, self._width, _NO_BYTES)
+        self._stays_dictionary = key and self._helps_grouping()
         self._gives_indices = self._indexed > 0 and (self._stays_dictionary or not self._width)
         self._window, self._window_start = _NO_ROWS, 0
 
+    @cached_property
+    def _dictionary(self) -> pa.Array:
+        return self._entry_values.array(self._type)
+
     def row_bytes(self) -> float:
         """About what a row takes once decoded."""
-        entry = (
-            self._bytes[1] / self._entries if self._entries and not self._stays_dictionary else 0
-        )
-        return self._width or max(self.size / self.rows, entry, 4)
+        if self._width:
+            return self._width
+        spelled_out = self._entries and not self._stays_dictionary
+        return max(self.size / self.rows, self._bytes[1] / self._entries if spelled_out else 0, 4)
 
     def edge(self, start: int, stop: int) -> int:
         """A row near `stop` at which a read from `start` can end without copying."""
@@ -87,12 +101,26 @@ class Chunk:
             if not 0 <= start - self._window_start < len(self._window):
                 first, last = self._pages_for(start, stop)
                 self._window = _NO_ROWS  # so that its memory, still in cache, is used again
-                self._window, self._window_start = self._decode(first, last), self._rows[first]
+                self._window, self._window_start = self._array(first, last), self._rows[first]
             pieces.append(self._window.slice(start - self._window_start, stop - start))
             start += len(pieces[-1])
         if not (self._stays_dictionary and all(isinstance(p, pa.DictionaryArray) for p in pieces)):
             pieces = [columns.cast(piece, self._type) for piece in pieces]
         return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+
+    def _survey_pages(self) -> None:
+        self._pages = self._list_pages()
+        fields = self._pages.T.tolist()
+        self._kinds, rows, sizes = fields[KIND], fields[ROWS], fields[SIZE]
+        self._most_rows, self._most_bytes = max(rows), max(sizes)
+        has_dictionary = self._kinds[0] == DICTIONARY
+        self._entries: int = rows[0] if has_dictionary else 0
+        rows[0] -= self._entries
+        self._rows, self._bytes = [0, *accumulate(rows)], [0, *accumulate(sizes)]
+        self._indexed = sum(compress(rows, map(INDEXED.__eq__, self._kinds)))
+        self.size = self._bytes[-1]
+        if (self._indexed and not has_dictionary) or self._most_bytes >= MAX_WINDOW_BYTES:
+            raise NotUnderstood
 
     def _list_pages(self) -> Table:
         fields, count = np.empty(paging.HEADER_FIELDS, np.int64), 64
@@ -122,15 +150,24 @@ class Chunk:
             last = next((i for i in range(first, last) if kinds[i] != kinds[first]), last)
         return first, last
 
-    def _decode(self, first: int, last: int) -> pa.Array:
+    def _array(self, first: int, last: int) -> pa.Array:
+        indexed = INDEXED in self._kinds[first:last]
+        as_indices = indexed and self._gives_indices
+        entries = self._entry_values.out[SLACK:] if indexed and not as_indices else _NO_BYTES
+        decoded = self._decode(first, last, 4 if as_indices else self._width, entries)
+        if decoded.nulls == decoded.rows:
+            return pa.nulls(decoded.rows, self._type)
+        if as_indices:
+            return pa.DictionaryArray.from_arrays(
+                decoded.array(_INDEX), self._dictionary, safe=False
+            )
+        return decoded.array(self._type)
+
+    def _decode(self, first: int, last: int, width: int, entries: Bytes) -> _Decoded:
         data, pages = self._data, self._pages[first:last]
         if self._codec == "ZSTD":
             data, pages = self._without_zstd(pages)
         rows = self._rows[last] - self._rows[first] or self._entries
-        indexed = INDEXED in self._kinds[first:last]
-        as_indices = indexed and self._gives_indices
-        width = 4 if as_indices else self._width
-        entries = columns.storage(self._dictionary) if indexed and not as_indices else _NO_BYTES
         out, valid = allocate(rows * (width or 4) + SLACK, np.uint8), allocate(rows, np.bool_)
         size = self._bytes[last] - self._bytes[first]
         text = _NO_BYTES if width else allocate(size + SLACK, np.uint8)
@@ -140,16 +177,7 @@ class Chunk:
         )  # fmt: skip
         if nulls == DAMAGED:
             raise NotUnderstood
-        if nulls == rows:
-            return pa.nulls(rows, self._type)
-        if not width:
-            ends = out[SLACK - 4 :].view(np.int32)
-            return columns.from_spans(self._type, text, ends, valid if nulls else None)
-        type_ = pa.int32() if as_indices else self._type
-        array = columns.from_storage(type_, rows, out[SLACK:], valid if nulls else None)
-        if as_indices:
-            return pa.DictionaryArray.from_arrays(array, self._dictionary, safe=False)
-        return array
+        return _Decoded(rows, nulls, out, text, valid)
 
     def _without_zstd(self, pages: Table) -> tuple[Bytes, Table]:
         """The pages, as if they had never been compressed."""

@@ -92,6 +92,8 @@ class ParquetSplit(FileSplit):
     def _conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """In the source's types, but that a key may stay a dictionary of those."""
         schema = self.schema
+        if batch.schema == schema:
+            return batch
         for place, (name, array) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
             if name in self.keys and isinstance(array, pa.DictionaryArray):
                 index = schema.get_field_index(name)
