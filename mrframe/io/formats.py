@@ -14,7 +14,6 @@ from mrframe.kernels import tables
 CHUNK_BYTES = 1 << 22
 ROW_GROUP_ROWS = 1 << 20
 ROW_GROUP_BYTES = 1 << 26
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
 Stream = Any  # one of Arrow's
 

@@ -3,7 +3,7 @@
 import enum
 import re
 
-COMPRESSED_SUFFIXES = (".gz", ".bz2", ".zst", ".zstd")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 
 
 class Kind(enum.StrEnum):
@@ -41,4 +41,8 @@ def kind_by_name(path: str) -> Kind | None:
 def plain_name(path: str) -> str:
     """In lower case, and without the ending that compression adds."""
     name = path.lower()
-    return name.rpartition(".")[0] if name.endswith(COMPRESSED_SUFFIXES) else name
+    return name.rpartition(".")[0] if is_compressed_name(name) else name
+
+
+def is_compressed_name(path: str) -> bool:
+    return path.lower().endswith(tuple(COMPRESSIONS))

@@ -20,7 +20,7 @@ from mrframe.dataflow import (
 )
 from mrframe.errors import UsageError
 from mrframe.io.files import File
-from mrframe.io.kinds import COMPRESSED_SUFFIXES
+from mrframe.io.kinds import is_compressed_name
 from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.path_columns import folder_types, folder_values, one_value, with_column
 from mrframe.io.storage import FileSystem
@@ -155,4 +155,4 @@ def holds_middle(file: File, start: int, stop: int) -> bool:
 
 
 def _expected_size(file: File) -> int:
-    return file.size * (COMPRESSION_RATIO if file.path.lower().endswith(COMPRESSED_SUFFIXES) else 1)
+    return file.size * (COMPRESSION_RATIO if is_compressed_name(file.path) else 1)

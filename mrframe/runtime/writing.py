@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from mrframe.dataflow import Revision
 from mrframe.errors import Error, OutputError, TaskError
-from mrframe.io.formats import COMPRESSIONS, Csv, Format, Json
+from mrframe.io.formats import Csv, Format, Json
+from mrframe.io.kinds import COMPRESSIONS
 from mrframe.io.output import Output, open_input, open_output
 from mrframe.io.storage import FileSystem, Location, locate, translated
 from mrframe.kernels import columns, tables

@@ -28,8 +28,8 @@ def find_delimiter(file: File, lines: list[str], skipped: int, options: CsvOptio
         if single or not table:
             continue  # one column, whose text has this character in places
         # A quote that is left inside a cell was no field's start: the mark of a wrong delimiter.
-        stray = sum(f"{other}{options.quote}" in cell for other in DELIMITERS
-                    for record in table[:10] for cell in record.cells)  # fmt: skip
+        cells = [cell for record in table[:10] for cell in record.cells]
+        stray = sum(f"{other}{options.quote}" in cell for other in DELIMITERS for cell in cells)
         exact = sum(len(record.cells) == width for record in table)
         scores[delimiter] = (exact / len(records), proven, -stray)
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
