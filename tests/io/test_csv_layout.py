@@ -104,6 +104,11 @@ def test_a_doubt_names_the_option_that_settles_it(saved, content, options, meant
     assert rows(mr.read_csv(saved(content), **options)) == meant
 
 
+def test_names_do_not_settle_a_first_line_of_words_and_numbers(saved):
+    with pytest.raises(mr.InputError, match="give header="):
+        mr.read_csv(saved("k,1,all\na,2,3\n"), names=["a", "b", "c"])
+
+
 def test_a_header_that_is_a_name_short_is_not_taken_for_a_title(saved):
     with pytest.raises(mr.InputError, match="line 2: 3 fields, not 2"):
         rows(mr.read_csv(saved("a,b\nx,oops,3\ny,5,6\nz,8,9\n")))

@@ -66,7 +66,8 @@ def is_header(
         return options.header
     if _repeats(first, options.names or known) or _is_proven(first, rows):
         return True
-    if options.names:
+    has_word = has_word_above_values(first, rows)
+    if options.names and not has_word:
         return False
     if not rows:
         return not any(map(_VALUE.fullmatch, first.cells))
@@ -79,7 +80,7 @@ def is_header(
         if not any(above):
             if list(values) == [0] and all(first.cells[1:]):
                 return True  # an index, as pandas and R write one
-        elif not (years or (counted and len(above) > 1) or has_word_above_values(first, rows)):
+        elif not (years or (counted and len(above) > 1) or has_word):
             return False
     elif not any(
         c and c == d for row in rows for c, d in zip(first.cells, row.cells, strict=False)
