@@ -157,6 +157,17 @@ def from_numpy(array: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> p
     return from_storage(pa.from_numpy_dtype(array.dtype), len(array), data, valid)
 
 
+def from_times(array: NDArray[Any]) -> pa.Array:
+    """Arrow would take a unit of 10 ms for one of 1 ms, and cut a count of days to 32 bits."""
+    unit, multiple = np.datetime_data(array.dtype)
+    if multiple > 1 or unit == "D":
+        counts = np.ma.compressed(array[~np.isnat(array)].astype(np.int64))
+        if len(counts) and int(np.abs(counts).max()) * multiple >= 2 ** (31 if unit == "D" else 63):
+            raise OverflowError(f"a value of {array.dtype} is out of range")
+        array = array.astype(f"{array.dtype.kind}8[{unit}]")
+    return pa.array(array)
+
+
 def from_storage(
     type_: pa.DataType, length: int, data: NDArray[np.uint8], valid: NDArray[np.bool_] | None = None
 ) -> pa.Array:

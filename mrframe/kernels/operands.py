@@ -110,7 +110,9 @@ def column_of(array: NDArray[Any]) -> pa.Array:
     if array.dtype.kind in "biuf" and array.dtype.itemsize <= 8:
         return columns.from_numpy(array)
     try:
-        return pa.array(array) if array.dtype.kind in "mM" else columns.from_python(array.tolist())
+        if array.dtype.kind in "mM":
+            return columns.from_times(array)
+        return columns.from_python(array.tolist())
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise UsageError(f"cannot reduce an array of {array.dtype}: {error}") from None
 

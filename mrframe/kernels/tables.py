@@ -165,6 +165,13 @@ def _array(values: Any) -> Any:
         return pa.FixedSizeListArray.from_arrays(rows, values.shape[1])
     if type(values) is np.ndarray and values.ndim and values.dtype.kind in "biuf":
         return columns.from_numpy(values.astype(values.dtype.newbyteorder("="), copy=False))
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        return columns.from_times(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "SU":
+        array = pa.array(values)  # which ends each value at its first NUL
+        letters = np.ascontiguousarray(values).view("u1" if values.dtype.kind == "S" else "u4")
+        has_inner_nul = np.count_nonzero(letters) < np.char.str_len(np.asarray(values)).sum()
+        return pa.array(values.tolist(), array.type) if has_inner_nul else array
     if isinstance(values, str | bytes | int | float | np.generic):
         raise TypeError(f"a column must be an array, not {values!r}")
     return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)

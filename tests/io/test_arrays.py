@@ -101,3 +101,26 @@ def test_a_file_that_is_replaced_during_the_job_is_refused(tmp_path):
         feather.write_feather(TABLE, tmp_path / name)
     with pytest.raises(mr.InputError, match="b has changed since the job started"):
         mr.read_arrow(tmp_path, partitions=2).map_batches(replacing).to_arrow()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.array([3, "NaT", -7], "M8[10ms]"),
+        np.array([3, "NaT"], "m8[25s]"),
+        np.array([3], "M8[2D]"),
+        np.array([b"a\0b", b"\0c", b""]),
+        np.array(["é\0b", "c"]),
+    ],
+)
+def test_numpy_values_that_arrow_alone_would_change(tmp_path, array):
+    np.save(tmp_path / "a.npy", array)
+    masked = np.ma.array(array, mask=np.arange(len(array)) == 1)
+    assert mr.read_numpy(tmp_path).to_arrow()["value"].to_pylist() == array.tolist()
+    assert mr.from_arrow({"v": masked}).to_arrow()["v"].to_pylist() == masked.tolist()
+
+
+@pytest.mark.parametrize("array", [np.array([2**62], "M8[10ms]"), np.array([2**40], "M8[D]")])
+def test_numpy_times_do_not_wrap(array):
+    with pytest.raises(mr.UsageError, match="out of range"):
+        mr.from_arrow({"v": array})
