@@ -62,6 +62,12 @@ def is_in_store(path: str) -> bool:
     return uri is not None and uri[1].lower() != "file"
 
 
+def without_query(path: str) -> str:
+    """Only in a URI does a question mark start options; elsewhere it is part of a name."""
+    uri = _URI.fullmatch(path)
+    return path.removesuffix(uri[5] or "") if uri else path
+
+
 def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Location:
     try:
         text = os.fspath(path)

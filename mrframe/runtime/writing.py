@@ -15,7 +15,7 @@ from mrframe.errors import Error, OutputError, TaskError
 from mrframe.io.formats import Csv, Format, Json
 from mrframe.io.kinds import COMPRESSIONS
 from mrframe.io.output import Output, open_input, open_output
-from mrframe.io.storage import FileSystem, Location, locate, translated
+from mrframe.io.storage import FileSystem, Location, locate, translated, without_query
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.plan import Plan, Step
 from mrframe.runtime import job
@@ -78,7 +78,7 @@ def _own_errors(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def suffixes_of(path: Target) -> tuple[str, str | None]:
     """A path's own suffix in lower case, and the compression that a further one asks for."""
-    stem, suffix = os.path.splitext(str(path).lower().partition("?")[0])  # noqa: PTH122
+    stem, suffix = os.path.splitext(without_query(str(path)).lower())  # noqa: PTH122
     compression = COMPRESSIONS.get(suffix)
     return os.path.splitext(stem)[1] if compression else suffix, compression  # noqa: PTH122
 

@@ -61,6 +61,12 @@ class TestInProcess:
         assert path.is_file() == bool(suffix) and names_in(path.parent) == [path.name]
         assert getattr(mr, f"read_{kind}")(path).to_arrow() == frame_of(*parts).to_arrow()
 
+    def test_a_question_mark_starts_options_only_in_a_uri(self, tmp_path):
+        numbers(1).write_csv(tmp_path / "why?" / "a?b=c.csv.gz")
+        assert gzip.decompress((tmp_path / "why?" / "a?b=c.csv.gz").read_bytes()) == b"x\n0\n"
+        numbers(1).write_json(f"{tmp_path.as_uri()}/t.json?a=b")
+        assert json.loads((tmp_path / "t.json").read_text()) == [{"x": 0}]
+
     def test_no_rows_keep_their_columns(self, tmp_path):
         empty = numbers(9, 3).filter(mr.col("x") < 0)
         empty.write_parquet(tmp_path / "p"), empty.write_csv(tmp_path / "t.csv")
