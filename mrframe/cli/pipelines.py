@@ -110,15 +110,16 @@ def stats(
       mrframe stats trips/ --column fare --by city --by weekday --format json
     """
     from mrframe.cli.running import command
-    from mrframe.cli.stacked import Stacked
+    from mrframe.cli.stacked import stacked
 
     each = [_statistics(name, exact) for name in column]
     with command(paths, writing, running) as job:
         aggregates = each[0]
         if len(column) > 1:
             aggregates = {f"{s} {i}": m for i, own in enumerate(each) for s, m in own.items()}
-            job.destination = Stacked(job.destination, column, list(each[0]))  # type: ignore[assignment]
-        job.summarise(job.read_table(table, numbers=column), by or [], aggregates, raw_keys)
+        frame = job.read_table(table, numbers=column)
+        result = job.summarise(frame, by or [], aggregates, raw_keys)
+        job.destination.write(stacked(result, column, list(each[0])) if len(column) > 1 else result)
 
 
 def _statistics(column: str, exact: bool) -> dict[str, "mr.Monoid"]:
@@ -160,4 +161,4 @@ def aggregate(
     aggregates = catalogue.parse(agg, exact=exact)
     with command(paths, writing, running) as job:
         frame = job.read_table(table, numbers=columns_of_numbers(aggregates))
-        job.summarise(frame, by or [], aggregates, raw_keys, top)
+        job.destination.write(job.summarise(frame, by or [], aggregates, raw_keys, top))

@@ -102,12 +102,11 @@ class Job:
         aggregates: Mapping[str, mr.Monoid],
         raw: bool,
         top: int | None = None,
-    ) -> None:
-        """Write a row for each key, sorted, or for the `top` ones; with no keys, one row."""
+    ) -> pa.Table:
+        """A row for each key, sorted, or for the `top` ones; with no keys, one row."""
         if not by:
             results = self.reduce(frame, aggregates).items()
-            self.destination.write(pa.table({n: columns.from_python([v]) for n, v in results}))
-            return
+            return pa.table({name: columns.from_python([value]) for name, value in results})
         keys = tuple(inputs.column(frame, name) for name in by)
         # A key may well be called "count".
         names = [name + "_" * (name in (*keys, *by)) for name in aggregates]
@@ -122,7 +121,7 @@ class Job:
             if pa.types.is_nested(type_ := table.schema.field(names[0]).type):
                 raise mr.UsageError(f"--top ranks by the first aggregate, which holds {type_}")
             table = table.sort_by([(names[0], "descending")])[:top]  # ties stay in the keys' order
-        self.destination.write(table.rename_columns([*by, *names]))
+        return table.rename_columns([*by, *names])
 
 
 def _warn_of_text_order(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> None:
