@@ -22,6 +22,7 @@ from mrframe.errors import UsageError
 from mrframe.kernels import array_methods
 from mrframe.kernels.cuda import device
 from mrframe.kernels.operands import Operands, checked_array
+from mrframe.kernels.tuples import map_leaves
 
 __all__ = ["expand", "reduce", "reduce_by_key", "scan", "segmented_reduce", "segmented_scan"]
 
@@ -59,7 +60,8 @@ def reduce(
         sizes = [
             1 if i in axes else n for i, n in enumerate(operands.shape) if keepdims or i in kept
         ]
-        return _each(result, lambda part: part.reshape(*sizes, *part.shape[1:]))
+        # Where the host has an array of named tuples, a GPU has a named tuple of arrays.
+        return map_leaves(lambda part: part.reshape(*sizes, *part.shape[1:]), result)
 
 
 def scan(
@@ -87,8 +89,8 @@ def scan(
         lanes, operands = math.prod(shape[:-1]), operands.transposed(order, shape[-1])
         result = place.methods.scan_lanes(operands, lanes, shape[-1], method, exclusive)
         move = (len(shape) - 1, 0 if axis is None else along[0])
-        return _each(  # type: ignore[no-any-return]
-            result, lambda part: place.xp.moveaxis(part.reshape(*shape, *part.shape[1:]), *move)
+        return map_leaves(  # type: ignore[no-any-return]
+            lambda part: place.xp.moveaxis(part.reshape(*shape, *part.shape[1:]), *move), result
         )
 
 
@@ -212,13 +214,6 @@ def _place_of(x: Any) -> Iterator[_Place]:
 
     with device.as_cupy(first).device:
         yield _Place(device.cupy(), methods.DeviceOperands, methods, methods.device_array)
-
-
-def _each(result: Any, change: Callable[[Any], Any]) -> Any:
-    """Where the host has an array of named tuples, a GPU has a named tuple of arrays."""
-    if isinstance(result, tuple):
-        return tuple.__new__(type(result), (_each(part, change) for part in result))
-    return change(result)
 
 
 def _offsets(

@@ -118,12 +118,19 @@ def outranks(x: Any, y: Any, largest: bool) -> bool:
 
 
 def smaller(x: Any, y: Any) -> Any:
-    """The two zeros are told apart, so that the order of the input cannot show."""
-    return y if y < x or y != y or (y == x == 0 and math.copysign(1.0, y) < 0) else x
+    """The two zeros are told apart, so that the order of the input cannot show.
+
+    The rare cases come first, which leaves the usual one a single instruction, with no branch.
+    """
+    if y != y or x == y == 0:
+        return y if y != y or math.copysign(1.0, y) < 0 else x
+    return y if y < x else x
 
 
 def larger(x: Any, y: Any) -> Any:
-    return y if y > x or y != y or (y == x == 0 and math.copysign(1.0, y) > 0) else x
+    if y != y or x == y == 0:
+        return y if y != y or math.copysign(1.0, x) < 0 else x
+    return y if y > x else x
 
 
 def least(a: Maybe, b: Maybe) -> Maybe:

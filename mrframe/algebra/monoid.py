@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
+ROLES = ("combine", "lift", "update", "finalize")  # a monoid's functions
+
 
 class Monoid:
     """A reduction that may be split anywhere, because for all states a, b and c
@@ -49,8 +51,7 @@ class Monoid:
         compiled: bool = False,
         name: str | None = None,
     ) -> None:
-        roles = {"combine": combine, "lift": lift, "finalize": finalize, "update": update}
-        for role, function in roles.items():
+        for role, function in zip(ROLES, (combine, lift, update, finalize), strict=True):
             if not callable(function) and (function is not None or role == "combine"):
                 raise UsageError(f"a Monoid's {role} must be a function, not {function!r}")
         self.identity = identity

@@ -12,8 +12,8 @@ from mrframe.algebra.sums import KahanSum, Mean, Sum
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, keys, trees
 from mrframe.kernels.fold import Ids, Offsets
-from mrframe.kernels.layout import States
 from mrframe.kernels.operands import Operands, column_of, ndarray_of
+from mrframe.kernels.state_layout import States
 from mrframe.kernels.table import KeyTable
 
 CHUNK = 1 << 18  # elements that have a state of their own at one time

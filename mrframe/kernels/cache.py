@@ -82,6 +82,15 @@ def lock(name: str) -> FileLock:
     return FileLock(folder() / f"{name}.lock")
 
 
+def kept(name: str, make: Callable[[], bytes]) -> Path:
+    """A file in the folder, which is made if need be, and whole. The caller holds its `lock`."""
+    if not (path := folder() / name).exists():
+        draft = path.with_suffix(".draft")
+        draft.write_bytes(make())
+        draft.replace(path)
+    return path
+
+
 def compile_cached(function: Callable[..., Any], signature: tuple[Any, ...], **options: Any) -> Any:
     """Compile `function` for one signature, or load it. The caller holds the entry's `lock`."""
     with global_compiler_lock, warnings.catch_warnings(), ExitStack() as undo:

@@ -13,8 +13,7 @@ from mrframe.algebra.semiring import Semiring
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels.matrices import Array, Blas, Compiled, Interpreted, Multiplier
 from mrframe.kernels.operands import checked_array
-
-_WIDENING = "bifc"  # a number converts to an element of its own kind or of a later one
+from mrframe.kernels.state_layout import keeps_kind
 
 
 class Encoding:
@@ -194,7 +193,7 @@ def _converted(array: Array, dtype: np.dtype[Any], semiring: Builtin) -> Array:
 
 
 def _element_dtype(semiring: Semiring) -> np.dtype[Any]:
-    """As `Layout` has it, but with the names that the user would expect."""
+    """As `StateLayout` has it, but with the names that the user would expect."""
     zero = semiring.zero
     leaves = zero if isinstance(zero, tuple) and zero else [zero]
     dtypes = [np.asarray(leaf).dtype for leaf in leaves if np.isscalar(leaf)]
@@ -225,8 +224,7 @@ def _fields(x: Any, count: int, semiring: Semiring) -> list[Array]:
 
 def _cast(array: Array, dtype: np.dtype[Any], semiring: Semiring) -> Array:
     """To the type of a user's zero, unless that would truncate or wrap."""
-    given, wanted = (_WIDENING.find(d.kind.replace("u", "i")) for d in (array.dtype, dtype))
-    fits = 0 <= given <= wanted
+    fits = keeps_kind(array.dtype, dtype)
     if fits and array.size and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
         fits = np.iinfo(dtype).min <= int(array.min()) and int(array.max()) <= np.iinfo(dtype).max
     if array.size and not fits:

@@ -18,10 +18,10 @@ from mrframe.algebra.builtin import Aggregate, element_dtype, machine_dtype
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels import columns, results
-from mrframe.kernels.authoring import BLOCK, Column
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.layout import Layout, States
-from mrframe.kernels.loops import Loops
+from mrframe.kernels.monoid_authoring import LANES, Column
+from mrframe.kernels.monoid_loops import MonoidLoops
+from mrframe.kernels.state_layout import StateLayout, States
 
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
@@ -142,11 +142,11 @@ class CompiledFolder(Folder):
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding)
         try:
-            self.layout = Layout(self.monoid.identity)
+            self.layout = StateLayout(self.monoid.identity)
         except CompileError as error:
             raise CompileError(f"cannot compile {self.monoid}: {error}") from None
         self.dtype = self.layout.dtype
-        self._loops = Loops(self.monoid, self.layout, list(map(self._column, binding.inputs)))
+        self._loops = MonoidLoops(self.monoid, self.layout, list(map(self._column, binding.inputs)))
 
     def _column(self, type_: pa.DataType) -> Column:
         if (dtype := machine_dtype(type_)) is not None:
@@ -173,7 +173,7 @@ class CompiledFolder(Folder):
 
     def fold_blocks(self, count: int, arrays: Columns) -> States:
         """A state for each of the first `count` `BLOCK`s of rows. For scalars, and no nulls."""
-        states, work = self.empty(count), allocate(BLOCK * self.dtype.itemsize, np.uint8)
+        states, work = self.empty(count), allocate(LANES * self.dtype.itemsize, np.uint8)
         self._run("tree", count, states, work, *self._rows(arrays))
         return states
 
@@ -200,14 +200,12 @@ class CompiledFolder(Folder):
 
     def finalize(self, states: States) -> pa.Array:
         outputs = self._run("finalize", len(states), states)
-        array = results.to_arrow(self._loops.module("finalize").FORM, iter(outputs))
+        array = results.to_arrow(self._loops.form, iter(outputs))
         type_ = self.binding.result
         return array if type_ in (None, array.type) else columns.reinterpreted(array, type_)
 
     def results(self, states: States) -> list[Any]:
-        if self.binding.result is not None or results.is_number(
-            self._loops.module("finalize").FORM
-        ):
+        if self.binding.result is not None or results.is_number(self._loops.form):
             return columns.to_python(self.finalize(states))
         try:
             return [self.monoid._result(self.layout.unpack(record)) for record in states]

@@ -5,10 +5,10 @@ fingerprint of the functions and their types. The functions are put into it befo
 """
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 from numba import types
@@ -20,11 +20,16 @@ from mrframe.errors import CompileError
 from mrframe.kernels import cache
 from mrframe.kernels.capture import Transplant, fingerprint
 from mrframe.kernels.jit import UNWRAPPED
-from mrframe.kernels.layout import Layout
-
-SUPPORT = "mrframe.kernels.support"
+from mrframe.kernels.state_layout import StateLayout
 
 _loaded: dict[str, ModuleType] = {}
+
+
+class Typed(NamedTuple):
+    """An expression, and its Numba type."""
+
+    source: str
+    type: Any
 
 
 class Functions:
@@ -34,8 +39,8 @@ class Functions:
     values for them cost no new compilation. They are each loop's last parameters, the `constants`.
     """
 
-    def __init__(self, owner: object, layout: Layout, by_role: Mapping[str, Function]) -> None:
-        self._owner, self._layout = owner, layout
+    def __init__(self, owner: object, layout: StateLayout, by_role: Mapping[str, Function]) -> None:
+        self._owner, self.layout = owner, layout
         self._plain: dict[str, Function] = {}
         self._given: dict[str, dict[str | int, str]] = {}  # role -> keyword or position -> constant
         self.constants: dict[str, Any] = {}
@@ -47,7 +52,7 @@ class Functions:
             self._given[role] = {key: f"{role}_{key}" for key in given}
             self.constants |= {f"{role}_{key}": value for key, value in given.items()}
         try:
-            self.constant_types = {name: _type_of(value) for name, value in self.constants.items()}
+            self._constant_types = {name: _type_of(value) for name, value in self.constants.items()}
         except (ValueError, numba.NumbaError) as error:
             raise CompileError(f"{owner} has an argument that Numba cannot take: {error}") from None
 
@@ -57,9 +62,9 @@ class Functions:
 
     def fingerprint(self, author: str, *traits: Any) -> str:
         """Of all that a loop depends on: `author` is the module that writes it, given `traits`."""
-        typing = repr((self._layout.numba_type(), self.constant_types, *traits))
-        functions, classes = list(self._plain.items()), list(self._layout.classes.values())
-        return fingerprint((functions, classes, typing, [*map(cache.digest, (author, SUPPORT))]))
+        typing = repr((self.layout.numba_type(), self._constant_types, *traits))
+        functions, classes = list(self._plain.items()), list(self.layout.classes.values())
+        return fingerprint((functions, classes, typing, cache.digest(author)))
 
     def call(self, role: str, *arguments: str) -> str:
         """The source of a call."""
@@ -67,11 +72,14 @@ class Functions:
         keywords = (f"{key}={name}" for key, name in named.items())
         return f"{role}({', '.join([*leading, *arguments, *keywords])})"
 
-    def result_type(self, module: ModuleType, role: str, arguments: Iterable[Any]) -> Any:
-        """What the function returns for arguments of these types, once it is in `module`."""
+    def typed_call(self, module: ModuleType, role: str, *arguments: Typed) -> Typed:
+        """As `call`, compiling the function's copy in `module` to learn what it returns."""
         leading, named = self._bound(role)
-        positional = (*(self.constant_types[name] for name in leading), *arguments)
-        keywords = {key: self.constant_types[name] for key, name in named.items()}
+        positional = (
+            *(self._constant_types[name] for name in leading),
+            *(a.type for a in arguments),
+        )
+        keywords = {key: self._constant_types[name] for key, name in named.items()}
         context = cpu_target.typing_context
         try:
             with global_compiler_lock:
@@ -82,7 +90,14 @@ class Functions:
             raise self.error(role, _gist(error)) from error
         if signature is None:
             raise self.error(role, f"it cannot take {positional}")
-        return signature.return_type
+        return Typed(self.call(role, *(a.source for a in arguments)), signature.return_type)
+
+    def state_call(self, module: ModuleType, role: str, *arguments: Typed) -> str:
+        """The source of a call that must return a state."""
+        source, type_ = self.typed_call(module, role, *arguments)
+        if reason := self.layout.mismatch(type_):
+            raise self.error(role, f"it returns {type_}, but {reason}")
+        return source
 
     def error(self, role: str, reason: str) -> CompileError:
         """A role that has no function of its own is blamed on the first."""
@@ -102,9 +117,10 @@ class Functions:
         """
         if (name := f"{loop}_{variant}") not in _loaded:
             with cache.lock(name):
-                typed = {**parameters(), **self.constant_types}
+                typed = {**parameters(), **self._constant_types}
                 module = self._module(name)
-                _execute(module, lambda: source(module, typed))
+                path = cache.kept(f"{name}.py", lambda: source(module, typed).encode())
+                exec(compile(path.read_bytes(), path, "exec"), vars(module))
                 function = getattr(module, f"{loop}_loop")
                 vars(module)["compiled"] = cache.compile_cached(function, tuple(typed.values()))
                 _loaded[name] = module
@@ -114,7 +130,7 @@ class Functions:
         module = sys.modules[name] = ModuleType(name)
         transplant = Transplant(name, boundscheck=True, **UNWRAPPED)
         functions = {role: transplant(function) for role, function in self._plain.items()}
-        vars(module).update(functions, **self._layout.classes)
+        vars(module).update(functions, **self.layout.classes)
         return module
 
     def _bound(self, role: str) -> tuple[Sequence[str], Mapping[str, str]]:
@@ -122,15 +138,6 @@ class Functions:
         given = self._given[role]
         leading = [name for key, name in given.items() if isinstance(key, int)]
         return leading, {key: name for key, name in given.items() if isinstance(key, str)}
-
-
-def _execute(module: ModuleType, source: Callable[[], str]) -> None:
-    path = cache.folder() / f"{module.__name__}.py"
-    if not path.exists():
-        draft = path.with_suffix(".draft")
-        draft.write_text(source())
-        draft.replace(path)
-    exec(compile(path.read_text(), path, "exec"), vars(module))
 
 
 def _type_of(value: Any) -> Any:

@@ -16,6 +16,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _numba_intrinsic
 
 I1, I8, I32, I64, I128 = (ir.IntType(bits) for bits in (1, 8, 32, 64, 128))
 BLOCK = 64  # bytes that one comparison covers, giving a bit each
+CACHE_LINE = 64
 
 
 def address(context: Any, builder: Any, signature: Any, values: Any, at: int = 0) -> Any:
@@ -88,6 +89,17 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
         builder.call(function, [pointer, I32(0), I32(3), I32(1)])  # to read, keep close, data
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def prefer_wide_vectors(_: Any) -> Any:
+    """Left to itself, LLVM uses only half of each AVX-512 register."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        # llvmlite's own `add` takes only the attributes that have no value.
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
+
+    return types.void(), generate
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mrframe.algebra.builtin_semirings import Typed
 from mrframe.algebra.semiring import Semiring
 from mrframe.errors import TaskError
-from mrframe.kernels.semiring_authoring import CACHE_LINE
+from mrframe.kernels.intrinsics import CACHE_LINE
 from mrframe.kernels.semiring_loops import SemiringLoops
 from mrframe.kernels.sparse import Rows
 
@@ -72,7 +72,7 @@ class Compiled(Multiplier):
     def dense(self, a: Array, b: Array, columns: slice = _ALL) -> Array:
         first, stop, _ = columns.indices(b.shape[1])
         out = self.zeros(len(a), stop - first)
-        scratch = np.empty(self._loops.author.scratch_bytes + CACHE_LINE, np.uint8)
+        scratch = np.empty(self._loops.scratch_bytes + CACHE_LINE, np.uint8)
         self._loops.run(
             "dense",
             out=_bytes(out),

@@ -18,7 +18,7 @@ from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.cuda.device import is_on_device
 from mrframe.kernels.fold import Folder, bind, folder_of
-from mrframe.kernels.layout import States
+from mrframe.kernels.state_layout import States
 from mrframe.kernels.stores import Store, StoreMaker
 
 
@@ -67,7 +67,8 @@ class Operands:
     def columns(self) -> list[pa.Array]:
         flat = [array.ravel() for array in self.arrays]
         if isinstance(self.monoid, Witnessed) and len(flat) == 1:
-            flat.append(np.arange(flat[0].size) % max(self.lane, 1))
+            lanes = flat[0].size // max(self.lane, 1)
+            flat.append(np.broadcast_to(np.arange(self.lane), (lanes, self.lane)).ravel())
         return list(map(column_of, flat))
 
     @cached_property

@@ -16,6 +16,7 @@ from numba import types
 
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
+from mrframe.kernels.source import block, lines
 
 Form = tuple[Any, ...]
 
@@ -55,25 +56,27 @@ class Writer:
         self.outputs.append(name)
         return name
 
-    def _store(self, form: Form, value: str) -> list[str]:
+    def _store(self, form: Form, value: str) -> str:
         match form:
             case ("scalar", dtype):
-                return [f"{self._buffer(f'np.empty(n, np.{dtype})')}[i] = {value}"]
+                return f"{self._buffer(f'np.empty(n, np.{dtype})')}[i] = {value}"
             case ("array", dtype, ndim):
                 flat = self._buffer(f"np.empty(0, np.{dtype})")
                 used, shapes = self._buffer("0"), self._buffer(f"np.zeros((n, {ndim}), np.int64)")
-                return [
+                return lines(
                     f"{flat} = appended({flat}, {used}, {value})",
                     f"{used} += {value}.size",
                     *(f"{shapes}[i, {axis}] = {value}.shape[{axis}]" for axis in range(ndim)),
-                ]
+                )
             case ("optional", inner):
                 valid = self._buffer("np.zeros(n, np.bool_)")
-                then = [f"{valid}[i] = True", f"{valid}_value = present({value})"]
-                then += self._store(inner, f"{valid}_value")
-                return [f"if {value} is not None:", *(f"    {line}" for line in then)]
-        items = enumerate(form[2])
-        return [line for i, item in items for line in self._store(item, f"{value}[{i}]")]
+                return block(
+                    f"if {value} is not None:",
+                    f"{valid}[i] = True",
+                    f"{valid}_value = present({value})",
+                    self._store(inner, f"{valid}_value"),
+                )
+        return lines(*(self._store(item, f"{value}[{i}]") for i, item in enumerate(form[2])))
 
 
 def to_arrow(form: Form, outputs: Iterator[Any], valid: Any = None) -> pa.Array:

@@ -4,29 +4,26 @@ Arrays of elements are passed as bytes, and `+` and `*` below are the semiring's
 left fold, so neither operation need commute, and the bits do not depend on the blocking.
 """
 
-from collections.abc import Callable, Sequence
-from textwrap import indent
-from typing import Any
-
-from numba import types
+from collections.abc import Sequence
 
 from mrframe.algebra.semiring import Semiring
-from mrframe.kernels.intrinsics import intrinsic
-from mrframe.kernels.layout import Layout
+from mrframe.kernels.generated import Functions
+from mrframe.kernels.intrinsics import CACHE_LINE
+from mrframe.kernels.source import block, lines
 
 # The dense product copies a *panel* of b, which stays in the L2 cache, and runs each *strip* of the
 # result past it, which stays in L1. The innermost loop is along a row, so that LLVM vectorises it
 # whatever the functions are, and each turn of it folds STEPS terms into each row of the strip.
 STRIP_ROWS, STEPS = 4, 4
 PANEL_ROWS, ROW_BYTES = 192, 2048
-CACHE_LINE = 64
 
 
 class SemiringAuthor:
-    """`call(role, left, right)` gives the source of a call of "add" or "multiply"."""
+    """Each public method gives the body of the loop of that name."""
 
-    def __init__(self, layout: Layout, semiring: Semiring, call: Callable[..., str]) -> None:
-        self._layout, self._call = layout, call
+    def __init__(self, functions: Functions, semiring: Semiring) -> None:
+        layout = functions.layout
+        self._call, self._convert = functions.call, layout.convert
         self._skips_zero, self._unrolls = semiring._skips_zero, semiring._is_light
         self._read, self._write, self._size = layout.read, layout.write, layout.dtype.itemsize
         self._width = ROW_BYTES // self._size
@@ -34,77 +31,67 @@ class SemiringAuthor:
         self._pitch = self._width + CACHE_LINE // self._size
         self.scratch_bytes = (STRIP_ROWS + PANEL_ROWS) * self._pitch * self._size
 
-    def source(self, loop: str, parameters: Sequence[str], arrays: Sequence[str]) -> str:
-        return _lines(
-            "from mrframe.kernels.intrinsics import memcpy",
-            f"from {__name__} import prefer_wide_vectors",
-            "from mrframe.kernels.support import *\n\n",
-            _block(
-                f"def {loop}_loop({', '.join(parameters)}):",
-                *(f"{name} = borrowed({name})" for name in arrays),
-                f"zero = {self._read('blank', '0')}",
-                getattr(self, loop)(),
-            ),
-            "",
-        )
-
     def dense(self) -> str:
         """out += a * b[:, first:first + columns]; a is rows x depth, and b is depth x stride."""
         size, pitch = self._size, self._pitch * self._size
         strip, result = f"scratch, r * {pitch}", f"out, ((i + r) * columns + left) * {size}"
         panel = f"scratch, ({STRIP_ROWS} + k) * {pitch}"
-        unrolled = _lines(
+        factors = f"b, ((top + k) * stride + first + left) * {size}"
+        unrolled = lines(
             f"whole = height - height % {STEPS} if count == {STRIP_ROWS} else 0",
-            _block(f"for k in range(0, whole, {STEPS}):", self._update(range(STRIP_ROWS), STEPS)),
+            block(f"for k in range(0, whole, {STEPS}):", self._update(range(STRIP_ROWS), STEPS)),
         )
-        return f"""\
-prefer_wide_vectors()
-for left in range(0, columns, {self._width}):
-    width = min({self._width}, columns - left)
-    for top in range(0, depth, {PANEL_ROWS}):
-        height = min({PANEL_ROWS}, depth - top)
-        for k in range(height):
-            memcpy({panel}, b, ((top + k) * stride + first + left) * {size}, width * {size})
-        for i in range(0, rows, {STRIP_ROWS}):
-            count = min({STRIP_ROWS}, rows - i)
-            for r in range(count):
-                memcpy({strip}, {result}, width * {size})
-{indent(unrolled if self._unrolls else "whole = 0", " " * 12)}
-            for k in range(whole, height):
-                for r in range(count):
-{indent(self._update(["r"], 1), " " * 20)}
-            for r in range(count):
-                memcpy({result}, {strip}, width * {size})"""
+        each_row = "for r in range(count):"
+        strips = block(
+            f"for i in range(0, rows, {STRIP_ROWS}):",
+            f"count = min({STRIP_ROWS}, rows - i)",
+            block(each_row, f"memcpy({strip}, {result}, width * {size})"),
+            unrolled if self._unrolls else "whole = 0",
+            block("for k in range(whole, height):", block(each_row, self._update(["r"], 1))),
+            block(each_row, f"memcpy({result}, {strip}, width * {size})"),
+        )
+        panels = block(
+            f"for top in range(0, depth, {PANEL_ROWS}):",
+            f"height = min({PANEL_ROWS}, depth - top)",
+            block("for k in range(height):", f"memcpy({panel}, {factors}, width * {size})"),
+            strips,
+        )
+        bands = block(
+            f"for left in range(0, columns, {self._width}):",
+            f"width = min({self._width}, columns - left)",
+            panels,
+        )
+        return lines("prefer_wide_vectors()", bands)
 
     def gather(self) -> str:
         """out = sparse * x: a segmented reduce, with the multiplications fused into it."""
         entries = self._entries(f"b = {self._read('x', 'j')}", self._fold("v", "b"))
-        return _block("for i in range(rows):", "c = zero", entries, *self._write("out", "i", "c"))
+        return block("for i in range(rows):", "c = zero", entries, self._write("out", "i", "c"))
 
     def scatter(self) -> str:
         """out += x * sparse."""
         entries = self._entries(
-            f"c = {self._read('out', 'j')}", self._fold("a", "v"), *self._write("out", "j", "c")
+            f"c = {self._read('out', 'j')}", self._fold("a", "v"), self._write("out", "j", "c")
         )
-        return _block("for i in range(rows):", f"a = {self._read('x', 'i')}", entries)
+        return block("for i in range(rows):", f"a = {self._read('x', 'i')}", entries)
 
     def merge(self) -> str:
         """out[places[p]] += values[p] or, with no places, out += values."""
-        return _block(
+        return block(
             "for p in range(count):",
             "j = places[p] if len(places) else p",
             self._assign("c", "add", self._read("out", "j"), self._read("values", "p")),
-            *self._write("out", "j", "c"),
+            self._write("out", "j", "c"),
         )
 
     def _update(self, rows: Sequence[int | str], steps: int) -> str:
         """Fold `steps` rows of the panel, from row k on, into these rows of the strip."""
 
         def cell(row: int | str) -> str:
-            return f"(({row}) * {self._pitch} + j)"
+            return f"({row}) * {self._pitch} + j"
 
         factors = [
-            f"a{r}_{s} = {self._read('a', f'((i + {r}) * depth + top + k + {s})')}"
+            f"a{r}_{s} = {self._read('a', f'(i + {r}) * depth + top + k + {s}')}"
             for r in rows
             for s in range(steps)
         ]
@@ -114,12 +101,12 @@ for left in range(0, columns, {self._width}):
         for r in rows:
             turn.append(f"c = {self._read('scratch', cell(r))}")
             turn += [self._fold(f"a{r}_{s}", f"b{s}") for s in range(steps)]
-            turn += self._write("scratch", cell(r), "c")
-        return _lines(*factors, _block("for j in range(width):", *turn))
+            turn.append(self._write("scratch", cell(r), "c"))
+        return lines(*factors, block("for j in range(width):", *turn))
 
     def _entries(self, *body: str) -> str:
         """For each entry of the sparse matrix's row i, whose column is j and whose value is v."""
-        return _block(
+        return block(
             "for p in range(offsets[i], offsets[i + 1]):",
             "j = np.int64(indices[np.uint64(p)])",
             f"v = {self._read('values', 'p')}",
@@ -128,27 +115,8 @@ for left in range(0, columns, {self._width}):
 
     def _fold(self, a: str, b: str) -> str:
         """c += a * b."""
-        step = _lines(self._assign("t", "multiply", a, b), self._assign("c", "add", "c", "t"))
-        return _block(f"if ({a} != zero) & ({b} != zero):", step) if self._skips_zero else step
+        step = lines(self._assign("t", "multiply", a, b), self._assign("c", "add", "c", "t"))
+        return block(f"if ({a} != zero) & ({b} != zero):", step) if self._skips_zero else step
 
     def _assign(self, name: str, role: str, left: str, right: str) -> str:
-        return f"raw = {self._call(role, left, right)}\n{name} = {self._layout.convert('raw')}"
-
-
-@intrinsic
-def prefer_wide_vectors(_: Any) -> Any:
-    """Left to itself, LLVM uses only half of each AVX-512 register."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        # llvmlite's own `add` takes only the attributes that have no value.
-        set.add(builder.function.attributes, '"prefer-vector-width"="512"')
-
-    return types.void(), generate
-
-
-def _lines(*lines: str) -> str:
-    return "\n".join(lines)
-
-
-def _block(header: str, *body: str) -> str:
-    return f"{header}\n{indent(_lines(*body), '    ')}"
+        return f"raw = {self._call(role, left, right)}\n{name} = {self._convert('raw')}"

@@ -10,22 +10,24 @@ from numba import types
 
 from mrframe.algebra.semiring import Semiring
 from mrframe.errors import TaskError
-from mrframe.kernels.generated import Functions
+from mrframe.kernels.generated import Functions, Typed
 from mrframe.kernels.jit import array_type
-from mrframe.kernels.layout import Layout
 from mrframe.kernels.semiring_authoring import SemiringAuthor
+from mrframe.kernels.source import loop_module
+from mrframe.kernels.state_layout import StateLayout
 
 _WRITTEN = ("out", "scratch")
 
 
 class SemiringLoops:
     def __init__(self, semiring: Semiring) -> None:
-        self._semiring, self._layout = semiring, Layout(semiring.zero)
+        self._semiring, self._layout = semiring, StateLayout(semiring.zero)
         self._blank = np.empty(1, self._layout.dtype)
         self._layout.fill(self._blank)
         by_role = {"add": semiring.add.combine, "multiply": semiring.multiply}
         self._functions = Functions(semiring, self._layout, by_role)
-        self.author = SemiringAuthor(self._layout, semiring, self._functions.call)
+        self._author = SemiringAuthor(self._functions, semiring)
+        self.scratch_bytes = self._author.scratch_bytes
         traits = semiring._skips_zero, semiring._is_light
         self._fingerprint = self._functions.fingerprint(__name__, *traits)
 
@@ -44,14 +46,10 @@ class SemiringLoops:
             raise TaskError.of(error, f"in a product over {self._semiring}") from error
 
     def _source(self, loop: str, module: ModuleType, parameters: Mapping[str, Any]) -> str:
-        element = self._layout.numba_type()
+        zero = Typed(self._layout.read("blank", "0"), self._layout.numba_type())
         for role in self._functions.roles:
-            result = self._functions.result_type(module, role, (element, element))
-            if reason := self._layout.mismatch(result):
-                raise self._functions.error(role, f"it returns {result}, but {reason}")
-        own = (name for name in parameters if name not in self._functions.constants)
-        arrays = [name for name in own if isinstance(parameters[name], types.Array)]
-        return self.author.source(loop, list(parameters), arrays)
+            self._functions.state_call(module, role, zero, zero)  # raises unless it gives one
+        return loop_module(loop, parameters, f"zero = {zero.source}", getattr(self._author, loop)())
 
 
 def _parameters(arguments: Mapping[str, Any]) -> dict[str, Any]:

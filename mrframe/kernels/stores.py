@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns, trees
-from mrframe.kernels.authoring import BLOCK
 from mrframe.kernels.fold import Columns, Folder, Ids, Offsets, folder_of, inputs_of
+from mrframe.kernels.monoid_authoring import BLOCK
 
 PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
 MIN_TREE_ROWS = 16 * BLOCK  # fewer do not repay a second loop's compilation

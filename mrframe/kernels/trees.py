@@ -11,9 +11,9 @@ import numpy as np
 from mrframe.algebra import schedules
 from mrframe.algebra.schedules import Round
 from mrframe.kernels import columns
-from mrframe.kernels.authoring import BLOCK
 from mrframe.kernels.fold import Columns, CompiledFolder, Folder
-from mrframe.kernels.layout import States
+from mrframe.kernels.monoid_authoring import BLOCK
+from mrframe.kernels.state_layout import States
 
 
 def run_rounds(folder: Folder, slots: States, rounds: Iterable[Round]) -> Iterator[Round]:

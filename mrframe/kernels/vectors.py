@@ -8,7 +8,7 @@ import pyarrow as pa
 from mrframe.algebra.vectors import array_of
 from mrframe.kernels import columns
 from mrframe.kernels.fold import Columns, CompiledFolder, Folder, Ids
-from mrframe.kernels.layout import States
+from mrframe.kernels.state_layout import States
 
 
 class VectorFolder(Folder):

@@ -21,9 +21,9 @@ from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
 from mrframe.kernels.cuda.units import rescale, rescaling
-from mrframe.kernels.cuda.values import like
 from mrframe.kernels.fold import bind
 from mrframe.kernels.operands import Operands, checked_array
+from mrframe.kernels.tuples import like
 
 _CUB_ROWS = 2**31  # CuPy hands CUB the length as an int
 

@@ -93,10 +93,7 @@ def _module(source: str, device: int) -> Any:
     cp = cupy()
     target = target_for(int(cp.cuda.Device(device).compute_capability))
     name = f"{target}_{digest(repr((header(), source, OPTIONS, cp.cuda.nvrtc.getVersion())))}"
-    path = disk.folder() / f"{name}.{'cubin' if target.startswith('sm_') else 'ptx'}"
+    suffix = "cubin" if target.startswith("sm_") else "ptx"
     with disk.lock(name):
-        if not path.exists():
-            draft = path.with_suffix(".draft")
-            draft.write_bytes(compiled(source, target))
-            draft.replace(path)
+        path = disk.kept(f"{name}.{suffix}", lambda: compiled(source, target))
     return cp.RawModule(path=str(path))

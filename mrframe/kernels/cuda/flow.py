@@ -36,6 +36,7 @@ from mrframe.kernels.cuda.values import (
     joined,
     literal,
 )
+from mrframe.kernels.tuples import like
 
 MAX_DEPTH = 24  # of calls within calls, which only recursion reaches
 _RESULT = "return"  # the name of what is returned, and the block that receives it
@@ -65,9 +66,7 @@ def call(
         if function is slice or function is range:
             return Constant((slice if function is slice else _Range.of)(*arguments))
         if isinstance(function, type) and issubclass(function, tuple) and function is not tuple:
-            return tuple.__new__(
-                function, map(partial(_as_value, body), function(*arguments, **keywords))
-            )
+            return _as_value(body, function(*arguments, **keywords))
         if isinstance(function, type) and issubclass(function, BaseException):
             return Constant(_Raised(function, tuple(map(_text, arguments))))
         if not isinstance(function, FunctionType) or (function.__module__ or "").startswith(
@@ -88,7 +87,7 @@ def call(
 def _as_value(body: Body, value: Any) -> Value:
     """Python has filled in any defaults, which are still its own values."""
     if isinstance(value, tuple):
-        return tuple.__new__(type(value), (_as_value(body, item) for item in value))
+        return like(value, [_as_value(body, item) for item in value])
     return value if type(value).__module__ == Number.__module__ else body.of(value)
 
 

@@ -5,6 +5,7 @@ States are a CuPy array of bytes with a row for each, laid out as the CPU's reco
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,9 @@ from mrframe.kernels.cuda.compiler import BLOCK, blocks_for
 from mrframe.kernels.cuda.device import CuArray, cupy
 from mrframe.kernels.cuda.program import PRESENT, Output, program_of
 from mrframe.kernels.cuda.units import Unit
-from mrframe.kernels.cuda.values import FAILURES, like
-from mrframe.kernels.layout import States
+from mrframe.kernels.cuda.values import FAILURES
+from mrframe.kernels.state_layout import States
+from mrframe.kernels.tuples import leaves, map_leaves
 
 # These four are part of the tree's shape, so of the results' bits. None depends on the device.
 TILE = 8 * BLOCK  # rows that a block has in flight at once
@@ -147,19 +149,14 @@ class DeviceFolder:
         if self.monoid.finalize is None and np.isscalar(self.monoid.identity):
             return states.view(self.dtype[0]).reshape(len(states))
         (unit, form), count, arrays = self.program.results, len(states), list[CuArray]()
-
-        def allocate(part: Any) -> None:
-            if isinstance(part, Output):
-                shape = (count,) if part.width is None else (count, part.width)
-                arrays.append(cupy().empty(shape, part.dtype))
-                arrays.extend([cupy().empty(count, np.int64)] if part.ragged else [])
-            for item in part if isinstance(part, tuple) else ():
-                allocate(item)
-
-        allocate(form)
+        for _, output in leaves(form):
+            shape = (count,) if output.width is None else (count, output.width)
+            arrays.append(cupy().empty(shape, output.dtype))
+            if output.ragged:
+                arrays.append(cupy().empty(count, np.int64))
         with self._checked(unit) as status:
             _launch(unit, "finalize", blocks_for(count), status, count, states, *arrays)
-        return self._typed(self._assembled(form, iter(arrays)))
+        return self._typed(map_leaves(partial(self._result, iter(arrays)), form))
 
     def to_host(self, states: CuArray) -> States:
         return states.get().reshape(-1).view(self.dtype)  # type: ignore[no-any-return]
@@ -234,11 +231,9 @@ class DeviceFolder:
             counts[:, :BELOW], edges, *(counts[:, k] for k in (BELOW, ABOVE, NAN))
         )
 
-    def _assembled(self, form: Any, arrays: Iterator[CuArray]) -> Any:
-        if isinstance(form, tuple):
-            return like(form, [self._assembled(item, arrays) for item in form])
+    def _result(self, arrays: Iterator[CuArray], output: Output) -> CuArray:
         array = next(arrays)
-        if not form.ragged or not len(sizes := next(arrays)):
+        if not output.ragged or not len(sizes := next(arrays)):
             return array
         shortest, longest = sizes.min().item(), sizes.max().item()
         if shortest != longest:

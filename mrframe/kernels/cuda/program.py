@@ -7,7 +7,7 @@ The source comes in three units, so that all input types with the same states sh
     results   `finalize`
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from mrframe.algebra.histogram import Histogram
-from mrframe.algebra.monoid import Monoid, function_name
+from mrframe.algebra.monoid import ROLES, Monoid, function_name
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels.capture import fingerprint
 from mrframe.kernels.cuda import flow
@@ -32,10 +32,11 @@ from mrframe.kernels.cuda.values import (
     c_type,
     cast,
     described,
-    like,
     literal,
 )
-from mrframe.kernels.layout import Layout
+from mrframe.kernels.prelude import WRONG_SHAPE
+from mrframe.kernels.state_layout import StateLayout, keeps_kind
+from mrframe.kernels.tuples import leaves, like, map_leaves
 
 # An input of `lift` is one of the columns, by its number, or else one of these.
 POSITION, PRESENT = "position", "true"
@@ -62,7 +63,7 @@ class Program:
             advice = ": give it compiled=True" if type(monoid) is Monoid else " for this input"
             raise CompileError(f"{monoid} cannot run on a GPU, as it is not compiled{advice}")
         try:
-            self.layout = Layout(monoid.identity)
+            self.layout = StateLayout(monoid.identity)
             fields = "".join(map(self._field, self.layout.dtype.names or ()))
         except (CompileError, Unsupported) as error:
             raise CompileError(f"{monoid} cannot run on a GPU: {error}") from None
@@ -164,7 +165,7 @@ class Program:
     # The functions. Each leaves its result in the state `a`.
 
     def _clear(self, body: Body) -> None:
-        for place, leaf in zip(self._places("a"), _flat(self.monoid.identity), strict=True):
+        for place, leaf in zip(_flat(self._fields("a")), _flat(self.monoid.identity), strict=True):
             if isinstance(place, Number):
                 body.lines.append(f"{place.code} = {literal(leaf).code};")
             else:
@@ -191,8 +192,7 @@ class Program:
             self._write(body, "lift", self._lifted(body))
 
     def _count(self, body: Body) -> None:
-        (state,) = self._places("a")
-        assert isinstance(state, Array)
+        state = self._fields("a")
         bins = Array(state.dtype, "bins", state.size, state.capacity, counters=True)
         self._call(body, "update", bins, *self._row())
 
@@ -207,22 +207,23 @@ class Program:
 
     # States
 
-    def _places(self, state: str) -> list[Number | Array]:
-        """The fields of a state, in the order of the identity's leaves."""
-        places: list[Number | Array] = []
-        for name in _field_names(self.monoid.identity, "leaf"):
+    def _fields(self, state: str) -> Value:
+        """The places in a C++ state, shaped as the identity is."""
+
+        def place(name: str) -> Number | Array:
             field, code = self.layout.dtype[name], f"{state}.{name}"
-            if field.shape:
-                pointer, (size,) = f"(({c_type(field.base)}*){code})", field.shape
-                places.append(Array(field.base, pointer, literal(size), size))
-            else:
-                places.append(Number(field, code))
-        return places
+            if not field.shape:
+                return Number(field, code)
+            pointer, (size,) = f"(({c_type(field.base)}*){code})", field.shape
+            return Array(field.base, pointer, literal(size), size)
+
+        return self.layout.shaped(place)
 
     def _read(self, body: Body, state: str) -> Value:
-        places = self._places(state)
-        leaves = (body.let(p.dtype, p.code) if isinstance(p, Number) else p for p in places)
-        return _shaped(self.monoid.identity, leaves)
+        return map_leaves(
+            lambda place: body.let(place.dtype, place.code) if isinstance(place, Number) else place,
+            self._fields(state),
+        )
 
     def _conformed(self, role: str, value: Value) -> Value:
         """`value`, its numbers of the state's types, unless that would change their kind."""
@@ -230,27 +231,25 @@ class Program:
         def conform(place: Value, given: Value) -> Value:
             if isinstance(place, tuple) and isinstance(given, tuple) and len(place) == len(given):
                 return like(place, list(map(conform, place, given)))
-            if type(place) is type(given) and not isinstance(place, tuple):
-                ours, theirs = ("bif".index(x.dtype.kind.replace("u", "i")) for x in (place, given))
-                if theirs <= ours:
-                    return cast(given, place.dtype) if isinstance(place, Number) else given
+            alike = type(place) is type(given) and not isinstance(place, tuple)
+            if alike and keeps_kind(given.dtype, place.dtype):
+                return cast(given, place.dtype) if isinstance(place, Number) else given
             reason = f"the identity has {described(place)} where it gives {described(given)}"
             raise self._error(role, Unsupported(reason))
 
-        state = _shaped(self.monoid.identity, iter(self._places("a")))
-        return None if value is None else conform(state, value)
+        return None if value is None else conform(self._fields("a"), value)
 
     def _write(self, body: Body, role: str, value: Value) -> None:
         if value is None:  # the function always raises
             return
-        places = self._places("a")
+        places = _flat(self._fields("a"))
         for place, leaf in zip(places, _flat(self._conformed(role, value)), strict=True):
             if isinstance(place, Number):
                 body.lines.append(f"{place.code} = {leaf.code};")
             elif leaf != place:
                 if leaf.size != place.size:
-                    wrong = "a compiled monoid returned an array whose shape is not its identity's"
-                    body.fail(ValueError, wrong, when=f"{leaf.size.code} != {place.size.code}")
+                    unequal = f"{leaf.size.code} != {place.size.code}"
+                    body.fail(ValueError, WRONG_SHAPE, when=unequal)
                 moved = f"(void*){leaf.code} != {place.code}"
                 if sum(isinstance(other, Array) for other in places) > 1:
                     inside = f"{moved} && u64((u8*){leaf.code} - (u8*)&a) < sizeof a"
@@ -300,7 +299,7 @@ def program_of(
     monoid: Monoid, columns: Sequence[np.dtype[Any]], inputs: Sequence[Input]
 ) -> Program:
     """Translated once for equal definitions. What cannot be carried over is refused here."""
-    functions = [getattr(monoid, role) for role in ("combine", "lift", "update", "finalize")]
+    functions = [getattr(monoid, role) for role in ROLES]
     parts = [
         (f.func, f.args, [*f.keywords.items()]) if isinstance(f, partial) else f for f in functions
     ]
@@ -317,17 +316,5 @@ def program_of(
 _programs: dict[str, Program] = {}
 
 
-def _flat(value: Any) -> list[Any]:
-    return [leaf for item in value for leaf in _flat(item)] if isinstance(value, tuple) else [value]
-
-
-def _field_names(identity: Any, name: str) -> list[str]:
-    if not isinstance(identity, tuple):
-        return [name]
-    return [leaf for i, item in enumerate(identity) for leaf in _field_names(item, f"{name}_{i}")]
-
-
-def _shaped(model: Any, leaves: Iterator[Any]) -> Any:
-    if isinstance(model, tuple):
-        return like(model, [_shaped(item, leaves) for item in model])
-    return next(leaves)
+def _flat(nest: Any) -> list[Any]:
+    return [leaf for _, leaf in leaves(nest)]

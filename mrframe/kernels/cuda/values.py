@@ -13,6 +13,8 @@ import numba
 import numpy as np
 from numba.core.registry import cpu_target
 
+from mrframe.kernels.tuples import like
+
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 MAX_LOCAL_BYTES = 4096  # of new arrays in one function: CUDA sets that aside for every thread
 
@@ -96,10 +98,6 @@ def numba_type(value: Value) -> Any:
 def unified(a: Number, b: Number) -> np.dtype[Any]:
     """Numba decides, so that a variable has the type that it has on the CPU."""
     return np.dtype(str(cpu_target.typing_context.unify_pairs(numba_type(a), numba_type(b))))
-
-
-def like(model: tuple[Any, ...], items: list[Value]) -> tuple[Any, ...]:
-    return type(model)(*items) if hasattr(model, "_fields") else tuple(items)
 
 
 def mapped(value: Value, change: Callable[[Any], Any]) -> Value:

@@ -1,4 +1,4 @@
-"""What a monoid's generated loops import."""
+"""What every generated loop imports."""
 
 from typing import Any
 
@@ -7,7 +7,15 @@ import numpy as np
 from numba import carray, types
 from numba.extending import overload, register_jitable
 
-from mrframe.kernels.intrinsics import intrinsic, load, pointer_to, prefetch, store
+from mrframe.kernels.intrinsics import (
+    intrinsic,
+    load,
+    memcpy,
+    pointer_to,
+    prefer_wide_vectors,
+    prefetch,
+    store,
+)
 
 __all__ = [
     "appended",
@@ -17,14 +25,16 @@ __all__ = [
     "conformed",
     "detached",
     "load",
+    "memcpy",
     "np",
     "pointer_to",
+    "prefer_wide_vectors",
     "prefetch",
     "present",
     "store",
 ]
 
-_WRONG_SHAPE = "a compiled monoid returned an array whose shape is not its identity's"
+WRONG_SHAPE = "a compiled monoid returned an array whose shape is not its identity's"
 
 
 def conformed(array: Any, dtype: Any, shape: Any) -> Any:
@@ -37,7 +47,7 @@ def _conformed(array: Any, dtype: Any, shape: Any) -> Any:
 
     def keep(array: Any, dtype: Any, shape: Any) -> Any:
         if array.shape != shape:
-            raise ValueError(_WRONG_SHAPE)
+            raise ValueError(WRONG_SHAPE)
         return array
 
     def copy(array: Any, dtype: Any, shape: Any) -> Any:
@@ -62,7 +72,7 @@ def assign(leaf: Any, array: Any) -> None:
 @register_jitable  # type: ignore[untyped-decorator]
 def _overwrite(leaf: Any, array: Any) -> None:
     if array.shape != leaf.shape:
-        raise ValueError(_WRONG_SHAPE)
+        raise ValueError(WRONG_SHAPE)
     source = array.ravel()  # a copy unless contiguous, and then it cannot half overlap its leaf
     target = leaf.reshape(-1)
     for i in range(len(target)):
