@@ -55,11 +55,12 @@ class Matcher:
             self._index() if self._direct is None else np.arange(len(keys[0]), dtype=np.int32)
         )
         self._missing = self._grouper.table.count if self._direct is None else len(self._ids)
-        self._unique = self._missing == len(self._ids)  # and so a key's id is its row
+        # Distinct keys nearly always have their rows for ids, but not if long ones share a hash.
+        self._ids_are_rows = self._missing == len(self._ids) and (np.diff(self._ids) == 1).all()
         self._matched = np.zeros(self._missing + 1, np.bool_)
         if earlier is not None:
             self._matched[self._ids] = earlier._matched[earlier._ids]
-        if not self._unique:
+        if not self._ids_are_rows:
             order, self._starts = sort_by_id(self._ids, self._missing)
             self._order = np.append(order, -1)
 
@@ -73,7 +74,7 @@ class Matcher:
         ids = self._look_up(keys)
         if note:
             self._matched[ids] = True
-        if not self._unique:
+        if not self._ids_are_rows:
             yield from self._repeated(ids, keep, most)
             return
         found = ids != self._missing
