@@ -157,8 +157,7 @@ def expand(
     is repeated for each of its elements.
     """
     with _place_of(x) as place:
-        array = np.asarray(x) if place is _HOST else place.array(x)
-        return _expand(place, array, shape, axis, offsets)  # type: ignore[no-any-return]
+        return _expand(place, place.array(x), shape, axis, offsets)  # type: ignore[no-any-return]
 
 
 def _expand(place: "_Place", x: Any, shape: Axes | None, axis: Axes | None, offsets: Any) -> Any:
@@ -169,7 +168,9 @@ def _expand(place: "_Place", x: Any, shape: Axes | None, axis: Axes | None, offs
         return place.methods.repeat(x, cuts)
     if shape is None or offsets is not None:
         raise UsageError("expand takes either a shape or offsets")
-    target = tuple(np.atleast_1d(shape).astype(int).tolist())
+    target = tuple(np.atleast_1d(shape).tolist())
+    if not all(isinstance(size, int) for size in target):
+        raise UsageError(f"a shape is made of integers, unlike {shape!r}")
     if axis is not None and x.ndim + np.size(axis) == len(target):
         x = place.xp.expand_dims(x, tuple(_axes(axis, target)))
     sized = len(target) == x.ndim and all(n in (1, m) for n, m in zip(x.shape, target, strict=True))

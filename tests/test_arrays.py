@@ -16,7 +16,12 @@ from tests.support import close
 CONCAT = mr.Monoid("", operator.add)
 AFFINE = mr.Monoid((1.0, 0.0), lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1]), compiled=True)
 SCANS = ["left", "pairwise", "blelloch", "hillis_steele"]
+OPTIONAL_TEXT = np.dtypes.StringDType(na_object=None)
 rng = np.random.default_rng(0)
+
+
+def objects(*items):
+    return np.fromiter(items, object)
 
 
 def test_the_left_fold_is_strict():
@@ -42,6 +47,18 @@ def test_max_propagates_nan_and_orders_the_zeros(method):
     for zeros in [-0.0, 0.0], [0.0, -0.0], [-0.0] * 3000 + [0.0] + [-0.0] * 3000:
         assert str(arrays.reduce(zeros, "max", method=method)) == "0.0"
         assert str(arrays.reduce(zeros, "min", method=method)) == "-0.0"
+
+
+@pytest.mark.parametrize("place", [0, 17, 1023, 2047])
+def test_one_nan_or_zero_decides_wherever_it_is_in_the_tree(place):
+    def extremes(background, odd_one):
+        x = np.full(2048, background)
+        x[place] = odd_one
+        return [str(arrays.reduce(x, op)) for op in ("min", mr.Min(), "max", mr.Max())]
+
+    assert extremes(1.0, math.nan) == extremes(-0.0, math.nan) == ["nan"] * 4
+    assert extremes(0.0, -0.0) == extremes(-0.0, 0.0) == ["-0.0", "-0.0", "0.0", "0.0"]
+    assert extremes(1.0, 2.0) == extremes(2.0, 1.0) == ["1.0", "1.0", "2.0", "2.0"]
 
 
 def by_halves(values, commutative):
@@ -199,6 +216,11 @@ def test_expand():
     [
         (lambda: arrays.expand([1, 2], (3,)), "only scalars and axes of size 1 grow"),
         (lambda: arrays.expand([1, 2], (2, 2)), "only scalars and axes of size 1 grow"),
+        (lambda: arrays.expand(1, 2.5), "a shape is made of integers"),
+        (lambda: arrays.expand(np.ma.array([1], mask=True), 3), "mask would be ignored"),
+        (lambda: arrays.reduce(objects([1, 2], [3]), mr.Sum()), "unequal lengths: 1 and 2"),
+        (lambda: arrays.reduce_by_key(np.array(["\ud800"]), [1]), "surrogates not allowed"),
+        (lambda: arrays.reduce_by_key(np.array(["a", None], OPTIONAL_TEXT), [1, 2]), "missing"),
         (lambda: arrays.reduce([1], "total"), "op must be"),
         (lambda: arrays.reduce([1], method="quick"), "method must be"),
         (lambda: arrays.reduce([1.0], "max", method="exact"), "is for op='sum'"),
@@ -232,3 +254,10 @@ def test_objects_and_missing_values():
         assert arrays.reduce(np.array([5, None] * copies), mr.Min()) == 5
     for keys in np.array(["b", "a"], object), np.array(["2024-02", "2024-01"], "M8[M]"):
         assert arrays.reduce_by_key(keys, [1, 2])[1].tolist() == [2, 1]
+
+
+def test_vectors_among_objects_add_coordinate_by_coordinate():
+    x = objects([1.0, 2.0], np.array([3.0, 4.0]), [5.0, 6.0])
+    assert arrays.reduce(x, mr.Sum()).tolist() == [9, 12]
+    assert arrays.scan(x, mr.Sum()).tolist() == [[1, 2], [4, 6], [9, 12]]
+    assert arrays.reduce_by_key([0, 1, 0], x, mr.Sum())[1].tolist() == [[6, 8], [3, 4]]

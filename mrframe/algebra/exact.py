@@ -13,6 +13,7 @@ import numpy as np
 UNIT = -1074  # the exponent of bit 0
 LIMB_BITS = 32
 LIMBS = 69  # 2,098 bits for the values, and room for 2**63 of them
+TOP_LIMB = (1024 - UNIT) // LIMB_BITS  # from this one on, a float may not hold what a limb does
 # After the limbs: terms since the last carry, the kinds of float seen, and the count of values.
 PENDING, SEEN, COUNT = LIMBS, LIMBS + 1, LIMBS + 2
 SIZE = LIMBS + 3

@@ -18,6 +18,7 @@ from mrframe.cli.terminal import inert, say
 from mrframe.dataflow import require
 from mrframe.io.schemas import folded
 from mrframe.kernels import columns
+from mrframe.kernels.python_values import from_python
 from mrframe.mapreduce.aggregation import Total
 from mrframe.mapreduce.clean_keys import CleanKeys, cleaned
 from mrframe.mapreduce.plan import Plan, Shuffle
@@ -106,7 +107,7 @@ class Job:
         """A row for each key, sorted, or for the `top` ones; with no keys, one row."""
         if not by:
             results = self.reduce(frame, aggregates).items()
-            return pa.table({name: columns.from_python([value]) for name, value in results})
+            return pa.table({name: from_python([value]) for name, value in results})
         keys = tuple(inputs.column(frame, name) for name in by)
         # A key may well be called "count".
         names = [name + "_" * (name in (*keys, *by)) for name in aggregates]

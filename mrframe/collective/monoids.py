@@ -16,8 +16,8 @@ from mrframe.collective.operands import BFLOAT16, Array, dtype_name
 from mrframe.collective.reductions import Reduction, narrow, widen
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
+from mrframe.kernels.binding import bind, folder_of
 from mrframe.kernels.capture import fingerprint
-from mrframe.kernels.fold import folder_for
 
 _OBJECT = np.dtype(object)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -106,7 +106,7 @@ class Compiled(_OfMonoid):
             raise UsageError(f"{monoid} is compiled, so it takes numbers, not {dtype_name(dtype)}")
         self._input = np.dtype(np.float32) if dtype == BFLOAT16 else dtype.newbyteorder("=")
         self._monoid = monoid
-        self._folder = folder_for(monoid, [pa.from_numpy_dtype(self._input)])
+        self._folder = folder_of(bind(monoid, [pa.from_numpy_dtype(self._input)]))
         self.state = np.dtype(f"V{self._folder.dtype.itemsize}")
         if self.state.itemsize > SEGMENT_BYTES:
             raise UsageError(f"a state of {monoid} is over the limit of {SEGMENT_BYTES} bytes")

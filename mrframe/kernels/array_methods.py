@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from mrframe.algebra import schedules
 from mrframe.algebra.sums import KahanSum, Mean, Sum
 from mrframe.errors import UsageError
-from mrframe.kernels import columns, keys, trees
-from mrframe.kernels.fold import Ids, Offsets
+from mrframe.kernels import keys, segments, trees
+from mrframe.kernels.folder import Ids, Offsets
 from mrframe.kernels.operands import Operands, column_of, ndarray_of
 from mrframe.kernels.state_layout import States
 from mrframe.kernels.table import KeyTable
@@ -115,8 +115,7 @@ REDUCTIONS = reductions(_tree, _left)
 
 def reduce_segments(operands: Operands, offsets: Offsets) -> Array:
     if operands.folder.binding.kernel is not None:
-        ids = np.arange(len(offsets) - 1, dtype=np.int32).repeat(np.diff(offsets))
-        return _reduce_ids(operands, ids, len(offsets) - 1)
+        return _reduce_ids(operands, segments.ids_of(offsets), len(offsets) - 1)
     states = operands.folder.empty(len(offsets) - 1)
     operands.folder.fold_segments(states, offsets, operands.columns)
     return operands.results(states)
@@ -154,6 +153,8 @@ def repeat(results: Array, offsets: Offsets) -> Array:
 def reduce_by_key(operands: Operands, key: Array, strategy: str) -> tuple[Array, Array]:
     if key.dtype.hasobject and all(isinstance(item, str) for item in key):  # as pandas gives text
         key = key.astype(np.dtypes.StringDType())
+    elif hasattr(key.dtype, "na_object") and not all(isinstance(item, str) for item in key):
+        raise UsageError("keys that are text cannot be missing")
     if key.dtype.kind not in "biufmMSUT":
         raise UsageError(f"keys must be numbers, times, text or bytes, not {key.dtype}")
     if not len(key):
@@ -193,11 +194,10 @@ def _hash(operands: Operands, key: Array) -> tuple[Array, Array]:
 
 def _sort(operands: Operands, key: Array) -> tuple[Array, Array]:
     order = np.argsort(key, kind="stable")
-    key, rows = key[order], columns.from_numpy(order)
+    key = key[order]
     differs = (key[1:] != key[:-1]) & (key[:-1] == key[:-1])  # NaNs come last, and are one key
     offsets = np.concatenate([[0], np.flatnonzero(differs) + 1, [len(key)]])
-    operands.columns = [array.take(rows) for array in operands.columns]
-    return key[offsets[:-1]], reduce_segments(operands, offsets)
+    return key[offsets[:-1]], reduce_segments(operands.reordered(order), offsets)
 
 
 def _reduce_ids(operands: Operands, ids: Ids, groups: int) -> Array:

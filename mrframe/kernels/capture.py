@@ -5,6 +5,7 @@ compiled. So a function is fingerprinted with everything it reaches, to name its
 copied with each plain Python function that it calls replaced by a compiled one.
 """
 
+import copy
 import enum
 import hashlib
 import pickle
@@ -16,10 +17,11 @@ import numba
 import numpy as np
 
 from mrframe.kernels import cache
+from mrframe.kernels.tuples import leaves, map_leaves
 
 # Numba has its own versions of these packages' functions, and cannot compile theirs.
 _KNOWN_TO_NUMBA = {"cmath", "collections", "heapq", "math", "numba", "numpy", "operator", "random"}
-_LITERALS = (type(None), bool, int, float, complex, str, bytes, np.generic, np.dtype, enum.Enum)
+_LITERALS = (type(None), bool, int, float, complex, str, bytes, np.dtype, enum.Enum)
 
 
 def fingerprint(value: Any) -> str:
@@ -36,7 +38,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
         return type(value).__name__, fields, [_describe(item, names, seen) for item in value]
     if isinstance(value, frozenset):
         return sorted(map(repr, value))
-    if isinstance(value, np.ndarray):
+    if isinstance(value, np.ndarray | np.generic):
         return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, CodeType):
         shape = (value.co_argcount, value.co_kwonlyargcount, value.co_flags, value.co_varnames)
@@ -85,16 +87,20 @@ class Transplant:
             return self._copies.get(function) or self._copy_function(function)
         if isinstance(value, ModuleType):
             return self._copies.get((value, names)) or self._copy_module(value, names)
+        if any(isinstance(leaf, np.ndarray) for _, leaf in leaves(value)):
+            # Numba compiles in only the address of a large one, whose owner may then change it.
+            return map_leaves(copy.copy, value)
         return value
 
     def _copy_function(self, function: FunctionType) -> Any:
         names, scope = _names(function.__code__), {"__name__": self._module}
         cells = tuple(CellType() for _ in function.__closure__ or ())
-        copy = FunctionType(function.__code__, scope, None, function.__defaults__, cells)
-        copy.__kwdefaults__ = function.__kwdefaults__
-        copy.__qualname__ = f"{function.__name__}_{len(self._copies)}"
+        defaults = tuple(self(value, names) for value in function.__defaults__ or ())
+        twin = FunctionType(function.__code__, scope, None, defaults, cells)
+        twin.__kwdefaults__ = function.__kwdefaults__
+        twin.__qualname__ = f"{function.__name__}_{len(self._copies)}"
         # Registered before its references are followed, since they may lead back to it.
-        compiled = self._copies[function] = numba.njit(**self._options)(copy)
+        compiled = self._copies[function] = numba.njit(**self._options)(twin)
         for name in names:
             if name in function.__globals__:
                 scope.setdefault(name, self(function.__globals__[name], names))
@@ -103,11 +109,11 @@ class Transplant:
         return compiled
 
     def _copy_module(self, module: ModuleType, names: tuple[str, ...]) -> ModuleType:
-        copy = self._copies[module, names] = ModuleType(module.__name__)
+        twin = self._copies[module, names] = ModuleType(module.__name__)
         for name in names:
             if name in vars(module):
-                setattr(copy, name, self(vars(module)[name], names))
-        return copy
+                setattr(twin, name, self(vars(module)[name], names))
+        return twin
 
 
 def _python_function(value: Any) -> FunctionType | None:

@@ -1,8 +1,5 @@
 """Arrow arrays as the NumPy arrays that loops take, and back, without copying where that can be."""
 
-import dataclasses
-import datetime as dt
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -11,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from mrframe.algebra.builtin import is_number, machine_dtype
+from mrframe.algebra.builtin import machine_dtype
 from mrframe.errors import UsageError
 
 ALL_VALID = np.empty(0, np.bool_)
@@ -198,6 +195,10 @@ def lists(items: pa.Array, sizes: NDArray[Any], mask: pa.Array | None = None) ->
     return pa.ListArray.from_arrays(from_numpy(offsets.astype(np.int32)), items, mask=mask)
 
 
+def large_lists(items: pa.Array, starts: NDArray[np.int64]) -> pa.Array:
+    return pa.LargeListArray.from_arrays(from_numpy(starts), items)
+
+
 def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
     """The inverse of `values`: machine numbers as the type that they stand for."""
     if pa.types.is_list(type_):
@@ -224,87 +225,6 @@ def pieces(array: pa.Array, size: int) -> Iterator[pa.Array]:
     cuts = np.searchsorted(offsets, np.arange(offsets[0] + size, offsets[-1], size))
     for start, stop in pairwise(sorted({0, *cuts.tolist(), len(array)})):
         yield array.slice(start, stop - start)
-
-
-def to_python(array: pa.Array) -> list[Any]:
-    """As `to_pylist`, which makes an Arrow scalar of each value on the way."""
-    if not array.null_count and is_number(array.type):
-        return values(array).tolist()  # type: ignore[no-any-return]
-    if array.type == pa.time64("ns") and (values(array.drop_null()) % 1000).any():
-        raise UsageError("Python's time has no nanoseconds; cast the column to int64 first")
-    if is_variable(array.type):
-        return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
-    return array.to_pylist()  # type: ignore[no-any-return]
-
-
-def from_python(
-    items: Sequence[Any], type_: pa.DataType | None = None, *, maps: bool = False
-) -> pa.Array:
-    """Python values as a column: records as structs, sets as sorted lists, counters as maps.
-
-    With `maps`, every dict is one.
-    """
-    sample = next((item for item in items if item is not None), None)
-    if type_ is None and isinstance(sample, dict) and (maps or _is_map(items)):
-        entries = [entry for item in items for entry in (item or {}).items()]
-        keys, counts = (from_python([entry[side] for entry in entries]) for side in (0, 1))
-        sizes, mask = np.array([len(item or ()) for item in items]), [i is None for i in items]
-        offsets = lists(keys, sizes).offsets
-        if not entries:
-            return pa.nulls(len(items))
-        return pa.MapArray.from_arrays(offsets, keys, counts, mask=from_numpy(np.array(mask)))
-    if type_ is None and isinstance(sample, str | bytes | dt.date | dt.timedelta):
-        type_ = _unmixed_type(items)
-    if not isinstance(sample, str | bytes | int | float):
-        items = [_arrow_friendly(item) for item in items]
-    if type_ is None and isinstance(first := next((i for i in items if i is not None), None), dict):
-        names = list(dict.fromkeys(name for item in items for name in item or ()))
-        if first and all(
-            isinstance(item, dict | None) for item in items
-        ):  # field by field, as above
-            fields = [from_python([(item or {}).get(n) for item in items]) for n in names]
-            nulls = from_numpy(np.array([item is None for item in items]))
-            return pa.StructArray.from_arrays(fields, names, mask=nulls)
-    array = pa.array(items, type_)
-    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
-
-
-def _unmixed_type(items: Sequence[Any]) -> pa.DataType | None:
-    """Arrow would make bytes of text, dates of datetimes, and microseconds of nanoseconds."""
-    kinds = set(map(type, items)) - {type(None)}
-    for kind in (str, dt.datetime):
-        if len({issubclass(other, kind) for other in kinds}) > 1:
-            raise TypeError(f"they mix {' and '.join(sorted(k.__name__ for k in kinds))}")
-    if not any(issubclass(kind, dt.datetime | dt.timedelta) for kind in kinds):
-        return None
-    times = [item for item in items if item is not None]
-    if len({getattr(time, "tzinfo", None) is None for time in times}) > 1:
-        raise TypeError("they mix times with and without a time zone")
-    if not any(getattr(t, "nanosecond", 0) or getattr(t, "nanoseconds", 0) for t in times):
-        return None
-    coarse = pa.array(times[:1]).type
-    return pa.duration("ns") if pa.types.is_duration(coarse) else pa.timestamp("ns", coarse.tz)
-
-
-def _is_map(items: Sequence[Any]) -> bool:
-    return any(
-        isinstance(item, Counter) or any(not isinstance(key, str) for key in item or ())
-        for item in items
-    )
-
-
-def _arrow_friendly(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _arrow_friendly(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=lambda item: (item is None, item != item, item))
-    if isinstance(value, list | tuple):
-        return [_arrow_friendly(item) for item in value]
-    return value.tolist() if isinstance(value, np.ndarray) and value.ndim > 1 else value
 
 
 def decoded(type_: pa.DataType) -> pa.DataType:

@@ -145,7 +145,7 @@ def round_segments(terms: Float64s, starts: Int64s, total: OutInt64s, sums: OutF
 @kernel
 def condense(terms: OutFloat64s, starts: Int64s, total: OutInt64s) -> None:
     """Rewrite each long segment as few terms with the same sum, and then zeros."""
-    top = (1024 - exact.UNIT) // exact.LIMB_BITS  # from this limb on, a float may not hold it
+    top = exact.TOP_LIMB
     for group in range(len(starts) - 1):
         own = terms[starts[group] : starts[group + 1]]
         if len(own) > MAX_TERMS:

@@ -9,17 +9,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.algebra.builtin import is_number
+from mrframe.algebra.builtin import is_list, is_number
 from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.named import named_monoid
-from mrframe.algebra.vectors import array_of
+from mrframe.algebra.vectors import Coordinatewise, array_of
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
+from mrframe.kernels.binding import bind, folder_of
 from mrframe.kernels.cuda.device import is_on_device
-from mrframe.kernels.fold import Folder, bind, folder_of
+from mrframe.kernels.folder import Folder
+from mrframe.kernels.python_values import from_python
 from mrframe.kernels.state_layout import States
 from mrframe.kernels.stores import Store, StoreMaker
+from mrframe.kernels.trees import has_scalar_states
 
 
 class Operands:
@@ -55,6 +58,10 @@ class Operands:
     def transposed(self, order: Sequence[int], lane: int) -> Self:
         return self._with(arrays=[array.transpose(order) for array in self.arrays], lane=lane)
 
+    def reordered(self, rows: NDArray[np.intp]) -> Self:
+        """Its columns in that order. Positions stay what they were."""
+        return self._with(columns=[array.take(column_of(rows)) for array in self.columns])
+
     def using(self, monoid: Monoid, dtype: np.dtype[Any] | None) -> Self:
         return self._with(monoid=monoid, dtype=dtype)
 
@@ -69,7 +76,10 @@ class Operands:
         if isinstance(self.monoid, Witnessed) and len(flat) == 1:
             lanes = flat[0].size // max(self.lane, 1)
             flat.append(np.broadcast_to(np.arange(self.lane), (lanes, self.lane)).ravel())
-        return list(map(column_of, flat))
+        found = list(map(column_of, flat))
+        if isinstance(self.monoid, Coordinatewise) and is_list(found[0].type):
+            found[0] = columns.fixed_size(found[0], "x")
+        return found
 
     @cached_property
     def _informed(self) -> Monoid:
@@ -92,11 +102,8 @@ class Operands:
     def results(self, states: States) -> NDArray[Any]:
         """An array of numbers, with further axes for tuples and arrays of them; or of objects."""
         folder = self.folder
-        if (
-            not folder.dtype.hasobject
-            and folder.monoid.finalize is None
-            and np.isscalar(folder.monoid.identity)
-        ):
+        is_result = folder.monoid.finalize is None and np.isscalar(folder.monoid.identity)
+        if is_result and has_scalar_states(folder):
             return self.typed(states.view(folder.dtype[0]))
         if folder.dtype.hasobject and folder.binding.result is None:
             return _from_objects(folder.results(states))
@@ -113,8 +120,8 @@ def column_of(array: NDArray[Any]) -> pa.Array:
     try:
         if array.dtype.kind in "mM":
             return columns.from_times(array)
-        return columns.from_python(array.tolist())
-    except (pa.ArrowException, TypeError, OverflowError) as error:
+        return from_python(array.tolist())
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
         raise UsageError(f"cannot reduce an array of {array.dtype}: {error}") from None
 
 

@@ -17,7 +17,7 @@ from mrframe.algebra import exact as superaccumulator
 from mrframe.algebra import quantiles
 from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns, exact, keys, segments
-from mrframe.kernels.fold import Columns, Ids, inputs_of
+from mrframe.kernels.folder import Columns, Ids, inputs_of
 from mrframe.kernels.groups import Grouper
 from mrframe.kernels.stores import Store
 
@@ -85,7 +85,7 @@ class Values(_Ragged):
 
     def packed(self) -> pa.Array:
         values, starts = self._log.segments(self.groups)
-        return _lists(columns.from_numpy(values), starts)
+        return columns.large_lists(columns.from_numpy(values), starts)
 
     def finalize(self) -> pa.Array:
         values, starts = self._log.segments(self.groups)
@@ -132,10 +132,7 @@ class ExactSums(_Ragged):
         np.add.at(self._table()[:, -1], ids, columns.values(others.field("count")) - surplus * 1.0)
 
     def packed(self) -> pa.Array:
-        terms, starts = self._terms()
-        counts = columns.from_numpy(self._table()[:, -1].astype(np.int64))
-        arrays = [counts, _lists(columns.from_numpy(terms), starts)]
-        return pa.StructArray.from_arrays(arrays, ["count", "terms"])
+        return packed_sums(self._table()[:, -1].astype(np.int64), *self._terms())
 
     def finalize(self) -> pa.Array:
         sums, counts = np.empty(self.groups), self._table()[:, -1]
@@ -157,7 +154,7 @@ class ExactSums(_Ragged):
         if self._spills.size > self._limit:
             terms, starts = self._spills.segments(self.groups)
             exact.condense(terms, starts, self._scratch)
-            owners = np.arange(self.groups, dtype=np.int32).repeat(np.diff(starts))
+            owners = segments.ids_of(starts)
             self._spills = _Log()
             self._spills.add(owners[terms != 0], terms[terms != 0])
             self._limit = max(MIN_SPILLS, 2 * self._spills.size)
@@ -170,6 +167,11 @@ class ExactSums(_Ragged):
         )
         exact.list_terms(self._windows, spills, starts, terms)
         return terms[:-1], starts
+
+
+def packed_sums(counts: NDArray[np.int64], terms: Floats, starts: Starts) -> pa.Array:
+    lists = columns.large_lists(columns.from_numpy(terms), starts)
+    return pa.StructArray.from_arrays([columns.from_numpy(counts), lists], ["count", "terms"])
 
 
 class _Tallies(_Ragged):
@@ -191,7 +193,7 @@ class _Tallies(_Ragged):
         owners, items, counts = self._all()
         order, starts = segments.sort_by_id(owners, self.groups)
         entries = pa.StructArray.from_arrays([items, columns.from_numpy(counts)], ["item", "count"])
-        return _lists(entries.take(columns.from_numpy(order)), starts)
+        return columns.large_lists(entries.take(columns.from_numpy(order)), starts)
 
     def _add(self, owners: Ids, items: pa.Array, counts: Any = 1) -> None:
         used = self._pairs.table.count
@@ -254,7 +256,3 @@ KERNELS: dict[str, Callable[[Binding], Store]] = {
 def _entries(ids: Ids, packed: pa.Array) -> tuple[Ids, pa.Array]:
     items, offsets = columns.list_items(packed)
     return ids.repeat(np.diff(offsets)), items
-
-
-def _lists(items: pa.Array, starts: Starts) -> pa.Array:
-    return pa.LargeListArray.from_arrays(columns.from_numpy(starts), items)

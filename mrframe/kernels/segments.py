@@ -20,6 +20,11 @@ def segment_starts(ids: Sequence[NDArray[np.int32]], groups: int) -> NDArray[np.
     return np.cumsum(starts, out=starts)
 
 
+def ids_of(starts: NDArray[np.int64]) -> NDArray[np.int32]:
+    """The inverse of `segment_starts`: each row's segment."""
+    return np.arange(len(starts) - 1, dtype=np.int32).repeat(np.diff(starts))
+
+
 def sort_pieces(
     ids: Sequence[NDArray[np.int32]], values: Sequence[NDArray[Any]], groups: int
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:

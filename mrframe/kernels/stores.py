@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns, trees
-from mrframe.kernels.fold import Columns, Folder, Ids, Offsets, folder_of, inputs_of
+from mrframe.kernels.binding import folder_of
+from mrframe.kernels.folder import Columns, Folder, Ids, Offsets, inputs_of
 from mrframe.kernels.monoid_authoring import BLOCK
+from mrframe.kernels.python_values import to_python
 
 PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
 MIN_TREE_ROWS = 16 * BLOCK  # fewer do not repay a second loop's compilation
@@ -56,7 +58,7 @@ class Store(ABC):
 
     def results(self) -> list[Any]:
         """The results, as Python values. The store is used up."""
-        return columns.to_python(self.finalize())
+        return to_python(self.finalize())
 
 
 class ArrayStore(Store):

@@ -5,13 +5,15 @@ reduced by `schedules.tree`; then so are those results.
 """
 
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 import numpy as np
 
 from mrframe.algebra import schedules
 from mrframe.algebra.schedules import Round
 from mrframe.kernels import columns
-from mrframe.kernels.fold import Columns, CompiledFolder, Folder
+from mrframe.kernels.compiled_folder import CompiledFolder
+from mrframe.kernels.folder import Columns, Folder
 from mrframe.kernels.monoid_authoring import BLOCK
 from mrframe.kernels.state_layout import States
 
@@ -27,7 +29,7 @@ def run_rounds(folder: Folder, slots: States, rounds: Iterable[Round]) -> Iterat
         yield round_
 
 
-def has_scalar_states(folder: Folder) -> bool:
+def has_scalar_states(folder: Folder) -> TypeGuard[CompiledFolder]:
     return isinstance(folder, CompiledFolder) and not folder.layout.has_arrays
 
 
@@ -40,7 +42,7 @@ def reduce_lanes(folder: Folder, arrays: Columns, lanes: int, length: int) -> St
     if blocks:
         whole = _part(arrays, lanes, 0, length - rest)
         dense = not any(array.null_count for array in arrays)
-        if isinstance(folder, CompiledFolder) and has_scalar_states(folder) and dense:
+        if has_scalar_states(folder) and dense:
             reduced = folder.fold_blocks(lanes * blocks, whole)
         else:
             reduced = _reduce_rows(
@@ -73,8 +75,6 @@ def _part(arrays: Columns, lanes: int, start: int, stop: int) -> Columns:
 
 
 def _as_slice(slots: range) -> slice:
-    return (
-        slice(slots.start, None if slots.stop < 0 else slots.stop, slots.step)
-        if slots
-        else slice(0)
-    )
+    if not slots:
+        return slice(0)
+    return slice(slots.start, None if slots.stop < 0 else slots.stop, slots.step)

@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
 from mrframe.kernels import keys, runs
+from mrframe.kernels.binding import bind
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.fold import Ids, bind
+from mrframe.kernels.folder import Ids
 from mrframe.kernels.stores import Packed, StoreMaker
 
 

@@ -18,7 +18,8 @@ import pyarrow as pa
 from mrframe.algebra.monoid import function_name
 from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, checked_function, require
 from mrframe.errors import Error, TaskError, UsageError
-from mrframe.kernels import columns, tables
+from mrframe.kernels import tables
+from mrframe.kernels.python_values import from_python, to_python
 from mrframe.mapreduce.plan import Step
 from mrframe.tally import current_tally, skippable
 
@@ -203,8 +204,8 @@ class ToRecords(Step):
 
     def _records(self, batch: pa.RecordBatch) -> Iterable[Any]:
         if self.column is not None:
-            return columns.to_python(batch.column(self.column))
-        names, rows = batch.schema.names, zip(*map(columns.to_python, batch.columns), strict=True)
+            return to_python(batch.column(self.column))
+        names, rows = batch.schema.names, zip(*map(to_python, batch.columns), strict=True)
         return (dict(zip(names, row, strict=True)) for row in rows)
 
     def columns(self, given: Columns) -> Columns:
@@ -271,6 +272,6 @@ def _column(values: list[Any], name: str) -> pa.Array:
     if not isinstance(name, str):
         raise UsageError(f"a column's name must be text, not {name!r}")
     try:
-        return columns.from_python(values)
+        return from_python(values)
     except (pa.ArrowException, OverflowError, TypeError, Error) as error:
         raise UsageError(f"the values of {name!r} do not fit one column: {error}") from None

@@ -7,7 +7,7 @@ import numpy as np
 
 import mrframe as mr
 from mrframe.algebra.named import NAMES, named_monoid
-from mrframe.kernels.cuda.array_methods import folder_for
+from mrframe.kernels.cuda.array_methods import array_folder
 
 DTYPES = list(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 
@@ -31,7 +31,7 @@ def folder_of(op, *dtypes):
     """As `mr.arrays` makes it."""
     dtypes = tuple(map(np.dtype, dtypes))
     monoid = named_monoid(op, dtypes[0])[0] if isinstance(op, str) else op
-    return folder_for(monoid, dtypes)
+    return array_folder(monoid, dtypes)
 
 
 def sources_of(op, *dtypes):

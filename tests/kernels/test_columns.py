@@ -1,13 +1,16 @@
 """Values that cross between Python and Arrow are never changed on the way."""
 
 import datetime as dt
+from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 import mrframe as mr
 from mrframe.kernels import columns
+from mrframe.kernels.python_values import from_python
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -32,12 +35,22 @@ def test_nanoseconds_that_python_cannot_hold_are_refused():
         mr.from_arrow({"t": pa.array([1], pa.time64("ns"))}).reduce(c=mr.Collect("t"))
 
 
+@pytest.mark.parametrize("wrapped", [lambda v: v, lambda v: [v], lambda v: {"a": [[v]]}])
 @pytest.mark.parametrize(
-    "values", [[NOON.date(), NOON], [NOON, NOON.replace(tzinfo=dt.UTC)], ["x", b"x"], [b"x", "x"]]
+    "values",
+    [
+        [NOON.date(), NOON],
+        [NOON, NOON.replace(tzinfo=dt.UTC)],
+        ["x", b"x"],
+        [b"x", "x"],
+        [NOON.date(), 1],
+        [NOON.time(), 1],
+        [dt.timedelta(1), 1],
+    ],
 )
-def test_values_that_would_merge_are_refused(values):
+def test_values_that_would_merge_are_refused(values, wrapped):
     with pytest.raises(mr.UsageError, match="they mix"):
-        mr.from_items(values, partitions=1).to_frame().to_arrow()
+        mr.from_items([{"v": wrapped(v)} for v in values], partitions=1).to_frame().to_arrow()
 
 
 def test_nested_integers_stay_exact_in_numpy_batches():
@@ -52,3 +65,19 @@ def test_every_integer_fits_its_common_type_with_a_decimal(integer, decimal):
     common = columns.common_type([extremes.type, decimal])
     assert columns.cast(extremes, common).to_pylist() == extremes.to_pylist()
     assert common.scale == decimal.scale
+
+
+def test_values_inside_lists_are_kept_as_carefully():
+    column = from_python([[pd.Timestamp(1)], None, []])
+    assert column.equals(pa.array([[1], None, []], pa.list_(pa.timestamp("ns"))))
+    nested = [{"a": [{"b": {2, 1}}]}, {"a": None, "c": Counter("xx")}]
+    assert from_python(nested).to_pylist() == [
+        {"a": [{"b": [1, 2]}], "c": None},
+        {"a": None, "c": [("x", 2)]},
+    ]
+
+
+@pytest.mark.parametrize("values", [[dt.time(1, tzinfo=dt.UTC)], [{"a": 1}, [1]], [{1: 2}, [1]]])
+def test_values_that_no_column_holds_are_refused(values):
+    with pytest.raises(mr.UsageError, match="do not fit one column"):
+        mr.from_items([{"v": value} for value in values], partitions=1).to_frame().to_arrow()

@@ -136,6 +136,23 @@ def test_whatever_a_function_refers_to_is_part_of_its_identity(monkeypatch):
     assert run(1, 10) == 36
 
 
+@pytest.mark.parametrize("held", ["closure", "default"])
+def test_a_large_array_is_as_constant_as_a_small_one(held):
+    def run(table):
+        lifts = {"closure": lambda x: table[int(x)], "default": lambda x, t=(table,): t[0][int(x)]}
+        return total(mr.Monoid(0.0, operator.add, lift=lifts[held], compiled=True))
+
+    first = np.ones(200_000)  # Numba copies no array of over a megabyte into its code
+    assert run(first) == 2
+    first[:] = 7
+    assert run(np.ones(200_000)) == 2
+
+
+def test_an_identity_may_have_either_byte_order():
+    lift = lambda x: np.full(1, x)  # noqa: E731
+    assert total(mr.Monoid(np.ones(1, ">f8"), operator.mul, lift=lift, compiled=True)) == [3]
+
+
 def test_new_arguments_and_shapes_cost_no_compilation():
     total(mr.Histogram(bins=2, range=(0, 1)))
     before = set(cache.folder().glob("*.py"))
@@ -168,7 +185,10 @@ def uses_a_file(x):
             {"identity": 0.0, "combine": operator.add, "finalize": lambda s: "text"},
             "no column can hold",
         ),
-        ({"identity": [], "combine": operator.add}, "a compiled state is a number"),
+        *(
+            ({"identity": identity, "combine": operator.add}, "a compiled state is a number")
+            for identity in ([], (), (0, ()), np.longdouble(0), np.float16(0))
+        ),
     ],
 )
 def test_what_cannot_compile_or_would_truncate_is_an_error(definition, message):

@@ -17,11 +17,11 @@ from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
 from mrframe.kernels.array_methods import reductions
+from mrframe.kernels.binding import bind
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
 from mrframe.kernels.cuda.units import rescale, rescaling
-from mrframe.kernels.fold import bind
 from mrframe.kernels.operands import Operands, checked_array
 from mrframe.kernels.tuples import like
 
@@ -40,7 +40,7 @@ def device_array(x: Any) -> CuArray:
     return array
 
 
-def folder_for(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolder:
+def array_folder(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolder:
     types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
     if isinstance(monoid, Witnessed) and len(dtypes) == 1:
         types, given = [*types, pa.int64()], [*given, POSITION]
@@ -49,7 +49,7 @@ def folder_for(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolde
 
 # Finding a definition by its code takes longer than most kernels do. But a user's functions may
 # refer to globals that have changed, so only mrframe's own are known by their identity.
-_built_in_folder = lru_cache(64)(folder_for)
+_built_in_folder = lru_cache(64)(array_folder)
 
 
 def _is_built_in(monoid: Monoid) -> bool:
@@ -76,11 +76,11 @@ class DeviceOperands(Operands):
     def device_folder(self) -> DeviceFolder:
         monoid, dtypes = self.monoid, tuple(array.dtype for array in self.arrays)
         if (survey := monoid._survey()) is not None:
-            folder = folder_for(survey, dtypes)
+            folder = array_folder(survey, dtypes)
             found = folder.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
             monoid = monoid._informed(folder.program.layout.unpack(folder.to_host(found)[0]))
         ours = self.name is not None or _is_built_in(monoid)
-        return (_built_in_folder if ours else folder_for)(monoid, dtypes)
+        return (_built_in_folder if ours else array_folder)(monoid, dtypes)
 
     def finished(self, states: CuArray, whole: bool = False) -> Any:
         """The results. A plain tuple becomes a last axis, unless there is only the one."""

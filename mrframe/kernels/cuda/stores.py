@@ -17,12 +17,11 @@ from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.cuda.device import CuArray, cupy
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
-from mrframe.kernels.fold import Columns, Ids, inputs_of
+from mrframe.kernels.folder import Columns, Ids, inputs_of
+from mrframe.kernels.ragged import packed_sums
 from mrframe.kernels.stores import Packed
 
-# Limbs from this one on are worth 2**1006 or more a unit, so may not fit a float.
-_TOP = (1024 - exact.UNIT) // exact.LIMB_BITS
-_TOP_EXPONENT = _TOP * exact.LIMB_BITS + exact.UNIT
+_INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
 
 
 class DeviceBatch:
@@ -82,34 +81,22 @@ class DeviceStore:
 
 def exact_terms(totals: NDArray[np.int64]) -> pa.Array:
     """Superaccumulators as `ragged.ExactSums` packs them: a count, and floats with the same sum."""
-    limbs = totals[:, : exact.LIMBS].T.copy()
-    _carry(limbs)
-    signs = np.where(limbs[-1] < 0, -1, 1)
+    limbs, top = totals.T.copy(), exact.TOP_LIMB  # each limb is a row, for all the groups at once
+    exact.carry(limbs)
+    signs = np.where(limbs[exact.LIMBS - 1] < 0, -1, 1)
     limbs *= signs
-    _carry(limbs)
+    exact.carry(limbs)
+    exponents = np.arange(top + 1) * exact.LIMB_BITS + exact.UNIT
     # What lies beyond the largest power of two that is a float is that many copies of it.
-    spare = 1023 - _TOP_EXPONENT
-    beyond = (limbs[_TOP] >> spare) + (limbs[_TOP + 1] << (exact.LIMB_BITS - spare))
-    limbs[_TOP] &= (1 << spare) - 1
-    exponents = np.arange(_TOP + 1) * exact.LIMB_BITS + exact.UNIT
+    spare = 1023 - exponents[top]
+    beyond = (limbs[top] >> spare) + (limbs[top + 1] << (exact.LIMB_BITS - spare))
+    limbs[top] &= (1 << spare) - 1
     seen = totals[:, exact.SEEN]
     specials = (np.where(seen & flag, value, 0.0) for flag, value in _INFINITIES)
     terms = np.column_stack(
-        [np.ldexp((limbs[: _TOP + 1] * signs).T, exponents), *specials, signs * 2.0**1023]
+        [np.ldexp((limbs[: top + 1] * signs).T, exponents), *specials, signs * 2.0**1023]
     )
     copies = (terms != 0).astype(np.int64)
     copies[:, -1] = beyond
     starts = np.concatenate([[0], copies.sum(axis=1).cumsum()])
-    items = columns.from_numpy(terms.ravel().repeat(copies.ravel()))
-    lists = pa.LargeListArray.from_arrays(columns.from_numpy(starts), items)
-    counts = columns.from_numpy(totals[:, exact.COUNT])
-    return pa.StructArray.from_arrays([counts, lists], ["count", "terms"])
-
-
-_INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
-
-
-def _carry(limbs: NDArray[np.int64]) -> None:
-    for i in range(len(limbs) - 1):
-        limbs[i + 1] += limbs[i] >> exact.LIMB_BITS
-        limbs[i] &= (1 << exact.LIMB_BITS) - 1
+    return packed_sums(totals[:, exact.COUNT], terms.ravel().repeat(copies.ravel()), starts)

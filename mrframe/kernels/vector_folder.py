@@ -6,9 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.vectors import array_of
+from mrframe.errors import UsageError
 from mrframe.kernels import columns
-from mrframe.kernels.fold import Columns, CompiledFolder, Folder, Ids
+from mrframe.kernels.compiled_folder import CompiledFolder
+from mrframe.kernels.folder import Columns, Folder, Ids
 from mrframe.kernels.state_layout import States
+
+MAX_STATES = 2**31  # for all the groups' coordinates, as ids have 32 bits
 
 
 class VectorFolder(Folder):
@@ -20,6 +24,14 @@ class VectorFolder(Folder):
 
     def clear(self, states: States) -> None:
         self._inner.clear(self._flat(states))
+
+    def copies(self, states: States, index: Any) -> States:
+        if not self.dtype.hasobject:
+            return super().copies(states, index)
+        coordinates = self._inner.copies(states["coordinates"], index)
+        copied = np.empty(coordinates.shape[:-1], self.dtype)
+        copied["coordinates"] = coordinates
+        return copied
 
     def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
         (vectors,) = arrays
@@ -53,5 +65,8 @@ class VectorFolder(Folder):
         return states["coordinates"].reshape(-1)
 
     def _spread(self, ids: Ids) -> Ids:
+        if (groups := int(ids.max(initial=0)) + 1) * self._width > MAX_STATES:
+            crowd = f"{groups} vectors of {self._width} numbers met in one partition"
+            raise UsageError(f"{crowd}; use more partitions")
         places: Ids = np.add.outer(ids * self._width, np.arange(self._width, dtype=np.int32))
         return places.ravel()
