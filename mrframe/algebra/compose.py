@@ -58,7 +58,9 @@ class _Composed(Monoid):
     def on(self, *columns: str) -> Self:
         if self._own_columns:
             raise UsageError(f"the parts of {self} already have their columns")
-        return super().on(*columns)
+        bound = super().on(*columns)
+        bound.update = bound._update  # or it would be this one's, which skips no nulls
+        return bound
 
     @property
     def _skips_rows(self) -> bool:
@@ -103,7 +105,7 @@ class _Composed(Monoid):
             checked = [~place for place in taken] if self._skips(part) else []
             names = [f"x{len(sources) + k}" for k in range(len(checked) + len(binding.inputs))]
             rows.append((names[: len(checked)], names[len(checked) :]))
-            sources += [*checked, *taken[: len(binding.inputs)]]
+            sources += [*checked, *(taken[k] if k >= 0 else ~taken[~k] for k in binding.taken)]
             inputs += [*[pa.bool_()] * len(checked), *binding.inputs]
         vars(monoid).update(_fused([binding.monoid for binding in bindings], rows, self._names))
         return Binding(monoid, tuple(inputs), sources=tuple(sources))

@@ -178,6 +178,11 @@ class Binding:
     kernel: str | None = None  # the name of one that holds this monoid's states better, by key
 
     @property
+    def taken(self) -> Sequence[int]:
+        """`sources`, which by default are the first columns."""
+        return range(len(self.inputs)) if self.sources is None else self.sources
+
+    @property
     def compiled(self) -> bool:
         return self.monoid.compiled or self.kernel is not None
 

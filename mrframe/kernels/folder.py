@@ -27,10 +27,9 @@ def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], lis
     """Which rows count, and the columns that `lift` takes."""
     # A dictionary's nulls may be among its values, where only decoding shows them.
     plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
-    if binding.sources is None:
-        return columns.validity(plain), list(map(columns.cast, plain, binding.inputs))
-    chosen = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.sources]
-    return columns.ALL_VALID, list(map(columns.cast, chosen, binding.inputs))
+    valid = columns.validity(plain) if binding.sources is None else columns.ALL_VALID
+    taken = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.taken]
+    return valid, list(map(columns.cast, taken, binding.inputs))
 
 
 class Folder(ABC):

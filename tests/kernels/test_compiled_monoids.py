@@ -245,3 +245,15 @@ def test_finalize_has_the_machines_arithmetic_globally_too():
     assert math.isnan(
         total(mr.Monoid(0.0, operator.add, finalize=lambda s: s**0.5, compiled=True), [-1.0])
     )
+
+
+def test_compositions_nest_and_each_part_skips_its_own_nulls():
+    frame = mr.from_arrow({"x": [1.0, None, 4.0], "y": [None, 5.0, 2.0]})
+    inner = mr.compose(low=mr.Min("x"), n=mr.Count("y"))
+    assert frame.reduce(r=mr.compose(mr.Sum("y"), inner, mr.Count()))["r"] == (7, (1, 2), 3)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_composition_that_is_bound_to_a_column_skips_its_nulls(compiled):
+    both = mr.compose(mr.Count(), mr.Monoid(0.0, operator.add, compiled=compiled))
+    assert total(both, [1.0, None, 4.0]) == both.on("x").reduce([1.0, None, 4.0]) == (2, 5)

@@ -100,8 +100,7 @@ class DeviceFolder:
         cls, binding: Binding, columns: Sequence[np.dtype[Any]], given: Sequence[int | str]
     ) -> "DeviceFolder":
         """For columns with no nulls. `given` is what stands for each column that was bound."""
-        taken = range(len(binding.inputs)) if binding.sources is None else binding.sources
-        return cls(binding, columns, [given[k] if k >= 0 else PRESENT for k in taken])
+        return cls(binding, columns, [given[k] if k >= 0 else PRESENT for k in binding.taken])
 
     def empty(self, count: int) -> CuArray:
         """`count` copies of the identity."""
