@@ -7,7 +7,7 @@ its quotes. Field `column` of row `row` is number `row * width + column`.
 import numpy as np
 
 from mrframe.kernels.bytes import U, copy_bytes
-from mrframe.kernels.intrinsics import BLOCK, bytes_between, copy16, trailing_zeros
+from mrframe.kernels.intrinsics import BLOCK, bytes_between, copy16, load, trailing_zeros
 from mrframe.kernels.jit import Bytes, Int32s, OutBytes, OutFlags, OutInt32s, helper, kernel
 
 NO_QUOTE = -1
@@ -62,6 +62,14 @@ def _is_blank(text: Bytes, start: int, stop: int, delimiter: int) -> bool:
     return start >= stop
 
 
+@helper
+def _after_boms(text: Bytes, at: int) -> int:
+    """Files that were joined end to end have their byte order marks at the starts of records."""
+    while at + 2 < len(text) and text[U(at)] == 0xEF and load(text, at + 1, np.uint16) == 0xBFBB:
+        at += 3
+    return at
+
+
 @kernel
 def split_records(
     text: Bytes,
@@ -84,7 +92,7 @@ def split_records(
     rows = faulty = used = last = 0
     base, marks = -BLOCK, U(0)
     while used < size:
-        at = excess = used
+        begin = at = excess = _after_boms(text, used)
         fields = fault = 0
         while True:
             start = at
@@ -118,7 +126,7 @@ def split_records(
             at = _find(text, used, _LF, _CR)
         if not final and (at == size or (at + 1 == size and text[U(at)] == _CR)):
             break
-        if not _is_blank(text, used, at, delimiter):
+        if not _is_blank(text, begin, at, delimiter):
             last = used
             if not fault and width <= fields <= width + slack:
                 fault = 0 if _is_blank(text, excess, at, delimiter) else fields
@@ -143,6 +151,49 @@ def bare(text: Bytes, start: int, stop: int, quote: int) -> tuple[int, int]:
     while start < stop and text[U(stop - 1)] in (_SPACE, _TAB):
         stop -= 1
     return start, stop
+
+
+@kernel
+def find_headers(
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    width: int,
+    quote: int,
+    header: Bytes,
+    name_starts: Int32s,
+    name_ends: Int32s,
+    taken: OutFlags,
+    found: OutInt32s,
+) -> tuple[int, int]:
+    """How many rows hold the header's names, in any case; and the first in another order, or -1."""
+    count, reordered, sizes = 0, -1, 0
+    for name in range(width):
+        start, stop = bare(header, int(name_starts[name]), int(name_ends[name]), quote)
+        sizes |= 1 << ((stop - start) & 63)
+    for row in range(len(starts) // width):
+        in_order = True
+        for column in range(width):
+            field = U(row * width + column)
+            start, stop = bare(text, int(starts[field]), int(ends[field]), quote)
+            if not sizes >> ((stop - start) & 63) & 1:
+                break
+            for name in range(width):
+                taken[name] &= column > 0
+            for name in range(width):
+                at, end = bare(header, int(name_starts[name]), int(name_ends[name]), quote)
+                if end - at == stop - start and not taken[name]:
+                    while at < end and text[stop - end + at] | 32 == header[at] | 32:
+                        at += 1
+                    if at == end:
+                        taken[name], in_order = True, in_order and name == column
+                        break
+            else:
+                break
+        else:
+            found[count], count = row, count + 1
+            reordered = row if reordered < 0 and not in_order else reordered
+    return count, reordered
 
 
 @kernel

@@ -135,3 +135,45 @@ def test_a_record_has_a_limit(saved, monkeypatch):
             mr.InputError, match=r"line 4: a record .* never closes.* limit of 1 MiB"
         ):
             mr.read_csv(path, partitions=partitions).to_arrow()
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "encoding"),
+    [
+        ("k,v", "k,v", "utf-8"),
+        ('"k, ""x""",v', '"k, ""x""",v', "utf-8-sig"),
+        ("k,v", '"K", v ', "utf-8"),
+        ("é\xa0,v,", "é\xa0,v,", "cp1252"),
+        ("k,v", "k,v", "utf-16"),
+    ],
+)
+def test_files_joined_end_to_end_are_their_clean_twin(saved, monkeypatch, first, again, encoding):
+    files = [f"{first}\nk,1\n", f"{again}\n", "", f"{again}\r\nb,2\r\n", f"{again}\nv,3\n", again]
+    path = saved(b"".join(file.encode(encoding) for file in files))
+    options = {"encoding": encoding} if encoding == "cp1252" else {}
+    for partitions, block in [(1, 1000), (1, 1), (3, 9), (7, 1000), (60, 4)]:
+        monkeypatch.setattr(fields, "BLOCK_BYTES", block)
+        frame = mr.read_csv(path, partitions=partitions, **options)
+        assert frame.reduce(n=mr.Count()) == {"n": 3}
+        assert rows(frame) == [("b", 2), ("k", 1), ("v", 3)]
+
+
+def test_a_repeated_header_that_is_in_doubt_is_named(saved):
+    early = "k,v\n" + "a,b\n" * 200
+    for partitions in (1, 5):
+        frame = mr.read_csv(path := saved(early + "k,v\nk,k\n"), partitions=partitions)
+        with pytest.raises(mr.InputError, match="line 202: the header is repeated"):
+            frame.reduce(n=mr.Count())
+        assert frame.with_options(on_error="skip").reduce(n=mr.Count()) == {"n": 201}
+        as_data = mr.read_csv(path, names=["k", "v"], skip_rows=1, header=False)
+        assert as_data.reduce(n=mr.Count()) == {"n": 202}
+        with pytest.raises(mr.InputError, match="line 202 repeats the header in another order"):
+            frame = mr.read_csv(saved(early + "v,k\nb,a\n"), partitions=partitions)
+            frame.with_options(on_error="skip").reduce(n=mr.Count())
+    for content in ("word\na\nword\n", "0,1\n1,0\n0,1\n"):
+        with pytest.warns(mr.InputWarning, match="repeats its header in a row, which was read as"):
+            assert mr.read_csv(saved(content), header=True).reduce(n=mr.Count()) == {"n": 2}
+
+
+def test_files_with_no_header_lose_their_byte_order_marks_when_joined(saved):
+    assert rows(mr.read_csv(saved('\ufeff"a",1\n' * 2))) == [("a", 1), ("a", 1)]

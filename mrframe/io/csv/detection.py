@@ -13,8 +13,8 @@ from mrframe.errors import InputError, option
 from mrframe.io.blocks import LINE_END, Window, encoding_fault
 from mrframe.io.content import Content, content_of
 from mrframe.io.csv.delimiters import find_delimiter
-from mrframe.io.csv.headers import column_names, is_header, table_start
-from mrframe.io.csv.layout import CsvLayout, CsvOptions
+from mrframe.io.csv.headers import column_names, is_header, meaning_of_repeat, table_start
+from mrframe.io.csv.layout import CsvLayout, CsvOptions, Repeat
 from mrframe.io.csv.sample import (
     Record,
     first_lines,
@@ -24,6 +24,7 @@ from mrframe.io.csv.sample import (
     usual_width,
 )
 from mrframe.io.files import File
+from mrframe.io.schemas import folded
 
 _SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\s,;]*', re.IGNORECASE | re.ASCII)
 
@@ -47,7 +48,9 @@ def detect(
     if options.skip_rows is None:
         records = records[table_start(file, records, options, known) :]
     first, *rows = records
-    header = is_header(file, first, rows, options, known)
+    others = [row for row in rows if [*map(folded, row.cells)] != [*map(folded, first.cells)]]
+    repeat = meaning_of_repeat(first, others)
+    header = is_header(file, first, others if repeat is Repeat.HEADER else rows, options, known)
     names = column_names(file, records, header, options)
     if header:
         _require_decoded(first, content)
@@ -62,7 +65,8 @@ def detect(
         names=names,
         slack=_slack(records, len(names)),
         start=window.offset + start,
-        header=header,
+        header="".join(lines[first.first_line : above]).encode(errors="surrogateescape"),
+        repeat=repeat,
         skipped_lines=first.first_line,
         totals=options.totals,
     )

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.errors import option
+from mrframe.errors import InputError, option
 from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
-from mrframe.io.csv.layout import CsvLayout
+from mrframe.io.csv.layout import CsvLayout, Repeat
 from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
 from mrframe.tally import Tally
@@ -89,8 +89,12 @@ def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
     text, valid = window.decoded(tally)
     if len(text) != window.used:
         fields, _ = _split(layout, window, text, True)
-    if valid:
-        return fields
+    fields = fields if valid else _without_undecoded(fields)
+    return _without_headers(fields, tally) if layout.header else fields
+
+
+def _without_undecoded(fields: Fields) -> Fields:
+    text, layout = fields.text, fields.layout
     sound, faults = np.ones(fields.rows, np.bool_), list(fields.faults)
     suspects = np.searchsorted(fields.starts[:, 0], np.flatnonzero(text > 127), "right") - 1
     for row in np.unique(suspects[suspects >= 0]).tolist():
@@ -99,6 +103,44 @@ def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
             sound[row] = False
             faults.append(Fault(start, stop, cause))
     return replace(fields.only(sound), faults=faults)
+
+
+def _without_headers(fields: Fields, tally: Tally) -> Fields:
+    layout, width = fields.layout, len(fields.layout.names)
+    names = _names(layout.header, layout.delimiter, _quote(layout), width, layout.slack)
+    if names is None:
+        return fields
+    found, taken = allocate(fields.rows, np.int32), np.zeros(width, np.bool_)
+    count, reordered = csv_fields.find_headers(*fields.column(0), *names, taken, found)
+    if not count:
+        return fields
+    as_data = f"if it is data, give {option('names')} and {option('skip_rows')}, and no header"
+    if layout.repeat is Repeat.LIKELY_DATA:
+        again = f"{layout.content.file.path} repeats its header in a row, which was read as data"
+        tally.warn(f"{again}; if files were joined, read them apart, and {as_data}")
+        return fields
+    if reordered >= 0:  # not a bad record: to skip it would mix up the columns below it
+        again = f"{fields.place(reordered)} repeats the header in another order"
+        raise InputError(f"{again}; if files were joined, read them apart, and {as_data}")
+    cause = f"the header is repeated (set {option('on_error')} to skip it; {as_data})"
+    doubtful = () if layout.repeat is Repeat.HEADER else found[:count].tolist()
+    kept = np.ones(fields.rows, np.bool_)
+    kept[found[:count]] = False
+    faults = [*fields.faults, *(fields.fault(row, cause) for row in doubtful)]
+    return replace(fields.only(kept), faults=faults)
+
+
+@lru_cache(1)
+def _names(
+    header: bytes, delimiter: str, quote: int, width: int, slack: int
+) -> tuple[Text, NDArray[np.int32], NDArray[np.int32]] | None:
+    """The header's fields, unless it would be a bad record as a row."""
+    text = np.frombuffer(header, np.uint8)
+    starts, ends, faults = np.empty((3, 2 * len(text) + width + 3), np.int32)
+    rows, *_ = csv_fields.split_records(
+        text, True, ord(delimiter), quote, width, slack, starts, ends, faults
+    )
+    return (text, starts, ends) if rows else None
 
 
 def scan(layout: CsvLayout) -> Iterator[Fields]:

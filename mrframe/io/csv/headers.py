@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mrframe.errors import InputError, option
-from mrframe.io.csv.layout import CsvOptions
+from mrframe.io.csv.layout import CsvOptions, Repeat
 from mrframe.io.csv.sample import SAMPLE_RECORDS, Record
 from mrframe.io.files import File
 from mrframe.io.schemas import folded
@@ -95,6 +95,13 @@ def is_header(
 def has_word_above_values(first: Record, rows: Sequence[Record]) -> bool:
     cells = (first.cells[index] for index in _value_columns(first, rows))
     return any(cell.lower() not in _MISSING and not _VALUE.fullmatch(cell) for cell in cells)
+
+
+def meaning_of_repeat(first: Record, others: Sequence[Record]) -> Repeat:
+    if has_word_above_values(first, others):
+        return Repeat.HEADER
+    has_word = any(cell and not _VALUE.fullmatch(cell) for cell in first.cells)
+    return Repeat.LIKELY_HEADER if has_word and first.filled > 1 else Repeat.LIKELY_DATA
 
 
 def _is_proven(first: Record, rows: Sequence[Record]) -> bool:

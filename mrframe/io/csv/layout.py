@@ -1,5 +1,6 @@
 """How a table lies in a CSV file: as the user says, and as it is then found."""
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -38,6 +39,14 @@ class CsvOptions:
             raise UsageError(f"names takes a list of the columns' names, not {names!r}")
 
 
+class Repeat(enum.Enum):
+    """What a row that repeats the header is. Joining files end to end leaves such rows."""
+
+    HEADER = enum.auto()  # beyond doubt, as a word stands above numbers or dates
+    LIKELY_HEADER = enum.auto()
+    LIKELY_DATA = enum.auto()  # a lone name may well be a value too, and so may numbers
+
+
 @dataclass(frozen=True)
 class CsvLayout:
     content: Content
@@ -46,7 +55,8 @@ class CsvLayout:
     names: tuple[str, ...]
     slack: int  # blank fields that may follow a record's own, as a trailing separator leaves
     start: int  # of the first record after any header
-    header: bool
+    header: bytes  # as written, but in UTF-8; empty if there is none
+    repeat: Repeat
     skipped_lines: int  # above the table
     totals: bool | None
 

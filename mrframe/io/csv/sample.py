@@ -51,7 +51,8 @@ def first_window(content: Content, skipped: int) -> Window | None:
 def first_lines(window: Window, skipped: int) -> list[str]:
     """With their ends. A record may take several."""
     text = str(window.decoded(Tally())[0].data, "utf-8", "surrogateescape")
-    return [line[0] for line in islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)]
+    lines = islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)
+    return [line[0].lstrip("\ufeff") for line in lines]
 
 
 def first_records(
