@@ -21,6 +21,7 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
 from mrframe.kernels import array_methods
 from mrframe.kernels.cuda import device
+from mrframe.kernels.host_operands import HostOperands
 from mrframe.kernels.operands import Operands, checked_array
 from mrframe.kernels.tuples import map_leaves
 
@@ -202,7 +203,7 @@ class _Place(NamedTuple):
     array: Callable[[Any], Any]  # takes keys or offsets there
 
 
-_HOST = _Place(np, Operands, array_methods, checked_array)
+_HOST = _Place(np, HostOperands, array_methods, checked_array)
 
 
 @contextmanager

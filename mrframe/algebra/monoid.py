@@ -175,7 +175,7 @@ class Binding:
     # If given, no row is skipped, and input k is column sources[k], or the validity of its `~`.
     sources: tuple[int, ...] | None = None
     coordinates: int | None = None  # for vectors: the above is about each of this many numbers
-    kernel: str | None = None  # the name of one that holds this monoid's states better, by key
+    ragged_store: str | None = None  # the name of one that holds its states better, by key
 
     @property
     def taken(self) -> Sequence[int]:
@@ -184,7 +184,7 @@ class Binding:
 
     @property
     def compiled(self) -> bool:
-        return self.monoid.compiled or self.kernel is not None
+        return self.monoid.compiled or self.ragged_store is not None
 
     @property
     def column_type(self) -> pa.DataType | None:

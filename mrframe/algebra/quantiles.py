@@ -37,9 +37,9 @@ class _Quantiles(Aggregate):
             for each in (cast(Sequence[float], q) if self._listed else [q])
         )
 
-    def _bound_to(self, kernel: str, types: Sequence[pa.DataType]) -> Binding:
+    def _bound_to(self, store: str, types: Sequence[pa.DataType]) -> Binding:
         result = pa.list_(pa.float64()) if self._listed else pa.float64()
-        return Binding(self, (self._numeric(self._only(types)),), result, kernel=kernel)
+        return Binding(self, (self._numeric(self._only(types)),), result, ragged_store=store)
 
 
 class Quantile(_Quantiles):

@@ -11,7 +11,7 @@ from mrframe.cli.parsing import Command
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
-    from mrframe.kernels.operands import Operands
+    from mrframe.kernels.host_operands import HostOperands
 
 app = typer.Typer()
 
@@ -71,26 +71,26 @@ def scan(
     _print("result", scan_by_schedule(operands, 1, len(values), method.name, exclusive))
 
 
-def _operands(values: Sequence[str], op: Op) -> "Operands":
+def _operands(values: Sequence[str], op: Op) -> "HostOperands":
     import operator
 
     from mrframe.algebra.monoid import Monoid
-    from mrframe.kernels.operands import Operands
+    from mrframe.kernels.host_operands import HostOperands
 
     if len(values) > MOST_VALUES:
         raise UsageError(f"a trace takes at most {MOST_VALUES} values")
     if op is Op.CONCAT:
-        return Operands(values, Monoid("", operator.add))
+        return HostOperands(values, Monoid("", operator.add))
     for kind in (int, float):
         try:
-            return Operands(list(map(kind, values)), op.value)
+            return HostOperands(list(map(kind, values)), op.value)
         except ValueError as error:
             reason = error
     raise UsageError(f"--op {op} takes numbers: {reason}")
 
 
 def _show(
-    operands: "Operands", size: int, rounds: Iterable[schedules.Round], *, shrinking: bool
+    operands: "HostOperands", size: int, rounds: Iterable[schedules.Round], *, shrinking: bool
 ) -> None:
     from mrframe.kernels.trees import run_rounds
 

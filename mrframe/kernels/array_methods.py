@@ -1,18 +1,16 @@
 """The methods behind `mr.arrays`. Operands come flattened: `lanes` runs of `length` elements."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mrframe.algebra import schedules
-from mrframe.algebra.sums import KahanSum, Mean, Sum
 from mrframe.errors import UsageError
 from mrframe.kernels import keys, segments, trees
+from mrframe.kernels.careful_sums import reductions
 from mrframe.kernels.folder import Ids, Offsets
-from mrframe.kernels.operands import Operands, column_of, ndarray_of
+from mrframe.kernels.host_operands import HostOperands, column_of, ndarray_of
 from mrframe.kernels.state_layout import States
 from mrframe.kernels.table import KeyTable
 
@@ -20,19 +18,17 @@ CHUNK = 1 << 18  # elements that have a state of their own at one time
 MAX_DENSE_KEYS = 1 << 28
 
 Array = NDArray[Any]
-Reduction = Callable[[Any, int, int, bool], Any]  # operands, lanes, length, and whether whole
-_FLOAT64 = np.dtype(np.float64)
 
 
-def _finish(operands: Operands, states: States, whole: bool) -> Any:
+def _finish(operands: HostOperands, states: States, whole: bool) -> Any:
     if not whole:
         return operands.results(states)
     return operands.results(states)[0] if operands.name else operands.folder.results(states)[0]
 
 
-def _tree(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+def _tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     folder, arrays = operands.folder, operands.columns
-    if folder.binding.kernel is not None:  # their results do not depend on any shape
+    if folder.binding.ragged_store is not None:  # their results do not depend on any shape
         store = operands.store(lanes)
         if lanes == 1:
             store.fold_all(length, arrays)
@@ -55,7 +51,7 @@ def _tree(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
     return _finish(operands, np.concatenate([folder.empty(0), *parts], dtype=folder.dtype), whole)
 
 
-def _left(operands: Operands, lanes: int, length: int, whole: bool) -> Any:
+def _left(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     if operands.name in ("sum", "prod"):
         results = _left_in_own_type(operands.arrays[0].reshape(lanes, length), operands.name)
         return results[0] if whole else results
@@ -79,62 +75,33 @@ def _left_in_own_type(x: Array, name: str) -> Array:
     return total[:, 0].copy()
 
 
-def _kahan(tree: Reduction, operands: Operands, lanes: int, length: int, whole: bool) -> Any:
-    if not _is_float_sum(operands, "kahan"):
-        return tree(operands, lanes, length, whole)
-    sums = tree(operands.using(KahanSum(), _FLOAT64), lanes, length, whole)
-    return sums if operands.name == "sum" else sums / (length or np.nan)
-
-
-def _exact(tree: Reduction, operands: Operands, lanes: int, length: int, whole: bool) -> Any:
-    if _is_float_sum(operands, "exact") or operands.name == "mean":
-        operands = operands.using((Sum if operands.name == "sum" else Mean)(exact=True), _FLOAT64)
-    else:
-        operands = operands.using(Sum(), operands.dtype)  # exact, or it raises
-    return tree(operands, lanes, length, whole)
-
-
-def _is_float_sum(operands: Operands, method: str) -> bool:
-    if operands.name not in ("sum", "mean"):
-        raise UsageError(f"method={method!r} is for op='sum' or 'mean', not {operands.monoid}")
-    return operands.arrays[0].dtype.kind == "f"
-
-
-def reductions(tree: Reduction, left: Reduction) -> dict[str, Reduction]:
-    """A back end's methods: the careful sums are its tree, with other monoids."""
-    return {
-        "tree": tree,
-        "left": left,
-        "kahan": partial(_kahan, tree),
-        "exact": partial(_exact, tree),
-    }
-
-
 REDUCTIONS = reductions(_tree, _left)
 
 
-def reduce_segments(operands: Operands, offsets: Offsets) -> Array:
-    if operands.folder.binding.kernel is not None:
+def reduce_segments(operands: HostOperands, offsets: Offsets) -> Array:
+    if operands.folder.binding.ragged_store is not None:
         return _reduce_ids(operands, segments.ids_of(offsets), len(offsets) - 1)
     states = operands.folder.empty(len(offsets) - 1)
     operands.folder.fold_segments(states, offsets, operands.columns)
     return operands.results(states)
 
 
-def scan_segments(operands: Operands, offsets: Offsets, exclusive: bool) -> Array:
+def scan_segments(operands: HostOperands, offsets: Offsets, exclusive: bool) -> Array:
     folder = operands.folder
     states = folder.empty(len(offsets) - 1)
     return operands.results(folder.scan_segments(states, offsets, operands.columns, exclusive))
 
 
-def scan_lanes(operands: Operands, lanes: int, length: int, method: str, exclusive: bool) -> Array:
+def scan_lanes(
+    operands: HostOperands, lanes: int, length: int, method: str, exclusive: bool
+) -> Array:
     if method in schedules.SCANS:
         return scan_by_schedule(operands, lanes, length, method, exclusive)
     return scan_segments(operands, np.arange(lanes + 1) * length, exclusive)
 
 
 def scan_by_schedule(
-    operands: Operands, lanes: int, length: int, method: str, exclusive: bool
+    operands: HostOperands, lanes: int, length: int, method: str, exclusive: bool
 ) -> Array:
     folder, schedule = operands.folder, schedules.SCANS[method](length)
     # One slot more, before the schedule's own, keeps the identity for an exclusive scan.
@@ -150,7 +117,7 @@ def repeat(results: Array, offsets: Offsets) -> Array:
     return results.repeat(np.diff(offsets), axis=0)
 
 
-def reduce_by_key(operands: Operands, key: Array, strategy: str) -> tuple[Array, Array]:
+def reduce_by_key(operands: HostOperands, key: Array, strategy: str) -> tuple[Array, Array]:
     if key.dtype.hasobject and all(isinstance(item, str) for item in key):  # as pandas gives text
         key = key.astype(np.dtypes.StringDType())
     elif hasattr(key.dtype, "na_object") and not all(isinstance(item, str) for item in key):
@@ -169,7 +136,7 @@ def _span(key: Array) -> float:
     return int(key.max()) - int(key.min()) + 1 if key.dtype.kind in "iub" else np.inf
 
 
-def _dense(operands: Operands, key: Array) -> tuple[Array, Array]:
+def _dense(operands: HostOperands, key: Array) -> tuple[Array, Array]:
     if (span := _span(key)) > MAX_DENSE_KEYS:
         raise UsageError(f"strategy='dense' needs integer keys that span at most {MAX_DENSE_KEYS}")
     low = np.asarray(key.min())
@@ -181,7 +148,7 @@ def _dense(operands: Operands, key: Array) -> tuple[Array, Array]:
     return taken.astype(key.dtype) + low, _reduce_ids(operands, ids, len(taken))
 
 
-def _hash(operands: Operands, key: Array) -> tuple[Array, Array]:
+def _hash(operands: HostOperands, key: Array) -> tuple[Array, Array]:
     table = KeyTable()
     words = key.view(np.int64) if key.dtype.kind in "mM" else key
     pieces = [words[start : start + CHUNK] for start in range(0, len(key), CHUNK)]
@@ -192,7 +159,7 @@ def _hash(operands: Operands, key: Array) -> tuple[Array, Array]:
     return key[rows[order]], _reduce_ids(operands, ids, table.count)[order]
 
 
-def _sort(operands: Operands, key: Array) -> tuple[Array, Array]:
+def _sort(operands: HostOperands, key: Array) -> tuple[Array, Array]:
     order = np.argsort(key, kind="stable")
     key = key[order]
     differs = (key[1:] != key[:-1]) & (key[:-1] == key[:-1])  # NaNs come last, and are one key
@@ -200,10 +167,10 @@ def _sort(operands: Operands, key: Array) -> tuple[Array, Array]:
     return key[offsets[:-1]], reduce_segments(operands.reordered(order), offsets)
 
 
-def _reduce_ids(operands: Operands, ids: Ids, groups: int) -> Array:
+def _reduce_ids(operands: HostOperands, ids: Ids, groups: int) -> Array:
     store = operands.store(groups)
     store.fold(ids, operands.columns)
-    if operands.folder.binding.kernel is not None:
+    if operands.folder.binding.ragged_store is not None:
         return operands.typed(ndarray_of(store.finalize()))
     return operands.results(store.packed())
 

@@ -244,7 +244,7 @@ class Sketches(_Tallies):
         return self._quantiles(at, sizes > 0)
 
 
-KERNELS: dict[str, Callable[[Binding], Store]] = {
+STORES: dict[str, Callable[[Binding], Store]] = {
     "quantile": Values,
     "exact_sum": partial(ExactSums, mean=False),
     "exact_mean": partial(ExactSums, mean=True),

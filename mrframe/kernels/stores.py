@@ -87,7 +87,7 @@ class ArrayStore(Store):
 
     def fold_all(self, rows: int, arrays: Columns) -> None:
         folder, total = self.folder, self._states[:1]
-        if folder.binding.kernel in ("exact_sum", "exact_mean"):
+        if folder.binding.ragged_store in ("exact_sum", "exact_mean"):
             from mrframe.kernels.exact import accumulate
 
             (numbers,) = inputs_of(folder.binding, arrays)[1]
@@ -118,18 +118,18 @@ class ArrayStore(Store):
 
 
 class StoreMaker:
-    """Makes empty stores for one binding. `folder` is None if it has a kernel of its own."""
+    """Makes empty stores for one binding. `folder` is None if they are of a ragged kind."""
 
-    def __init__(self, binding: Binding, *, keyed: bool = True, kernels: bool = True) -> None:
+    def __init__(self, binding: Binding, *, keyed: bool = True, ragged: bool = True) -> None:
         self.binding = binding
         # One group can afford the wide state that a compiled definition has.
-        special = kernels and binding.kernel is not None and (keyed or not binding.monoid.compiled)
-        self.folder = None if special else folder_of(binding)
+        wanted = binding.ragged_store is not None and (keyed or not binding.monoid.compiled)
+        self.folder = None if ragged and wanted else folder_of(binding)
 
     def __call__(self, expected: int = 0) -> Store:
         if self.folder is not None:
             return ArrayStore(self.folder, expected)
-        from mrframe.kernels.ragged import KERNELS
+        from mrframe.kernels.ragged import STORES
 
-        assert self.binding.kernel is not None
-        return KERNELS[self.binding.kernel](self.binding)
+        assert self.binding.ragged_store is not None
+        return STORES[self.binding.ragged_store](self.binding)

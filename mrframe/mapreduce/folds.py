@@ -15,7 +15,7 @@ from mrframe.kernels.stores import Packed, StoreMaker
 class Folds:
     """An aggregation, bound to the types of its input.
 
-    With `kernels=False` every aggregate runs as its definition says, and so has a `Folder`.
+    With `ragged=False` every aggregate runs as its definition says, and so has a `Folder`.
     """
 
     def __init__(
@@ -24,7 +24,7 @@ class Folds:
         aggregates: Mapping[str, Monoid],
         schema: pa.Schema,
         *,
-        kernels: bool = True,
+        ragged: bool = True,
     ) -> None:
         self.key_names, self.names, self.schema = list(key_names), list(aggregates), schema
         self._key_types = [schema.field(name).type for name in key_names] or [pa.null()]
@@ -33,7 +33,7 @@ class Folds:
             StoreMaker(
                 bind(monoid, [schema.field(name).type for name in monoid.columns]),
                 keyed=bool(key_names),
-                kernels=kernels,
+                ragged=ragged,
             )
             for monoid in aggregates.values()
         ]

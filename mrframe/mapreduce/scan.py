@@ -104,7 +104,7 @@ class Running(ByKey):
     def _folds(self, schema: pa.Schema) -> "Folds":
         from mrframe.mapreduce.folds import Folds
 
-        return Folds(self.keys, self.aggregates, schema, kernels=False)
+        return Folds(self.keys, self.aggregates, schema, ragged=False)
 
     def __str__(self) -> str:
         by = f" by {', '.join(self.keys)}" if self.keys else ""
@@ -112,7 +112,7 @@ class Running(ByKey):
 
 
 def _arrays(states: "GroupStates") -> list["ArrayStore"]:
-    """With no kernels, every store is one."""
+    """With no ragged ones, every store is one."""
     return cast(list["ArrayStore"], states.stores)
 
 

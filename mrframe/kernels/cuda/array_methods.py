@@ -16,8 +16,8 @@ from mrframe.algebra.builtin import Aggregate
 from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
-from mrframe.kernels.array_methods import reductions
 from mrframe.kernels.binding import bind
+from mrframe.kernels.careful_sums import reductions
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION

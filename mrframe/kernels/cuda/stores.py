@@ -74,7 +74,7 @@ class DeviceStore:
 
     def packed(self) -> Packed:
         records = self._folder.to_host(self._states[: self.groups])
-        if self._keyed and self._folder.binding.kernel is not None:
+        if self._keyed and self._folder.binding.ragged_store is not None:
             return exact_terms(records.view(np.int64).reshape(-1, exact.SIZE))
         return records
 
