@@ -14,7 +14,7 @@ from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require, w
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.expression import Expression
-from mrframe.mapreduce.formats import Converter
+from mrframe.mapreduce.formats import Converter, returned
 from mrframe.mapreduce.plan import Step
 from mrframe.mapreduce.record_steps import failure, skip
 from mrframe.tally import Tally, current_tally
@@ -252,7 +252,7 @@ class MapBatches(Step):
             result = self.function(given)
         except Exception as error:
             raise failure(error, f"on a batch of {batch.num_rows} rows") from error
-        return tables.batches(tables.from_any(result, f"the result of {self}"), BATCH_ROWS)
+        return tables.batches(returned(result, batch.schema, f"the result of {self}"), BATCH_ROWS)
 
     def __str__(self) -> str:
         return f"map_batches {function_name(self.function)}"

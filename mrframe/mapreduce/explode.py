@@ -12,6 +12,7 @@ from mrframe.algebra.builtin import is_list
 from mrframe.dataflow import Columns, Needs, Use, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
+from mrframe.mapreduce.nested import is_list_view
 from mrframe.mapreduce.picking import Pickable
 from mrframe.mapreduce.plan import Step
 
@@ -42,7 +43,7 @@ class Explode(Step):
         found = {name: type_ and columns.decoded(type_) for name, type_ in given.items()}
         if (lists := found[self.column]) is None or pa.types.is_null(lists):
             return found
-        if not (is_list(lists) or _is_view(lists)):
+        if not (is_list(lists) or is_list_view(lists)):
             raise UsageError(f"explode needs lists, but column {self.column!r} holds {lists}")
         return found | {self.column: columns.decoded(lists.value_type)}
 
@@ -54,10 +55,6 @@ class Explode(Step):
 
     def __str__(self) -> str:
         return f"explode {self.column}"
-
-
-def _is_view(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_list_view(type_) or pa.types.is_large_list_view(type_))
 
 
 def _items(lists: pa.Array) -> tuple[pa.Array, NDArray[Any]]:

@@ -1,6 +1,7 @@
-"""The forms in which a user may have a Frame's rows."""
+"""The forms in which a user may have a Frame's rows, and the way back from them."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -9,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.errors import UsageError
-from mrframe.kernels import tables
+from mrframe.kernels import columns, tables
+from mrframe.mapreduce.nested import is_fragile, is_none, rebuilt, require_whole_times
 
 Format = Literal["arrow", "numpy", "pandas"]
 Converter = Callable[[pa.Table], Any]
@@ -25,33 +27,127 @@ def converter(format: Format) -> Converter:
     return partial(_converted, format)
 
 
+def returned(result: Any, given: pa.Schema, what: str) -> pa.Table:
+    """What a function has made of rows with those columns, in any format."""
+    pd = sys.modules.get("pandas")
+    if pd and isinstance(result, pd.Series):
+        raise UsageError(f"{what} is a Series; make it a DataFrame, as its to_frame() does")
+    if is_frame := pd and isinstance(result, pd.DataFrame):
+        result = _with_named_index(result)
+    if not (is_frame or isinstance(result, Mapping)) or not any(map(is_fragile, given.types)):
+        return tables.from_any(result, what)
+    arrays = _rebuilt_columns(result, tables.columns_of(given), what)
+    if not is_frame:
+        return tables.from_any({**result, **arrays}, what)
+    rest = result.copy(deep=False)
+    for name in arrays:
+        rest[name] = None
+    table = tables.from_any(rest, what)
+    for name, array in arrays.items():
+        table = table.set_column(result.columns.get_loc(name), str(name), array)
+    return table
+
+
+def _rebuilt_columns(result: Any, types: Mapping[str, Any], what: str) -> dict[Any, pa.Array]:
+    """Those of Python objects that were fragile, or are new and so may come from one that was."""
+    arrays = {}
+    for name, values in result.items():
+        plain = type(values) in (list, np.ndarray)
+        objects = type(values) is list or getattr(values, "dtype", None) == np.dtype(object)
+        if not objects or np.ma.isMA(values) or (name in types and not is_fragile(types[name])):
+            continue
+        try:
+            arrays[name] = rebuilt(values, types.get(name, pa.null()), is_none if plain else _is_na)
+        except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            raise UsageError(f"cannot make a column of {name!r} in {what}: {error}") from None
+    return arrays
+
+
+def _with_named_index(frame: Any) -> Any:
+    """A plain DataFrame, without the levels for which Arrow would make up a column's name."""
+    import pandas as pd
+
+    frame = frame if type(frame) is pd.DataFrame else pd.DataFrame(frame)
+    if not any(name is not None for name in frame.index.names):
+        return frame
+    spare = []
+    for level, name in enumerate(frame.index.names):
+        if name is not None and name in frame.columns:
+            if not frame.index.get_level_values(level).equals(pd.Index(frame[name])):
+                raise UsageError(f"a DataFrame's index and a column are both named {name!r}")
+            name = None
+        spare += [level] * (name is None)
+    return frame.reset_index(spare, drop=True) if spare else frame
+
+
+def _is_na(value: Any) -> bool:
+    import pandas as pd
+
+    return pd.api.types.is_scalar(value) and bool(pd.isna(value))
+
+
 def _converted(format: Format, table: pa.Table) -> Any:
     try:
         return _CONVERTERS[format](table)
-    except (ValueError, pa.ArrowNotImplementedError) as error:
+    except (ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise UsageError(f"{format} cannot hold these rows, so cast them first: {error}") from None
 
 
+def _numpy(table: pa.Table) -> dict[str, Any]:
+    for index, type_ in enumerate(table.schema.types):
+        if is_fragile(type_):
+            require_whole_times(table.column(index))
+    return tables.to_numpy(_decoded(table))  # Arrow cannot join up every two dictionaries
+
+
 def _pandas(table: pa.Table) -> Any:
+    try:
+        return _data_frame(table)
+    except (ValueError, pa.ArrowNotImplementedError):
+        # Unlike a dictionary's values, categories must differ, and none may be null or NaN.
+        return _data_frame(_decoded(table))
+
+
+def _decoded(table: pa.Table) -> pa.Table:
+    for index, type_ in enumerate(table.schema.types):
+        if pa.types.is_dictionary(type_):
+            plain = columns.decoded(type_)
+            chunks = [columns.cast(chunk, plain) for chunk in table.column(index).chunks]
+            table = table.set_column(
+                index, table.field(index).name, pa.chunked_array(chunks, plain)
+            )
+    return table
+
+
+def _data_frame(table: pa.Table) -> Any:
     """Only integers and booleans with nulls among them need pandas' masked types."""
     import pandas as pd
 
-    masked = [
+    own = [
         field.name
         for field, column in zip(table.schema, table.columns, strict=True)
-        if column.null_count and (pa.types.is_integer(field.type) or field.type == pa.bool_())
+        if is_fragile(field.type)
+        or (column.null_count and (pa.types.is_integer(field.type) or field.type == pa.bool_()))
     ]
     # What pandas noted in a file would make an index of a column, unless some step had lost it.
-    frame = table.drop_columns(masked).to_pandas(integer_object_nulls=True, ignore_metadata=True)
-    for name, array in tables.to_numpy(table.select(masked)).items():
-        kind = pd.arrays.BooleanArray if array.dtype == bool else pd.arrays.IntegerArray
-        column = kind(np.ma.getdata(array), np.ma.getmaskarray(array))
+    frame = table.drop_columns(own).to_pandas(integer_object_nulls=True, ignore_metadata=True)
+    for name in own:
+        if is_fragile(table[name].type):
+            require_whole_times(table[name])
+            column = np.fromiter(table[name].to_pylist(), object, table.num_rows)
+        else:
+            array = tables.to_numpy(table.select([name]))[name]
+            kind = pd.arrays.BooleanArray if array.dtype == bool else pd.arrays.IntegerArray
+            column = kind(np.ma.getdata(array), np.ma.getmaskarray(array))
         frame.insert(table.schema.get_field_index(name), name, column)
+    for name, type_ in tables.columns_of(table.schema).items():
+        if pa.types.is_dictionary(type_):
+            frame[name] = frame[name].copy()  # its codes may be a read-only view of the indices
     return frame
 
 
 _CONVERTERS: dict[Format, Converter] = {
     "arrow": lambda table: table,
-    "numpy": tables.to_numpy,
+    "numpy": _numpy,
     "pandas": _pandas,
 }

@@ -17,7 +17,7 @@ from mrframe.dataflow import BATCH_ROWS, Batch, Columns, require
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import key_type
-from mrframe.mapreduce.formats import Converter
+from mrframe.mapreduce.formats import Converter, returned
 from mrframe.mapreduce.picking import Pickable
 from mrframe.mapreduce.routing import Route
 
@@ -76,7 +76,7 @@ class Groups(Route):
         except Exception as error:
             key = group.select(self.keys).slice(0, 1).to_pylist()[0]
             raise TaskError.of(error, f"on the group {key}") from error
-        table = tables.from_any(result, f"the result of {function_name(self.function)}")
+        table = returned(result, group.schema, f"the result of {function_name(self.function)}")
         return list(tables.batches(table, BATCH_ROWS))
 
     def __str__(self) -> str:

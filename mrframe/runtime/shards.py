@@ -32,7 +32,8 @@ class Shard:
 
     def to_numpy(self) -> dict[str, NDArray[Any]]:
         """A writable array for each column."""
-        return tables.to_numpy(self.to_arrow())
+        arrays: dict[str, NDArray[Any]] = converter("numpy")(self.to_arrow())
+        return arrays
 
     def batches(self, rows: int = BATCH_ROWS, *, format: Format = "arrow") -> Iterator[Any]:
         """Batches of `rows` rows, as `map_batches` would get them; and a last one of what is left.

@@ -35,6 +35,79 @@ def test_values_come_back_unchanged(column, format, partitions):
     assert same.to_arrow().to_pydict() == TABLE.select([column]).to_pydict()
 
 
+MAP = pa.map_(pa.string(), pa.int64())
+ZONED = pa.timestamp("us", "Asia/Tokyo")
+NESTED = {
+    "map": pa.array([[("a", 2**53 + 1)], None, [], [("b", None), ("c", 2)]], MAP),
+    "map of numbers": pa.array([{1: 2}, None, {}, {3: None}], pa.map_(pa.int64(), pa.int64())),
+    "maps in lists": pa.array([[{"a": 1}], None, [{}], [None]], pa.list_(MAP)),
+    "maps in structs": pa.array([({"a": 1},), None, ({},), (None,)], pa.struct({"m": MAP})),
+    "instants": pa.array([(1001,), None, (None,), (0,)], pa.struct({"t": pa.timestamp("ns")})),
+    "durations": pa.array([[1001], None, [None], []], pa.list_(pa.duration("ns"))),
+    "zones": pa.array([[1001], None, [None], []], pa.list_(ZONED)),
+    "views": pa.array([[1, 2], None, [None, 3], []], pa.list_view(pa.int64())),
+}
+
+
+@pytest.mark.parametrize("format", ["numpy", "pandas"])
+@pytest.mark.parametrize("kind", NESTED)
+def test_nested_values_come_back_unchanged(kind, format):
+    table = pa.table({"k": range(4), "c": NESTED[kind], "b": [b"a"] * 4})
+    expected = table if kind != "views" else pa.table(table.to_pydict())
+    for frame in (mr.from_arrow(table, partitions=n) for n in (1, 4)):
+        assert frame.map_batches(lambda b: b, format=format).to_arrow() == expected
+        assert frame.map_groups("k", lambda b: b, format=format).sort("k").to_arrow() == expected
+
+
+def test_a_function_may_change_its_maps():
+    def halved(df):
+        halves = df["m"].map(lambda pairs: {k: v / 2 for k, v in pairs})
+        return df.assign(m=halves, keys=df["m"].map(lambda pairs: [k for k, _ in pairs]))
+
+    frame = mr.from_arrow({"m": pa.array([{"a": 1}, {}], MAP)}, partitions=2)
+    found = frame.map_batches(lambda df: halved(df).reindex([0, 1]), format="pandas").to_arrow()
+    assert found["m"].to_pylist() == [[("a", 0.5)], None, [], None]
+    assert found["keys"].to_pylist() == [["a"], None, [], None]
+    with pytest.raises(mr.UsageError, match="cannot make a column of 'other' in the result of"):
+        frame.map_batches(lambda batch: {"other": batch["m"]}, format="numpy").count()
+
+
+@pytest.mark.parametrize("format", ["numpy", "pandas"])
+def test_any_dictionaries_will_do_and_may_be_changed(format):
+    def coded(values):
+        return pa.DictionaryArray.from_arrays(pa.array(range(len(values)), pa.int8()), values)
+
+    many = [[f"{letter}{n}" for n in range(100)] for letter in "ab"]
+    for parts in [["a", "b"]], [["a", None], ["b", "c"]], [["a", "a", "b"]], many:
+        frame = mr.from_arrow({"c": pa.chunked_array(map(coded, parts))}, partitions=len(parts))
+        found, (_, *rest) = getattr(frame, f"to_{format}")(), [v for part in parts for v in part]
+        if format == "pandas":
+            found.loc[0, "c"] = rest[-1]
+        else:
+            found["c"][0] = rest[-1]
+        assert [None if pd.isna(value) else value for value in found["c"]] == [rest[-1], *rest]
+
+
+def test_only_the_named_levels_of_an_index_are_columns():
+    class Special(pd.DataFrame):
+        _constructor = property(lambda self: Special)
+
+    def run(function):
+        frame = mr.from_arrow({"k": [1, 1, 2], "x": [1, 2, 3]})
+        return frame.map_batches(function, format="pandas").sort("x").to_arrow().to_pydict()
+
+    for function in (
+        lambda df: Special(df).iloc[[2, 0, 1]],
+        lambda df: df.set_index("k", drop=False),
+        lambda df: df.set_index("k", append=True),
+    ):
+        assert run(function) == {"k": [1, 1, 2], "x": [1, 2, 3]}
+    with pytest.raises(mr.UsageError, match="index and a column are both named 'k'"):
+        run(lambda df: df.rename_axis("k"))
+    with pytest.raises(mr.UsageError, match="is a Series; make it a DataFrame"):
+        run(lambda df: df.groupby("k").x.sum())
+
+
 def test_dataframes_may_be_changed_and_agree_with_pandas():
     def centred(df):
         df.loc[:, "x"] -= df["x"].mean()
@@ -94,10 +167,19 @@ def test_a_null_vector_does_not_round_the_others():
     assert mr.from_arrow({"v": vectors[3:]}).to_numpy()["v"].tolist() == [None]
 
 
-def test_a_value_that_a_format_cannot_hold_is_refused():
-    frame = mr.from_arrow({"k": [1], "t": pa.array([1001], pa.time64("ns"))})
-    for run in frame.to_numpy, frame.to_pandas, frame.map_groups("k", len, format="pandas").count:
-        with pytest.raises(mr.UsageError, match=r"cannot hold these rows.*nanoseconds"):
+@pytest.mark.parametrize(
+    "times",
+    [
+        pa.array([1001], pa.time64("ns")),
+        pa.array([[(1001,)]], pa.list_(pa.struct({"t": pa.time64("ns")}))),
+        pa.array([{1: 1001}], pa.map_(pa.int8(), pa.time64("ns"))),
+    ],
+)
+def test_a_value_that_a_format_cannot_hold_is_refused(times):
+    frame = mr.from_arrow({"k": [1], "t": times})
+    grouped, (shard,) = frame.map_groups("k", len, format="pandas"), frame.shards(1)
+    for run in frame.to_numpy, frame.to_pandas, grouped.count, shard.to_numpy:
+        with pytest.raises(mr.UsageError, match=r"cannot hold these rows.*(nanoseconds|\[ns\])"):
             run()
 
 
