@@ -195,7 +195,8 @@ class Frame:
             checked_names(on if right_on is None else right_on, "right_on"),
         )
         parents = self._plan, _frame(other, "join")._plan
-        joiner = (SemiJoiner if how in FILTERS else FrameJoiner)(how=how, keys=keys, suffix=suffix)
+        kind = SemiJoiner if str(how) in FILTERS else FrameJoiner
+        joiner = kind(how=how, keys=keys, suffix=suffix)
         return self._next(Plan(Join(parents, joiner, self._options.partitions)))
 
     def union(self, *others: Frame) -> Frame:

@@ -1,7 +1,7 @@
 """A hash join: one side is indexed by key, and the other streams past it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
@@ -77,6 +77,10 @@ class Joiner(ABC):
         """Whether that side's keys are widened to meet the other's, which changes their hash."""
         return False
 
+    def may_merge_keys(self, left: Columns, right: Columns) -> bool:
+        """Whether keys that differ on the left may come out equal: decimals round to floats."""
+        return False
+
     def columns(self, left: Columns, right: Columns) -> Columns:
         return None
 
@@ -129,6 +133,16 @@ class FrameJoiner(Joiner):
         given = (left, right)[side] or {}
         own = [key_type(name, given.get(name)) for name in self.keys[side]]
         return None in own or own != self._key_types(left, right)
+
+    def may_merge_keys(self, left: Columns, right: Columns) -> bool:
+        def may_be(kind: Callable[[pa.DataType], bool], name: str, given: Columns) -> bool:
+            type_ = key_type(name, (given or {}).get(name))
+            return type_ is None or kind(type_)
+
+        return not self.filters and any(
+            may_be(pa.types.is_decimal, ours, left) and may_be(pa.types.is_floating, theirs, right)
+            for ours, theirs in zip(*self.keys, strict=True)
+        )
 
     def routes(self, left: Columns, right: Columns) -> Sequence[Exchange]:
         sides = [self._or_keys(given, side) for side, given in enumerate((left, right))]

@@ -37,8 +37,10 @@ class SemiJoiner(FrameJoiner):
         held = self._pickable(list(indexed), side)
         if side == RIGHT:
             for rows, keys, matcher in self._probes(self._distinct(held), streamed, side):
-                ((matches, _),) = matcher.pairs(keys, keep=True, note=False, most=rows.rows or 1)
-                yield from self._chosen(rows, columns.values(matches.is_valid()))
+                matched = np.zeros(rows.rows, np.bool_)
+                for _, own in matcher.pairs(keys, keep=False, note=False, most=rows.rows or 1):
+                    matched[slice(None) if own is None else columns.values(own)] = True
+                yield from self._chosen(rows, matched)
             return
         last: Matcher | None = None
         for _, keys, last in self._probes(held, streamed, side):
@@ -52,7 +54,7 @@ class SemiJoiner(FrameJoiner):
         return left.in_order(np.flatnonzero(matched != self.keeps(LEFT)))
 
     def _distinct(self, right: Pickable) -> Pickable:
-        """Each of its keys once, so that no row has more than one match."""
+        """Each of its keys once, lest a row be paired with every repeat."""
         from mrframe.kernels.groups import Grouper
 
         self._key_types(None, tables.columns_of(right.schema))

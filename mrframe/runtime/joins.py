@@ -75,7 +75,8 @@ class Joining:
         (indexed,) = small.feeds()
         joined = large.wrapped(lambda: lambda feed: Joined(feed, indexed, side, shared))
         kept = None
-        if side != LEFT and large.clustering is not None and not self._joiner.keeps(side):
+        changed = self._joiner.keeps(side) or self._joiner.may_merge_keys(*self._columns)
+        if side != LEFT and large.clustering is not None and not changed:
             retyped = self._joiner.retypes(LEFT, *self._columns)
             kept = Clustering(large.clustering.keys) if retyped else large.clustering
         return replace(

@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections import Counter
+from decimal import Decimal
 from itertools import product
 
 import duckdb
@@ -284,3 +285,12 @@ def test_filters_on_ray(ray_session):
         ours = mr.from_arrow(left, partitions=2).with_options(partitions=partitions)
         joined = ours.join(mr.from_arrow(right), "k0", how)
         assert repr(rows(joined)) == oracle(left, right, ["k0"], how)
+
+
+def test_decimals_that_round_to_one_float_are_one_key():
+    decimals = mr.from_arrow({"k": [Decimal(f"1.{n:020}") for n in range(1, 9)]})
+    floats = mr.from_arrow({"k": [1.0, 2.0] * 100})
+    assert floats.join(decimals, "k", "semi").records("k").collect() == [1.0] * 100
+    assert floats.join(decimals, "k", "anti").records("k").collect() == [2.0] * 100
+    joined = decimals.repartition(3, by="k").join(floats.limit(1), "k")
+    assert rows(joined.reduce_by_key("k", n=mr.Count())) == [(1.0, 8)]
