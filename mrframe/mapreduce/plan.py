@@ -242,6 +242,11 @@ class Plan:
         uses = Counter(id(plan.origin) for plan in plans if plan.depth > 1)
         return {origin for origin, count in uses.items() if count > 1}
 
+    def any_side_skips(self) -> bool:
+        """A join or a union has only its first side's options, but the others may have asked."""
+        others = (side for origin in self.origins() for side in _parents(origin)[1:])
+        return self.skips or any(side.skips for side in others)
+
     def sources(self) -> list[Source]:
         return [origin for origin in self.origins() if isinstance(origin, Source)]
 

@@ -88,7 +88,7 @@ def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
         except StartOver:
             continue
         except Error as error:
-            if plan.skips:
+            if plan.any_side_skips():
                 explain_not_skipped(error)
             raise
         report.finish(runner.reports, time.perf_counter() - started)

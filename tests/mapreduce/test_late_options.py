@@ -43,6 +43,13 @@ def test_so_does_a_file_that_is_read_before_a_shuffle(tmp_path):
     assert HINT in message(skipping(mr.read_csv(tmp_path).distinct()).count, mr.InputError)
 
 
+def test_so_does_the_other_side_of_a_join_or_a_union():
+    sound = mr.from_items([(1, 2)])
+    late = skipping(sound.map(fail))
+    for rows in sound.join(late, "semi"), sound.union(late).distinct():
+        assert HINT in message(rows.count)
+
+
 def test_what_skipping_never_covers_does_not_blame_its_place():
     def exhaust(_):
         raise MemoryError
