@@ -37,11 +37,11 @@ summary = requests.reduce_by_key(
     ["endpoint", "hour"],
     requests=mr.Count(),
     error_rate=mr.Mean("failed"),
-    p50=mr.ApproxQuantile("ms", q=0.5),
-    p99=mr.ApproxQuantile("ms", q=0.99),
+    ms=mr.ApproxQuantile("ms", q=[0.5, 0.99]),
     users=mr.CountDistinct("user"),
-)
-table = summary.sort(["endpoint", "hour"]).to_arrow()
+).with_columns(p50=pc.list_element(mr.col("ms"), 0), p99=pc.list_element(mr.col("ms"), 1))
+shown = summary.select("endpoint", "hour", "requests", "error_rate", "p50", "p99", "users")
+table = shown.sort(["endpoint", "hour"]).to_arrow()
 
 print(*table.column_names, sep="\t")
 for row in table.to_pylist():
