@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 import pytest
 
 import mrframe as mr
-from tests.support import python, rows
+from tests.support import frame_of, python, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -172,3 +172,11 @@ print(loaded())
 """
     expected = "[]\n['numpy', 'pyarrow']\n['numba', 'numpy', 'pyarrow']\n"
     assert python("-c", source).stdout == expected
+
+
+def test_every_verb_sees_the_types_that_a_cache_shows():
+    cached = frame_of({"x": [3]}, {"x": [0.5]}).cache()
+    for frame in cached, cached.limit(1), cached.repartition(2), cached.scan(n=mr.Count()):
+        halved = frame.with_columns(half=pc.divide(mr.col("x"), 2))
+        assert halved.records("half").collect()[0] == 1.5
+        assert frame.limit(0).to_arrow().schema == frame.schema

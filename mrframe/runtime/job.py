@@ -66,6 +66,8 @@ def keep(plan: Plan) -> Sequence[Block]:
 def cache(plan: Plan, lineage: bool) -> Plan:
     def finish(runner: Runner, flow: Flow) -> Plan:
         blocks = runner.keep(flow)
+        if _differ(blocks):  # a limit, a scan or a repartition would read them just as they are
+            blocks = runner.keep(replace(Flow.reading(blocks), name="widen", blocks=None))
         handles = runner.executor.settle([block.handle for block in blocks], lineage=lineage)
         blocks = [replace(block, handle=h) for block, h in zip(blocks, handles, strict=True)]
         return Plan(Cached(blocks, columns_of(blocks), flow.clustering))
@@ -191,6 +193,13 @@ class _Flows:
             provisional=any(flow.provisional for flow in flows),
         )
         return whole.mapped(conform) if union.of_frames else whole
+
+
+def _differ(blocks: Sequence[Block]) -> bool:
+    """Whether a function has given their rows different types."""
+    telling = [block for block in blocks if block.rows] or blocks
+    schemas = [schema for block in telling for schema in block.schemas]
+    return any(schema != schemas[0] for schema in schemas)
 
 
 def _is_compiled(plan: Plan) -> bool:
