@@ -85,7 +85,7 @@ def processes(size, function, transport, **options):
 
 
 def hear_out(comm, ranks):
-    """Let no timeout end a call until these ranks have twice given a roll call the same answer.
+    """Let no timeout end a call until these ranks have left, or given two roll calls one answer.
 
     However slow they are, they are then not taken for stalled.
     """
@@ -95,7 +95,7 @@ def hear_out(comm, ranks):
     def or_call_the_roll_again():
         nonlocal last
         before, last = last, dict(watch._waiting_for)
-        if before == last and last.keys() >= set(ranks):
+        if before == last and set(ranks) <= {*last, *watch._departures}:
             give_up()
 
     watch._raise_timeout = or_call_the_roll_again
