@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,19 +36,27 @@ class Block:
     window: Window
     text: Text
     valid: bool  # as UTF-8
-    records: NDArray[np.int32]  # each one's start, end and depth
+    _records: NDArray[np.int32] | None = None  # lines need not be found to be read
+
+    @cached_property
+    def records(self) -> NDArray[np.int32]:
+        """Each one's start, end and depth."""
+        return _records_in(self.text, True, LINES)[0] if self._records is None else self._records
 
     def place(self, start: int) -> blocks.Place:
         return self.window.place(self.text, start)
 
-    def parsed(self, start: int, stop: int, depth: int) -> dict[str, Any]:
+    def parsed(
+        self, start: int, stop: int, depth: int, wanted: Container[str] | None = None
+    ) -> dict[str, Any]:
+        """Of fields that are not wanted only the syntax is checked, as by Arrow's parser."""
         record = self.text[start:stop]
         if fault := not self.valid and blocks.encoding_fault(record, self.window.range.content):
             raise Malformed(fault)
         if depth > MAX_DEPTH:
             raise Malformed(f"it is nested deeper than the limit of {MAX_DEPTH}")
         try:
-            value = _DECODER.decode(text := str(record.data, "utf-8"))
+            value = _decoded(text := str(record.data, "utf-8"), wanted)
             if "\\ud" in text or "\\uD" in text:
                 json_value(value).encode()
         except UnicodeError:
@@ -87,22 +96,43 @@ def body_of(file: File, encoding: str | None) -> tuple[Range, int]:
 
 def blocks_of(span: Range, state: int, size: int, tally: Tally) -> Iterator[Block]:
     for window in span.windows(size):
-        found = columns.allocate(3 * (len(window.data) // 2 + 1), np.int32)
-        count, window.used, after = json_records.find_records(
-            window.data, window.final, state, found
-        )
+        if state == LINES:
+            window.cut_after_last(blocks.LINE_END)
+            yield Block(window, *window.decoded(tally))
+            continue
+        records, window.used, after = _records_in(window.data, window.final, state)
         text, valid = window.decoded(tally)
         if len(text) != window.used:
-            found = columns.allocate(3 * (len(text) // 2 + 1), np.int32)
-            json_records.find_records(text, True, state, found)
-        yield Block(window, text, valid, found[: 3 * count].reshape(count, 3))
-        if after == BROKEN or (window.final and after not in (LINES, OBJECTS, END)):
+            records = _records_in(text, True, state)[0]
+        yield Block(window, text, valid, records)
+        if after == BROKEN or (window.final and after not in (OBJECTS, END)):
             place = window.place(text, len(text))
             rest = blocks.as_string(window.data[window.used :])[:40]
             if not rest:
                 raise InputError(f"{place}: the array never ends")
             raise InputError(f"{place}: expected an object's start or end, not {rest!r}")
         state = after
+
+
+def _records_in(text: Text, final: bool, state: int) -> tuple[NDArray[np.int32], int, int]:
+    found = columns.allocate(3 * (len(text) // 2 + 1), np.int32)
+    count, used, after = json_records.find_records(text, final, state, found)
+    return found[: 3 * count].reshape(count, 3), used, after
+
+
+def _decoded(text: str, wanted: Container[str] | None) -> Any:
+    if wanted is None:
+        return _DECODER.decode(text)
+    pairs = _PAIRS_DECODER.decode(text)
+    if not isinstance(pairs, tuple):
+        return pairs
+    return _with_objects(tuple(pair for pair in pairs if pair[0] in wanted))
+
+
+def _with_objects(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return _object([(name, _with_objects(item)) for name, item in value])
+    return list(map(_with_objects, value)) if isinstance(value, list) else value
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -113,3 +143,4 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 # A declared decimal or string needs a number's own digits, which a float would lose.
 _DECODER = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_object)
+_PAIRS_DECODER = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=tuple)

@@ -22,6 +22,7 @@ from mrframe.tally import Tally
 
 SAMPLE_BYTES = 1 << 20  # shared among the files
 MIN_SAMPLE_BYTES = 1 << 12
+MIN_COMPILED_BYTES = 1 << 23  # Arrow parses less in a tenth of a second, with nothing to compile
 
 _FORMS = {LINES: "an object a line", OBJECTS: "objects in sequence", ARRAY: "an array of objects"}
 
@@ -85,11 +86,10 @@ class JsonSource(FileSource):
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         shape = {n: s for n, s in self._shape.items() if needs is None or n in needs}
+        alike = shape, needs is None, self.max_errors, self.size() >= MIN_COMPILED_BYTES
         return [
             [
-                JsonSplit(
-                    file, start, stop, *self._bodies[file], shape, needs is None, self.max_errors
-                )
+                JsonSplit(file, start, stop, *self._bodies[file], *alike)
                 for file, start, stop in part
             ]
             for part in self._byte_ranges(parts)

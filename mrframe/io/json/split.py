@@ -1,7 +1,8 @@
 """Read a range of a JSON file.
 
-Arrow's parser takes each block that is as the samples promised. Any other block is read a record
-at a time, to find the wider type or the bad record.
+A block that is as the samples promised is taken by mrframe's own loops if only plain scalars are
+wanted of it, or else by Arrow's parser. Any other block is read a record at a time, to find the
+wider type or the bad record.
 """
 
 import re
@@ -15,22 +16,26 @@ from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
 from mrframe.dataflow import SourceRevision
-from mrframe.errors import option
+from mrframe.errors import UsageError, option
 from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text
 from mrframe.io.json.records import MAX_DEPTH, Block, Malformed, blocks_of
+from mrframe.io.json.scalars import read_scalars
 from mrframe.io.json.shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
 from mrframe.io.source import FileSplit, holds_middle
 from mrframe.io.spelling import json_value
 from mrframe.kernels import columns
 from mrframe.kernels.json_records import ARRAY, LINES, UNSOUND
-from mrframe.kernels.tables import batch_of
+from mrframe.kernels.tables import batch_of, cast
+from mrframe.kernels.text import count_line_ends
 from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20
 
 # Integers that a float does not keep as they are.
 _ODD_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,}|-0)\s*[,}\]]")
+# Words that Arrow's parser takes for numbers, and Python's does not. Apart, they are found faster.
+_ODD_WORDS = re.compile(rb"Inf\s*[,}\]]"), re.compile(rb"-NaN\s*[,}\]]")
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class JsonSplit(FileSplit):
     shape: dict[str, Shape]
     all_fields: bool  # whether a field that is not in the shape is wanted too
     max_errors: int
+    compiled: bool  # whether the input is large enough to repay compiling the loops
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         if self.form == LINES:
@@ -49,23 +55,42 @@ class JsonSplit(FileSplit):
         else:
             span = self.body if holds_middle(self.file, self.start, self.stop) else None
         schema = pa.schema(arrow_type(self.shape))
+        types = {name: parsed_as(shape) for name, shape in self.shape.items()}
+        parsing = None if any(type_ is None for type_ in types.values()) else pa.schema(types)
         for block in blocks_of(span, self.form, BLOCK_BYTES, tally) if span else ():
-            if len(block.records):
-                batch = self._at_once(block, schema)
-                batch = self._one_by_one(block, schema, tally) if batch is None else batch
+            batch = None
+            if parsing is not None and block.valid:
+                batch = self._by_loops(block, parsing, schema) if self.compiled else None
+                batch = self._by_arrow(block, parsing, schema) if batch is None else batch
+            batch = self._one_by_one(block, schema, tally) if batch is None else batch
+            if batch.num_rows:
                 tally.rows += batch.num_rows
                 yield batch
 
-    def _at_once(self, block: Block, schema: pa.Schema) -> pa.RecordBatch | None:
-        starts, ends, depths = block.records.T
-        if not block.valid or depths.min() == UNSOUND or depths.max() > MAX_DEPTH:
+    def _objects(self, block: Block) -> Text:
+        return _blanked_between(block.text, block.records) if self.form == ARRAY else block.text
+
+    def _by_loops(
+        self, block: Block, parsing: pa.Schema, schema: pa.Schema
+    ) -> pa.RecordBatch | None:
+        if lines := self.form == LINES:
+            block.window.line_ends = count_line_ends(block.text)
+        most = block.window.line_ends + 1 if lines else len(block.records)
+        found = read_scalars(self._objects(block), most, lines, parsing, self.all_fields)
+        try:
+            return None if found is None else cast(found, schema)
+        except UsageError:  # a string that is not of its declared type
             return None
-        types = {name: parsed_as(shape) for name, shape in self.shape.items()}
-        if any(type_ is None for type_ in types.values()):
+
+    def _by_arrow(
+        self, block: Block, parsing: pa.Schema, schema: pa.Schema
+    ) -> pa.RecordBatch | None:
+        depths = block.records[:, 2]
+        if not len(depths) or depths.min() == UNSOUND or depths.max() > MAX_DEPTH:
             return None
-        text, parsing = block.text, pa.schema(types)
-        if self.form == ARRAY:
-            text = _blanked_between(text, starts, ends)
+        text = self._objects(block)
+        if any(word.search(text.data) for word in _ODD_WORDS):
+            return None
         nested = any(map(pa.types.is_nested, schema.types))
         # Arrow would drop an unexpected field inside a wanted one, so it is asked to show them.
         others = "error" if self.all_fields else "infer" if nested else "ignore"
@@ -79,21 +104,19 @@ class JsonSplit(FileSplit):
             arrays = {f.name: columns.cast(table[f.name].combine_chunks(), f.type) for f in schema}
         except (pa.ArrowException, UnicodeError):
             return None
-        if table.schema != parsing or (len(schema) and table.num_rows != len(starts)):
+        if table.schema != parsing or (len(schema) and table.num_rows != len(depths)):
             return None
         if any(map(_has_odd_floats, arrays.values())) and _ODD_INTEGER.search(text.data):
             return None
         if any(map(_may_have_overflowed, arrays.values())):
             return None
-        return batch_of(arrays, len(starts))
+        return batch_of(arrays, len(depths))
 
     def _one_by_one(self, block: Block, schema: pa.Schema, tally: Tally) -> pa.RecordBatch:
         shape, reason, rows, faults = self.shape, "", [], []
         for start, stop, depth in block.records.tolist():
             try:
-                record = block.parsed(start, stop, depth)
-                if not self.all_fields:
-                    record = {name: record[name] for name in shape if name in record}
+                record = block.parsed(start, stop, depth, None if self.all_fields else shape)
                 wider = widened(shape, record, "")
                 rows.append(_row(wider, record))
                 if wider is not shape:
@@ -110,9 +133,9 @@ class JsonSplit(FileSplit):
         return batch_of(arrays, len(rows))
 
 
-def _blanked_between(text: Text, starts: NDArray[np.int32], ends: NDArray[np.int32]) -> Text:
+def _blanked_between(text: Text, records: NDArray[np.int32]) -> Text:
     """An array's objects, with spaces for the brackets and commas between them."""
-    text, after, before = text.copy(), np.r_[0, ends], np.r_[starts, len(text)]
+    text, after, before = text.copy(), np.r_[0, records[:, 1]], np.r_[records[:, 0], len(text)]
     gaps = before - after
     text[np.repeat(after - np.cumsum(gaps) + gaps, gaps) + np.arange(gaps.sum())] = ord(" ")
     return text
