@@ -228,14 +228,32 @@ def pieces(array: pa.Array, size: int) -> Iterator[pa.Array]:
 
 
 def decoded(type_: pa.DataType) -> pa.DataType:
-    """The type of the values themselves, whatever encodes them."""
+    """The type of the values themselves, whatever encodes them, at any depth."""
     if type_.id in _PLAIN:
         return type_
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
         return decoded(type_.value_type)
     if pa.types.is_string_view(type_):
         return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(type_) else type_
+    if pa.types.is_binary_view(type_):
+        return pa.large_binary()
+    if pa.types.is_struct(type_):
+        return pa.struct(map(_decoded_field, type_))
+    if pa.types.is_map(type_):
+        keys, items = _decoded_field(type_.key_field), _decoded_field(type_.item_field)
+        return pa.map_(keys, items, type_.keys_sorted)
+    if pa.types.is_large_list(type_):
+        return pa.large_list(_decoded_field(type_.value_field))
+    if pa.types.is_list(type_) or pa.types.is_fixed_size_list(type_):
+        return pa.list_(_decoded_field(type_.value_field), getattr(type_, "list_size", -1))
+    return type_
+
+
+def _decoded_field(field: pa.Field) -> pa.Field:
+    """Arrow has no cast that expands the runs within another type."""
+    return (
+        field if pa.types.is_run_end_encoded(field.type) else field.with_type(decoded(field.type))
+    )
 
 
 def workable(type_: pa.DataType) -> pa.DataType:

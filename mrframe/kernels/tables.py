@@ -84,9 +84,20 @@ def rebatched(pieces: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Record
     """Long batches cut to `rows`, and runs of very short ones joined."""
     for (short, _), run in groupby(pieces, lambda b: (b.num_rows < SHORT_BATCH_ROWS, b.schema)):
         while group := list(islice(run, max(1, rows // SHORT_BATCH_ROWS) if short else 1)):
-            batch = group[0] if len(group) == 1 else pa.concat_batches(group)
-            for start in range(0, batch.num_rows or 1, rows):
-                yield batch[start : start + rows]
+            for batch in joined(group):
+                for start in range(0, batch.num_rows or 1, rows):
+                    yield batch[start : start + rows]
+
+
+def joined(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Batches of one schema as a single one, if Arrow can make it.
+
+    It cannot unify dictionaries that hold a null, or that together outgrow their type of index.
+    """
+    try:
+        return [pa.concat_batches(run)] if len(run) > 1 else run
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return run
 
 
 def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -106,6 +117,7 @@ def from_any(data: Any, what: str) -> pa.Table:
         elif isinstance(data, Mapping):
             table = pa.table({name: _array(values) for name, values in data.items()})
         elif type(data).__module__.startswith("pandas"):
+            data = with_named_index(data)
             named_index = any(name is not None for name in data.index.names)
             table = pa.Table.from_pandas(data, preserve_index=named_index)
         elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
@@ -119,6 +131,23 @@ def from_any(data: Any, what: str) -> pa.Table:
         raise UsageError(f"{what} has two columns of one name: {', '.join(table.column_names)}")
     schema = pa.schema([(field.name, columns.workable(field.type)) for field in table.schema])
     return pa.Table.from_batches([cast(batch, schema) for batch in table.to_batches()], schema)
+
+
+def with_named_index(frame: Any) -> Any:
+    """A plain DataFrame, without the levels for which Arrow would make up a column's name."""
+    import pandas as pd
+
+    frame = frame if type(frame) is pd.DataFrame else pd.DataFrame(frame)
+    if not any(name is not None for name in frame.index.names):
+        return frame
+    spare = []
+    for level, name in enumerate(frame.index.names):
+        if name is not None and name in frame.columns:
+            if not frame.index.get_level_values(level).equals(pd.Index(frame[name])):
+                raise UsageError(f"a DataFrame's index and a column are both named {name!r}")
+            name = None
+        spare += [level] * (name is None)
+    return frame.reset_index(spare, drop=True) if spare else frame
 
 
 def to_numpy(table: pa.Table) -> dict[str, NDArray[Any]]:

@@ -56,12 +56,11 @@ class Combiner:
                 run.append(tables.cast(batch, self._folds.schema))
                 size += run[-1].get_total_buffer_size()
             if run and (size > most or not short):
-                yield run[0] if len(run) == 1 else pa.concat_batches(run)
+                yield from tables.joined(run)
                 run, size = [], 0
             if not short:
                 yield batch
-        if run:
-            yield run[0] if len(run) == 1 else pa.concat_batches(run)
+        yield from tables.joined(run)
 
     def _combine(self, batches: Iterator[pa.RecordBatch]) -> tuple[Partials, bool] | None:
         """Up to a budget's worth of groups, and whether combining has proved futile."""

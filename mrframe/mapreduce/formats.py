@@ -33,7 +33,7 @@ def returned(result: Any, given: pa.Schema, what: str) -> pa.Table:
     if pd and isinstance(result, pd.Series):
         raise UsageError(f"{what} is a Series; make it a DataFrame, as its to_frame() does")
     if is_frame := pd and isinstance(result, pd.DataFrame):
-        result = _with_named_index(result)
+        result = tables.with_named_index(result)
     if not (is_frame or isinstance(result, Mapping)) or not any(map(is_fragile, given.types)):
         return tables.from_any(result, what)
     arrays = _rebuilt_columns(result, tables.columns_of(given), what)
@@ -61,23 +61,6 @@ def _rebuilt_columns(result: Any, types: Mapping[str, Any], what: str) -> dict[A
         except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
             raise UsageError(f"cannot make a column of {name!r} in {what}: {error}") from None
     return arrays
-
-
-def _with_named_index(frame: Any) -> Any:
-    """A plain DataFrame, without the levels for which Arrow would make up a column's name."""
-    import pandas as pd
-
-    frame = frame if type(frame) is pd.DataFrame else pd.DataFrame(frame)
-    if not any(name is not None for name in frame.index.names):
-        return frame
-    spare = []
-    for level, name in enumerate(frame.index.names):
-        if name is not None and name in frame.columns:
-            if not frame.index.get_level_values(level).equals(pd.Index(frame[name])):
-                raise UsageError(f"a DataFrame's index and a column are both named {name!r}")
-            name = None
-        spare += [level] * (name is None)
-    return frame.reset_index(spare, drop=True) if spare else frame
 
 
 def _is_na(value: Any) -> bool:
