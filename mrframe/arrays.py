@@ -19,11 +19,11 @@ from numpy.typing import ArrayLike, NDArray
 from mrframe.algebra import schedules
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
-from mrframe.kernels import array_methods
+from mrframe.kernels.arrays import array_methods
+from mrframe.kernels.arrays.host_operands import HostOperands
+from mrframe.kernels.arrays.operands import Operands, checked_array
+from mrframe.kernels.compiling.tuples import map_leaves
 from mrframe.kernels.cuda import device
-from mrframe.kernels.host_operands import HostOperands
-from mrframe.kernels.operands import Operands, checked_array
-from mrframe.kernels.tuples import map_leaves
 
 __all__ = ["expand", "reduce", "reduce_by_key", "scan", "segmented_reduce", "segmented_scan"]
 

@@ -21,10 +21,10 @@ from mrframe.algebra.builtin_semirings import (
 )
 from mrframe.algebra.semiring import Semiring
 from mrframe.errors import UsageError
-from mrframe.kernels.closure import Closure, DivergenceError
-from mrframe.kernels.elements import Encoding, elements_of, encoding_for, has_nan
-from mrframe.kernels.matrices import Array, Multiplier
-from mrframe.kernels.sparse import Rows, is_sparse, rows_of
+from mrframe.kernels.linalg.closure import Closure, DivergenceError
+from mrframe.kernels.linalg.elements import Encoding, elements_of, encoding_for, has_nan
+from mrframe.kernels.linalg.matrices import Array, Multiplier
+from mrframe.kernels.linalg.sparse import Rows, is_sparse, rows_of
 from mrframe.runtime.session import has_workers
 
 __all__ = [

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis.internal.conjecture import providers
 
 import mrframe as mr
-from mrframe.kernels import cache
+from mrframe.kernels.compiling import cache
 from mrframe.runtime import session
 
 os.environ.pop("RAY_ADDRESS", None)

@@ -13,8 +13,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 import mrframe as mr
-from mrframe.kernels.matrices import Interpreted
-from mrframe.kernels.semiring_authoring import PANEL_ROWS, ROW_BYTES
+from mrframe.kernels.linalg.matrices import Interpreted
+from mrframe.kernels.linalg.semiring_authoring import PANEL_ROWS, ROW_BYTES
 from mrframe.linalg import (
     DivergenceError,
     closure,

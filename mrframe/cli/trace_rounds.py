@@ -11,7 +11,7 @@ from mrframe.cli.parsing import Command
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
-    from mrframe.kernels.host_operands import HostOperands
+    from mrframe.kernels.arrays.host_operands import HostOperands
 
 app = typer.Typer()
 
@@ -64,7 +64,7 @@ def scan(
       mrframe trace scan 3 1 4 1 5 9 2 6
       mrframe trace scan a b c d --op concat --method hillis-steele
     """
-    from mrframe.kernels.array_methods import scan_by_schedule
+    from mrframe.kernels.arrays.array_methods import scan_by_schedule
 
     operands, schedule = _operands(values, op), schedules.SCANS[method.name](len(values))
     _show(operands, schedule.slots, schedule.rounds, shrinking=False)
@@ -75,7 +75,7 @@ def _operands(values: Sequence[str], op: Op) -> "HostOperands":
     import operator
 
     from mrframe.algebra.monoid import Monoid
-    from mrframe.kernels.host_operands import HostOperands
+    from mrframe.kernels.arrays.host_operands import HostOperands
 
     if len(values) > MOST_VALUES:
         raise UsageError(f"a trace takes at most {MOST_VALUES} values")
@@ -92,7 +92,7 @@ def _operands(values: Sequence[str], op: Op) -> "HostOperands":
 def _show(
     operands: "HostOperands", size: int, rounds: Iterable[schedules.Round], *, shrinking: bool
 ) -> None:
-    from mrframe.kernels.trees import run_rounds
+    from mrframe.kernels.folding.trees import run_rounds
 
     folder, (count,) = operands.folder, operands.shape
     slots, work, span = folder.empty(size), 0, 0

@@ -16,8 +16,8 @@ from mrframe.collective.operands import BFLOAT16, Array, dtype_name
 from mrframe.collective.reductions import Reduction, narrow, widen
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
-from mrframe.kernels.binding import bind, folder_of
-from mrframe.kernels.capture import fingerprint
+from mrframe.kernels.compiling.capture import fingerprint
+from mrframe.kernels.folding.binding import bind, folder_of
 
 _OBJECT = np.dtype(object)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)

@@ -40,7 +40,7 @@ class Range:
     @cached_property
     def first_line(self) -> int:
         """It takes a pass over all that comes before, so it is asked for only for a message."""
-        from mrframe.kernels.text import count_line_ends
+        from mrframe.kernels.strings.text import count_line_ends
 
         line, after_cr, left = 1, False, self.start - self.content.mark_bytes
         if left <= 0:
@@ -54,7 +54,7 @@ class Range:
 
     def windows(self, size: int) -> Iterator["Window"]:
         """The reader sets each window's `used`, and what it leaves starts the next."""
-        from mrframe.kernels.text import count_line_ends
+        from mrframe.kernels.strings.text import count_line_ends
 
         content, file = self.content, self.content.file
         offset, lines, rest = max(self.start, content.mark_bytes), 0, np.empty(0, np.uint8)
@@ -106,7 +106,7 @@ class Window:
 
     def place(self, text: Text, at: int) -> Place:
         """Of this offset in the window, or in its `decoded` text."""
-        from mrframe.kernels.text import count_line_ends
+        from mrframe.kernels.strings.text import count_line_ends
 
         known, ends = self._counted if self._counted[0] <= at else (0, 0)
         self._counted = at, ends + count_line_ends(text[known:at])
@@ -114,7 +114,7 @@ class Window:
 
     def decoded(self, tally: Tally) -> tuple[Text, bool]:
         """The bytes used, as UTF-8, and whether they are valid. If not, see `encoding_fault`."""
-        from mrframe.kernels.utf8 import is_utf8
+        from mrframe.kernels.strings.utf8 import is_utf8
 
         text, content = self.data[: self.used], self.range.content
         encoding = "utf-8" if content.transcoded else content.encoding

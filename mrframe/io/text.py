@@ -49,7 +49,7 @@ class TextSplit(FileSplit):
     max_errors: int
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        from mrframe.kernels.text import count_line_ends, split_lines
+        from mrframe.kernels.strings.text import count_line_ends, split_lines
 
         mark, unit = (blocks.LINE_END, "line") if self.whole_lines else (blocks.WHITE_SPACE, "word")
         whole = blocks.Range(content_of(self.file, self.encoding), unit=unit)

@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 
-from mrframe.kernels.cache import compile_cached, lock
-from mrframe.kernels.intrinsics import I64, intrinsic
+from mrframe.kernels.compiling.cache import compile_cached, lock
+from mrframe.kernels.compiling.intrinsics import I64, intrinsic
 
 WORD = 8
 TAG_BITS = 8

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.kernels.intrinsics import copy16, folded_multiply, load, memcpy, store
-from mrframe.kernels.jit import Bytes, OutBytes, helper
+from mrframe.kernels.compiling.intrinsics import copy16, folded_multiply, load, memcpy, store
+from mrframe.kernels.compiling.jit import Bytes, OutBytes, helper
 
 U = np.uint64  # Numba makes an int64 of a uint64 and a bare integer
 signed = cast(Callable[[Any], int], np.int64)  # its `int` would leave a narrow integer as it is

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.kernels.jit import array_type, helper, kernel
+from mrframe.kernels.compiling.jit import array_type, helper, kernel
 
 Halves = Annotated[NDArray[np.uint16], array_type(np.uint16)]
 Singles = Annotated[NDArray[np.float32], array_type(np.float32)]

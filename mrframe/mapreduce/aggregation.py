@@ -23,7 +23,7 @@ from mrframe.mapreduce.plan import Exchange, Scattered
 from mrframe.mapreduce.settling import Settled, settled
 
 if TYPE_CHECKING:
-    from mrframe.kernels.partition import Partials
+    from mrframe.kernels.grouping.partition import Partials
     from mrframe.mapreduce.folds import Folds
 
 Partitioning = Callable[[pa.Table, int], Any]

@@ -151,7 +151,7 @@ class Words(Step):
     keep: tuple[str, ...] = ()  # columns whose values go with each of their row's words
 
     def __call__(self, batches: Batches) -> Batches:
-        from mrframe.kernels.text import split_words
+        from mrframe.kernels.strings.text import split_words
 
         for batch in batches:
             self.columns(tables.columns_of(batch.schema))
@@ -194,7 +194,7 @@ def _words_and_rows(text: pa.Array, lower: bool) -> tuple[pa.Array, pa.Array]:
     """Each row is given a first word that no text of theirs can equal, to show where it begins."""
     import pyarrow.compute as pc
 
-    from mrframe.kernels.text import split_words
+    from mrframe.kernels.strings.text import split_words
 
     mark, space = (pa.scalar(piece, text.type) for piece in (_ROW_MARK, " "))
     marked = pc.binary_join_element_wise(mark, text, space, null_handling="skip")

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate
-from mrframe.kernels import keys, tables
-from mrframe.kernels.groups import Grouper
-from mrframe.kernels.partition import Partials
+from mrframe.kernels import tables
+from mrframe.kernels.grouping import keys
+from mrframe.kernels.grouping.groups import Grouper
+from mrframe.kernels.grouping.partition import Partials
 from mrframe.mapreduce.folds import Folds, GroupStates
 
 # If nearly all of this many rows have a key of their own, there are millions of keys, and looking

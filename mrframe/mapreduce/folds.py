@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from mrframe.algebra.monoid import Monoid
-from mrframe.kernels import keys, runs
-from mrframe.kernels.binding import bind
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.folder import Ids
-from mrframe.kernels.stores import Packed, StoreMaker
+from mrframe.kernels.folding.binding import bind
+from mrframe.kernels.folding.folder import Ids
+from mrframe.kernels.folding.stores import Packed, StoreMaker
+from mrframe.kernels.grouping import keys, runs
 
 
 class Folds:

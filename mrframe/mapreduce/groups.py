@@ -53,8 +53,8 @@ class Groups(Route):
     def _groups(self, rows: Pickable) -> Iterator[pa.Table]:
         import pyarrow.compute as pc
 
-        from mrframe.kernels.groups import Grouper
-        from mrframe.kernels.segments import sort_by_id
+        from mrframe.kernels.grouping.groups import Grouper
+        from mrframe.kernels.grouping.segments import sort_by_id
 
         grouper = Grouper()
         keys = pa.table({name: rows.columns[name] for name in self.keys})

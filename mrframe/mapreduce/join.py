@@ -17,7 +17,7 @@ from mrframe.mapreduce.plan import Exchange, is_typed
 from mrframe.mapreduce.routing import JoinRoute
 
 if TYPE_CHECKING:
-    from mrframe.kernels.matching import Matcher
+    from mrframe.kernels.grouping.matching import Matcher
 
 LEFT, RIGHT = SIDES = 0, 1
 KEPT = {
@@ -176,7 +176,7 @@ class FrameJoiner(Joiner):
         self, held: Pickable, streamed: Iterator[Batch], side: int
     ) -> Iterator[tuple[Pickable, list[pa.Array], "Matcher"]]:
         """Each streamed batch, its keys, and an index of `held` in those keys' types."""
-        from mrframe.kernels.matching import Matcher
+        from mrframe.kernels.grouping.matching import Matcher
 
         matcher, indexed_as = None, None
         for batch in streamed:

@@ -16,7 +16,7 @@ from mrframe.mapreduce.plan import Exchange
 
 if TYPE_CHECKING:
     from mrframe.kernels.cuda.stores import DeviceStore
-    from mrframe.kernels.partition import Partials
+    from mrframe.kernels.grouping.partition import Partials
     from mrframe.mapreduce.folds import Folds
 
 
@@ -50,8 +50,8 @@ class DeviceByKey(_OnDevice, ByKey):
     def _combined(
         self, folds: "Folds", batches: Iterator[Batch], budget: int | None
     ) -> Iterator[tuple[list["Partials"], bool]]:
-        from mrframe.kernels.groups import Grouper
-        from mrframe.kernels.partition import Partials
+        from mrframe.kernels.grouping.groups import Grouper
+        from mrframe.kernels.grouping.partition import Partials
 
         while True:
             grouper, stores = Grouper(), _stores(folds)

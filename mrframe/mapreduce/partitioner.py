@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from mrframe.algebra.monoid import function_name
 from mrframe.errors import TaskError, UsageError
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.partition import Partials, hash_buckets, sort_by_bucket
+from mrframe.kernels.grouping.partition import Partials, hash_buckets, sort_by_bucket
 from mrframe.mapreduce.folds import Folds
 
 FAN_OUT = 128  # buckets in all; writing to many more at once outruns the processor's caches

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.partition import Partials
-from mrframe.kernels.table import KeyTable
+from mrframe.kernels.grouping.hash_table import KeyTable
+from mrframe.kernels.grouping.partition import Partials
 from mrframe.mapreduce.folds import Folds, GroupStates
 from mrframe.mapreduce.partitioner import Run
 

@@ -42,7 +42,7 @@ def dealt(
 
 
 def _deal_rows(batch: pa.RecordBatch, chosen: NDArray[np.int32], shards: list[list[Any]]) -> None:
-    from mrframe.kernels.segments import sort_by_id
+    from mrframe.kernels.grouping.segments import sort_by_id
 
     order, starts = sort_by_id(chosen, len(shards))
     for shard, (start, stop) in zip(shards, pairwise(starts.tolist()), strict=True):
@@ -100,8 +100,8 @@ class Route(Exchange):
         return tables.rebatched((b for shard in shards for b in shard.contents), BATCH_ROWS)
 
     def _choose(self, batch: pa.RecordBatch, partitions: int) -> NDArray[np.int32]:
-        from mrframe.kernels import keys
-        from mrframe.kernels.partition import hash_buckets
+        from mrframe.kernels.grouping import keys
+        from mrframe.kernels.grouping.partition import hash_buckets
         from mrframe.mapreduce.partitioner import user_partitions
 
         arrays = [batch.column(name) for name in self.keys]

@@ -17,7 +17,7 @@ from mrframe.mapreduce.aggregation import ByKey, Shard
 from mrframe.mapreduce.plan import Exchange, Scattered
 
 if TYPE_CHECKING:
-    from mrframe.kernels.stores import ArrayStore
+    from mrframe.kernels.folding.stores import ArrayStore
     from mrframe.mapreduce.folds import Folds, GroupStates
 
 RUNNING_BYTES = 1 << 22
@@ -59,8 +59,8 @@ class Running(ByKey):
         return super().scatter(batches, partitions, None)
 
     def gather(self, shards: Iterable[Shard]) -> Iterator[Batch]:
-        from mrframe.kernels.partition import Partials
-        from mrframe.kernels.table import KeyTable
+        from mrframe.kernels.grouping.hash_table import KeyTable
+        from mrframe.kernels.grouping.partition import Partials
         from mrframe.mapreduce.folds import GroupStates
 
         shards = list(shards)
@@ -77,7 +77,7 @@ class Running(ByKey):
             yield [carries]
 
     def rescan(self, block: Iterable[pa.RecordBatch], carries: Sequence[Any]) -> Iterator[Batch]:
-        from mrframe.kernels.groups import Grouper
+        from mrframe.kernels.grouping.groups import Grouper
         from mrframe.mapreduce.folds import GroupStates
 
         known = tables.columns_of(self.schema)

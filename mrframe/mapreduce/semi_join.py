@@ -14,7 +14,7 @@ from mrframe.mapreduce.join import LEFT, RIGHT, FrameJoiner
 from mrframe.mapreduce.picking import Pickable
 
 if TYPE_CHECKING:
-    from mrframe.kernels.matching import Matcher
+    from mrframe.kernels.grouping.matching import Matcher
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class SemiJoiner(FrameJoiner):
 
     def _distinct(self, right: Pickable) -> Pickable:
         """Each of its keys once, lest a row be paired with every repeat."""
-        from mrframe.kernels.groups import Grouper
+        from mrframe.kernels.grouping.groups import Grouper
 
         self._key_types(None, tables.columns_of(right.schema))
         keys = pa.record_batch({name: right.take(name, None) for name in self.keys[RIGHT]})

@@ -25,7 +25,7 @@ from typing import Any, TypeVar
 import ray
 
 from mrframe.errors import WorkerError
-from mrframe.kernels import notices
+from mrframe.kernels.compiling import notices
 
 T = TypeVar("T")
 

@@ -25,9 +25,10 @@ from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem, translated
-from mrframe.kernels import columns, keys, tables
+from mrframe.kernels import columns, tables
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.partition import Partials
+from mrframe.kernels.grouping import keys
+from mrframe.kernels.grouping.partition import Partials
 from mrframe.mapreduce.aggregation import ByKey, Shard
 from mrframe.mapreduce.folds import Folds, GroupStates
 from mrframe.mapreduce.partitioner import Partitioner, Run

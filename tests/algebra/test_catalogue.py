@@ -17,7 +17,7 @@ from scipy import stats
 
 import mrframe as mr
 from mrframe.algebra.builtin import Aggregate
-from mrframe.kernels.binding import bind
+from mrframe.kernels.folding.binding import bind
 from tests.support import close, frame_of, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")

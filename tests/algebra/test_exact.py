@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mrframe as mr
 from mrframe.algebra import exact
-from mrframe.kernels import ragged
+from mrframe.kernels.folding import ragged
 from tests.support import rows
 
 pytestmark = pytest.mark.usefixtures("in_process")

@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from mrframe.algebra import sums
-from mrframe.kernels import cache
-from mrframe.kernels.capture import fingerprint
+from mrframe.kernels.compiling import cache
+from mrframe.kernels.compiling.capture import fingerprint
 
-PACKAGE = Path(cache.__file__).parents[1]
+PACKAGE = Path(cache.__file__).parents[2]
 
 
 def test_imports_read_as_text_include_those_of_the_syntax_tree():
-    for path in [*PACKAGE.glob("algebra/*.py"), *PACKAGE.glob("kernels/*.py")]:
+    for path in [*PACKAGE.glob("algebra/*.py"), *PACKAGE.glob("kernels/**/*.py")]:
         named = set()
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import):
@@ -23,7 +23,8 @@ def test_imports_read_as_text_include_those_of_the_syntax_tree():
                 assert node.level == 0 and node.module != "mrframe", path
                 named |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
         files = {n for n in named if (PACKAGE.parent / f"{n.replace('.', '/')}.py").exists()}
-        assert files <= cache.imports(f"mrframe.{path.parent.name}.{path.stem}"), path
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        assert files <= cache.imports(module), path
 
 
 @pytest.fixture
@@ -46,11 +47,11 @@ def edit(tmp_path, monkeypatch):
 
 
 def test_a_kernel_follows_its_imports_only(edit):
-    before = cache.digest("mrframe.kernels.utf8")
-    edit("kernels/csv_dates.py")
-    assert cache.digest("mrframe.kernels.utf8") == before
-    edit("kernels/cache.py")  # which it imports only through jit.py
-    assert cache.digest("mrframe.kernels.utf8") != before
+    before = cache.digest("mrframe.kernels.strings.utf8")
+    edit("kernels/parsing/csv_dates.py")
+    assert cache.digest("mrframe.kernels.strings.utf8") == before
+    edit("kernels/compiling/cache.py")  # which it imports only through jit.py
+    assert cache.digest("mrframe.kernels.strings.utf8") != before
 
 
 def test_a_built_in_monoid_follows_its_imports_only(edit):

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrframe as mr
-from mrframe.kernels import cache
+from mrframe.kernels.compiling import cache
 from tests.support import close, python, rows, script
 
 pytestmark = pytest.mark.usefixtures("in_process")

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrframe as mr
-from mrframe.kernels import columns, keys, runs
+from mrframe.kernels import columns
 from mrframe.kernels.bytes import _K0, Keys
-from mrframe.kernels.groups import Grouper
-from mrframe.kernels.partition import hash_buckets
-from mrframe.kernels.table import KeyTable
+from mrframe.kernels.grouping import keys, runs
+from mrframe.kernels.grouping.groups import Grouper
+from mrframe.kernels.grouping.hash_table import KeyTable
+from mrframe.kernels.grouping.partition import hash_buckets
 
 SIZES = [0, 1, 7, 8, 9, 12, 13, 16, 17, 33, 65, 253, 254, 255, 256]
 TEXTS = [stem * size + end for size in SIZES for stem in "a\0" for end in ("", "b")]

@@ -1,6 +1,6 @@
 import mrframe as mr
 from mrframe.kernels.bytes import _K1
-from mrframe.kernels.table import CHUNK
+from mrframe.kernels.grouping.hash_table import CHUNK
 
 
 def test_long_keys_with_one_hash_join_their_own_rows(in_process):

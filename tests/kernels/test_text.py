@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mrframe.kernels import squeeze
-from mrframe.kernels.text import count_line_ends, split_lines, split_words
-from mrframe.kernels.utf8 import is_utf8
+from mrframe.kernels.strings import squeeze
+from mrframe.kernels.strings.text import count_line_ends, split_lines, split_words
+from mrframe.kernels.strings.utf8 import is_utf8
 
 EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 TRICKY = [

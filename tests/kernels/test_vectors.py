@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import mrframe as mr
-from mrframe.kernels.binding import bind, folder_of
+from mrframe.kernels.folding.binding import bind, folder_of
 
 
 def test_coordinates_that_are_python_objects_scan(in_process):

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mrframe as mr
-from mrframe.kernels import matching
+from mrframe.kernels.grouping import matching
 from mrframe.mapreduce import picking
 from tests.support import frame_of, rows
 

@@ -35,6 +35,6 @@ def test_workers_compile_a_monoid_once_between_them_and_say_so_once(tmp_path):
 
 
 def test_the_notice_is_given_in_process_too(tmp_path):
-    source = "from mrframe.kernels.utf8 import is_utf8, np; assert is_utf8(np.zeros(9, 'u1'))"
+    source = "from mrframe.kernels.strings.utf8 import *; assert is_utf8(np.zeros(9, 'u1'))"
     env = {"MRFRAME_CACHE_DIR": str(tmp_path)}
     assert python("-c", source, env=env).stderr.startswith(NOTICE)

@@ -16,12 +16,12 @@ from mrframe.collective.executor import SEGMENT_BYTES
 from mrframe.collective.operands import BFLOAT16, dtype_name
 from mrframe.collective.reductions import Arithmetic, Reduction, WeightedMean, Weights
 from mrframe.errors import UsageError
-from mrframe.kernels.binding import bind
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.device import synchronize
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows
 from mrframe.kernels.cuda.program import Output
 from mrframe.kernels.cuda.units import rescale, rescaling
+from mrframe.kernels.folding.binding import bind
 
 _COMBINES: dict[str, Callable[[Any, Any], Any]] = {
     "prod": operator.mul,

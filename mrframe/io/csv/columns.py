@@ -16,8 +16,8 @@ from mrframe.errors import option
 from mrframe.io.blocks import Place
 from mrframe.io.csv.fields import Fields
 from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse
-from mrframe.kernels.csv_dates import CLOCK, LOCAL, ZONED
-from mrframe.kernels.csv_numbers import (
+from mrframe.kernels.parsing.csv_dates import CLOCK, LOCAL, ZONED
+from mrframe.kernels.parsing.csv_numbers import (
     BAD,
     BOOLEAN,
     CODE,

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from mrframe.errors import InputError, option
 from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
 from mrframe.io.csv.layout import CsvLayout, Repeat
-from mrframe.kernels import csv_fields
 from mrframe.kernels.columns import allocate
+from mrframe.kernels.parsing import csv_fields
 from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20

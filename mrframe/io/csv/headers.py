@@ -9,7 +9,7 @@ from mrframe.io.csv.layout import CsvOptions, Repeat
 from mrframe.io.csv.sample import SAMPLE_RECORDS, Record
 from mrframe.io.files import File
 from mrframe.io.schemas import folded
-from mrframe.kernels.csv_numbers import MISSING_WORDS
+from mrframe.kernels.parsing.csv_numbers import MISSING_WORDS
 
 # Numbers, dates and times, loosely: enough to tell a value from a name.
 _VALUE = re.compile(

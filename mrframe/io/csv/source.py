@@ -29,7 +29,7 @@ from mrframe.io.files import File
 from mrframe.io.schemas import folded
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.columns import is_variable
-from mrframe.kernels.csv_numbers import BAD
+from mrframe.kernels.parsing.csv_numbers import BAD
 from mrframe.tally import Tally
 
 SAMPLED_FILES = 16  # for the types, of those that start alike; the workers verify the rest

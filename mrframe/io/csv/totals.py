@@ -8,7 +8,7 @@ import numpy as np
 from mrframe.errors import option
 from mrframe.io.csv.fields import BLOCK_BYTES, Fields, scan
 from mrframe.io.csv.values import NUMBERS, parse
-from mrframe.kernels.csv_numbers import FRACTION, STYLE, WHOLE
+from mrframe.kernels.parsing.csv_numbers import FRACTION, STYLE, WHOLE
 from mrframe.tally import Tally
 
 SMALL_BYTES = 1 << 22  # a file is summed on the mere chance of totals with no label only if small

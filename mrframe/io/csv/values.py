@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from mrframe.io.csv.fields import Fields
 from mrframe.io.declared import overflows
 from mrframe.kernels import columns
-from mrframe.kernels import csv_numbers as numbers
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.csv_dates import DAY_MICROSECONDS, LOCAL, ZONED, read_dates
-from mrframe.kernels.csv_numbers import BAD, BOOLEAN, EMPTY, FRACTION, HARD, MISSING, WHOLE
+from mrframe.kernels.parsing import csv_numbers as numbers
+from mrframe.kernels.parsing.csv_dates import DAY_MICROSECONDS, LOCAL, ZONED, read_dates
+from mrframe.kernels.parsing.csv_numbers import BAD, BOOLEAN, EMPTY, FRACTION, HARD, MISSING, WHOLE
 
 Rows = NDArray[np.bool_]
 

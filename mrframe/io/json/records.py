@@ -18,8 +18,9 @@ from mrframe.io.blocks import Range, Text, Window
 from mrframe.io.content import content_of
 from mrframe.io.files import File
 from mrframe.io.spelling import json_value
-from mrframe.kernels import columns, json_records
-from mrframe.kernels.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
+from mrframe.kernels import columns
+from mrframe.kernels.parsing import json_records
+from mrframe.kernels.parsing.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
 from mrframe.tally import Tally
 
 HEAD_BYTES = 1 << 12

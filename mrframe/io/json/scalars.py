@@ -8,10 +8,19 @@ from numpy.typing import NDArray
 
 from mrframe.io.blocks import Text
 from mrframe.io.json.records import MAX_DEPTH
-from mrframe.kernels import columns, json_fields
+from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.csv_fields import NO_QUOTE, gather_text
-from mrframe.kernels.csv_numbers import BOOLEAN, CODE, FRACTION, HARD, LONG, WHOLE, read_numbers
+from mrframe.kernels.parsing import json_fields
+from mrframe.kernels.parsing.csv_fields import NO_QUOTE, gather_text
+from mrframe.kernels.parsing.csv_numbers import (
+    BOOLEAN,
+    CODE,
+    FRACTION,
+    HARD,
+    LONG,
+    WHOLE,
+    read_numbers,
+)
 from mrframe.kernels.tables import batch_of, columns_of
 
 MAX_NAMES = 1 << 11  # in a block; more are keys, not names, and would not be met again

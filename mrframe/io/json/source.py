@@ -17,7 +17,7 @@ from mrframe.io.json.shapes import Misfit, Shape, arrow_type, widened
 from mrframe.io.json.split import JsonSplit
 from mrframe.io.schemas import Spellings, folded
 from mrframe.io.source import FileSource, FileSplit, Inputs
-from mrframe.kernels.json_records import ARRAY, LINES, OBJECTS
+from mrframe.kernels.parsing.json_records import ARRAY, LINES, OBJECTS
 from mrframe.tally import Tally
 
 SAMPLE_BYTES = 1 << 20  # shared among the files

@@ -25,9 +25,9 @@ from mrframe.io.json.shapes import Misfit, Shape, arrow_type, conformed, parsed_
 from mrframe.io.source import FileSplit, holds_middle
 from mrframe.io.spelling import json_value
 from mrframe.kernels import columns
-from mrframe.kernels.json_records import ARRAY, LINES, UNSOUND
+from mrframe.kernels.parsing.json_records import ARRAY, LINES, UNSOUND
+from mrframe.kernels.strings.text import count_line_ends
 from mrframe.kernels.tables import batch_of, cast
-from mrframe.kernels.text import count_line_ends
 from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20

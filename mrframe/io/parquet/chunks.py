@@ -18,10 +18,18 @@ from numpy.typing import NDArray
 
 from mrframe.io.parquet.footers import Leaf
 from mrframe.kernels import columns
-from mrframe.kernels import parquet_pages as paging
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.parquet_pages import DICTIONARY, INDEXED, KIND, ROWS, SIZE, START, STORED
-from mrframe.kernels.parquet_values import DAMAGED, SLACK, decode
+from mrframe.kernels.parsing import parquet_pages as paging
+from mrframe.kernels.parsing.parquet_pages import (
+    DICTIONARY,
+    INDEXED,
+    KIND,
+    ROWS,
+    SIZE,
+    START,
+    STORED,
+)
+from mrframe.kernels.parsing.parquet_values import DAMAGED, SLACK, decode
 
 Bytes = NDArray[np.uint8]
 Table = NDArray[np.int64]

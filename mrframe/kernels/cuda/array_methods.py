@@ -1,4 +1,4 @@
-"""The methods behind `mr.arrays`, as in kernels/array_methods.py, for arrays on a GPU.
+"""The methods behind `mr.arrays`, as in kernels/arrays/array_methods.py, for arrays on a GPU.
 
 CuPy's own routines, which are CUB's and Thrust's, do what they do exactly: integer sums, products
 and extremes of a whole array, and stable sorts. Its float routines flush small numbers to zero,
@@ -16,14 +16,14 @@ from mrframe.algebra.builtin import Aggregate
 from mrframe.algebra.extrema import Witnessed
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
-from mrframe.kernels.binding import bind
-from mrframe.kernels.careful_sums import reductions
+from mrframe.kernels.arrays.careful_sums import reductions
+from mrframe.kernels.arrays.operands import Operands, checked_array
+from mrframe.kernels.compiling.tuples import like
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
 from mrframe.kernels.cuda.units import rescale, rescaling
-from mrframe.kernels.operands import Operands, checked_array
-from mrframe.kernels.tuples import like
+from mrframe.kernels.folding.binding import bind
 
 _CUB_ROWS = 2**31  # CuPy hands CUB the length as an int
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mrframe.errors import CompileError
-from mrframe.kernels import cache as disk
+from mrframe.kernels.compiling import cache as disk
 from mrframe.kernels.cuda.device import cupy, current_gpu, require_gpu
 
 # A fused multiply-add rounds once where the CPU rounds twice.

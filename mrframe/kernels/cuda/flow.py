@@ -16,6 +16,7 @@ from typing import Any
 import numba
 from numba.core import ir
 
+from mrframe.kernels.compiling.tuples import like
 from mrframe.kernels.cuda import operations
 from mrframe.kernels.cuda.graphs import graph_of
 from mrframe.kernels.cuda.operations import FUNCTIONS
@@ -36,7 +37,6 @@ from mrframe.kernels.cuda.values import (
     joined,
     literal,
 )
-from mrframe.kernels.tuples import like
 
 MAX_DEPTH = 24  # of calls within calls, which only recursion reaches
 _RESULT = "return"  # the name of what is returned, and the block that receives it

@@ -15,14 +15,14 @@ from mrframe.algebra.builtin import is_list, is_number, machine_dtype
 from mrframe.algebra.histogram import ABOVE, BELOW, NAN, HistogramResult
 from mrframe.algebra.monoid import Binding
 from mrframe.errors import CompileError, Error, UsageError
+from mrframe.kernels.compiling.state_layout import States
+from mrframe.kernels.compiling.tuples import leaves, map_leaves
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.compiler import BLOCK, blocks_for
 from mrframe.kernels.cuda.device import CuArray, cupy
 from mrframe.kernels.cuda.program import PRESENT, Output, program_of
 from mrframe.kernels.cuda.units import Unit
 from mrframe.kernels.cuda.values import FAILURES
-from mrframe.kernels.state_layout import States
-from mrframe.kernels.tuples import leaves, map_leaves
 
 # These four are part of the tree's shape, so of the results' bits. None depends on the device.
 TILE = 8 * BLOCK  # rows that a block has in flight at once

@@ -17,7 +17,10 @@ import numpy as np
 from mrframe.algebra.histogram import Histogram
 from mrframe.algebra.monoid import ROLES, Monoid, function_name
 from mrframe.errors import CompileError, UsageError
-from mrframe.kernels.capture import fingerprint
+from mrframe.kernels.compiling.capture import fingerprint
+from mrframe.kernels.compiling.prelude import WRONG_SHAPE
+from mrframe.kernels.compiling.state_layout import StateLayout, keeps_kind
+from mrframe.kernels.compiling.tuples import leaves, like, map_leaves
 from mrframe.kernels.cuda import flow
 from mrframe.kernels.cuda.operations import for_each
 from mrframe.kernels.cuda.units import MERGE, RUNS, TREE, Unit, entry, stored_type
@@ -34,9 +37,6 @@ from mrframe.kernels.cuda.values import (
     described,
     literal,
 )
-from mrframe.kernels.prelude import WRONG_SHAPE
-from mrframe.kernels.state_layout import StateLayout, keeps_kind
-from mrframe.kernels.tuples import leaves, like, map_leaves
 
 # An input of `lift` is one of the columns, by its number, or else one of these.
 POSITION, PRESENT = "position", "true"

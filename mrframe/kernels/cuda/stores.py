@@ -17,9 +17,9 @@ from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.cuda.device import CuArray, cupy
 from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
-from mrframe.kernels.folder import Columns, Ids, inputs_of
-from mrframe.kernels.ragged import packed_sums
-from mrframe.kernels.stores import Packed
+from mrframe.kernels.folding.folder import Columns, Ids, inputs_of
+from mrframe.kernels.folding.ragged import packed_sums
+from mrframe.kernels.folding.stores import Packed
 
 _INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
 

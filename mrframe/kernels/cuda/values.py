@@ -13,7 +13,7 @@ import numba
 import numpy as np
 from numba.core.registry import cpu_target
 
-from mrframe.kernels.tuples import like
+from mrframe.kernels.compiling.tuples import like
 
 BOOL, INT64 = np.dtype(np.bool_), np.dtype(np.int64)
 MAX_LOCAL_BYTES = 4096  # of new arrays in one function: CUDA sets that aside for every thread

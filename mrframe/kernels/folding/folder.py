@@ -1,0 +1,108 @@
+"""A monoid's loops over arrays of states, compiled or in Python, behind one interface.
+
+States are a NumPy array either way: of records for a compiled monoid, which may be sent as bytes,
+and of objects for a Python one. Columns are Arrow arrays, and a row with a null in any is skipped.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra.monoid import Binding
+from mrframe.kernels import columns
+from mrframe.kernels.columns import allocate
+from mrframe.kernels.compiling.state_layout import States
+from mrframe.kernels.grouping.segments import ids_of
+
+Ids = NDArray[np.int32]
+Offsets = NDArray[np.int64]
+Columns = Sequence[pa.Array]
+
+
+def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], list[pa.Array]]:
+    """Which rows count, and the columns that `lift` takes."""
+    # A dictionary's nulls may be among its values, where only decoding shows them.
+    plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
+    valid = columns.validity(plain) if binding.sources is None else columns.ALL_VALID
+    taken = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.taken]
+    return valid, list(map(columns.cast, taken, binding.inputs))
+
+
+class Folder(ABC):
+    dtype: np.dtype[Any]
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding, self.monoid = binding, binding.monoid
+
+    def empty(self, count: int) -> States:
+        """`count` copies of the identity."""
+        states = allocate(count, self.dtype)
+        self.clear(states)
+        return states
+
+    def lift(self, arrays: Columns, rows: int | None = None) -> States:
+        """A state for each row."""
+        states = self.empty(len(arrays[0]) if rows is None else rows)
+        self.fold_each(states, arrays)
+        return states
+
+    def copies(self, states: States, index: Any) -> States:
+        """states[index], in a new array whose states share nothing with the old."""
+        return np.array(columns.opaque(states)[index], order="C").view(self.dtype)
+
+    def fold_each(self, states: States, arrays: Columns) -> None:
+        """states[i] = update(states[i], row i)"""
+        self.fold_by(states, np.arange(len(states), dtype=np.int32), arrays)
+
+    def fold_segments(self, states: States, offsets: Offsets, arrays: Columns) -> None:
+        """states[g] takes in the rows from offsets[g] to offsets[g + 1]; the first offset is 0."""
+        self.fold_by(states, ids_of(offsets), arrays)
+
+    def scan_segments(
+        self, states: States, offsets: Offsets, arrays: Columns, exclusive: bool
+    ) -> States:
+        return self.scan_by(states, ids_of(offsets), arrays, exclusive)
+
+    def scan_by(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> States:
+        """As `fold_by`, and return the state of each row's group after that row, or before it."""
+        out, lifted = allocate(len(ids), self.dtype), self.lift(arrays, len(ids))
+        for row, group in enumerate(ids.tolist()):
+            running, own = slice(group, group + 1), slice(row, row + 1)
+            if exclusive:
+                out[own] = self.copies(states, running)
+            self.merge(states[running], lifted[own])
+            if not exclusive:
+                out[own] = self.copies(states, running)
+        return out
+
+    def running(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> pa.Array:
+        """The results of `scan_by`."""
+        return self.finalize(self.scan_by(states, ids, arrays, exclusive))
+
+    def merge(self, states: States, others: States) -> None:
+        """states[i] = combine(states[i], others[i])"""
+        self.merge_by(states, np.arange(len(states), dtype=np.int32), others)
+
+    @abstractmethod
+    def clear(self, states: States) -> None:
+        """states[i] = identity"""
+
+    @abstractmethod
+    def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
+        """states[ids[i]] = update(states[ids[i]], row i)"""
+
+    @abstractmethod
+    def merge_by(self, states: States, ids: Ids, others: States) -> None:
+        """states[ids[i]] = combine(states[ids[i]], others[i])"""
+
+    @abstractmethod
+    def finalize(self, states: States) -> pa.Array:
+        """The results, as a column. The states are used up."""
+
+    @abstractmethod
+    def results(self, states: States) -> list[Any]:
+        """The results, as Python values. The states are used up."""

@@ -1,0 +1,205 @@
+"""The source code of each of a monoid's loops, with the type of every call in it checked.
+
+Every loop runs over range(n). `states` and `others` are arrays of states, as bytes; `a`, `b` and
+`r` are single states; `x0`, `x1`, ... are the columns; an empty `valid` means that every row is.
+"""
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from mrframe.kernels.compiling.generated import Functions, Typed
+from mrframe.kernels.compiling.intrinsics import CACHE_LINE
+from mrframe.kernels.compiling.jit import array_type
+from mrframe.kernels.compiling.source import block, lines
+from mrframe.kernels.folding import results
+
+BLOCK = 1024  # values that the `tree` loop reduces at once; part of the shape, so of the results
+_FUSED = 16  # of them are reduced in registers, where a constant count costs no division
+LANES = BLOCK // _FUSED  # states that this leaves, in the loop's `work`
+_PARTS = 4  # so that fetching overlaps the work; any shorter, and LLVM would not vectorise one
+# States that outgrow the cache are fetched some rows before they are needed.
+_CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 96
+
+
+class Column(NamedTuple):
+    """A column of numbers or, if `ragged`, of arrays: their elements, and then their offsets."""
+
+    dtype: np.dtype[Any]
+    ragged: bool = False
+
+    def parameters(self, name: str) -> dict[str, Any]:
+        offsets = {f"{name}_at": array_type(np.int64)} if self.ragged else {}
+        return {name: array_type(self.dtype), **offsets}
+
+    def value(self, name: str, row: str) -> Typed:
+        if self.ragged:
+            return Typed(f"{name}[{name}_at[{row}]:{name}_at[{row} + 1]]", array_type(self.dtype))
+        return Typed(f"{name}[np.uint64({row})]", array_type(self.dtype).dtype)
+
+
+class MonoidAuthor:
+    """Each public method gives the body of the loop of that name, for `module`."""
+
+    def __init__(
+        self, functions: Functions, module: ModuleType, columns: Sequence[Column], commutative: bool
+    ) -> None:
+        self._functions, self._module = functions, module
+        self._columns, self._commutative = columns, commutative
+        self._layout = layout = functions.layout
+        self._read, self._write, self._state = layout.read, layout.write, layout.numba_type()
+        self.form: results.Form | None = None  # known once `finalize` is written
+
+    def fold_by(self) -> str:
+        return _each_valid(self._group(), self._in_place("g", self._step("i")))
+
+    def fold_vectors_by(self) -> str:
+        inner = self._in_place("g * width + j", self._step("i * width + j"))
+        return _each("g = np.int64(ids[i])", block("for j in range(width):", inner))
+
+    def fold_each(self) -> str:
+        return _each_valid(self._in_place("i", self._step("i")))
+
+    def fold_segments(self) -> str:
+        return self._segments(scanning=False)
+
+    def scan_by(self) -> str:
+        step = block("if not len(valid) or valid[i]:", self._in_place("g", self._step("i")))
+        return _each(self._group(), self._recording(step, f"a = {self._read('states', 'g')}"))
+
+    def scan_segments(self) -> str:
+        return self._segments(scanning=True)
+
+    def tree(self) -> str:
+        """states[block] = the block's values, reduced as `schedules.tree` would reduce them."""
+        lanes = f"for i in range(part * {LANES // _PARTS}, (part + 1) * {LANES // _PARTS}):"
+        fused = block(lanes, self._fused(), self._to_work("s0"))
+        sides = ("i", "i + count") if self._commutative else ("2 * i", "2 * i + 1")
+        halving = lines(self._combine(*map(self._from_work, sides)), self._to_work("r"))
+        return block(
+            "for block in range(n):",
+            block(f"for part in range({_PARTS}):", self._fetch_ahead(), fused),
+            f"count = {LANES // 2}",
+            block("while count:", block("for i in range(count):", halving), "count >>= 1"),
+            f"r = {self._from_work('0')}",
+            self._write("states", "block", "r"),
+        )
+
+    def merge_by(self) -> str:
+        merge = self._combine("a", self._read("others", "i"))
+        return _each(self._group(), self._in_place("g", merge))
+
+    def merge(self) -> str:
+        return _each(self._in_place("i", self._combine("a", self._read("others", "i"))))
+
+    def finalize(self) -> str:
+        result = Typed("a", self._state)
+        if "finalize" in self._functions.roles:
+            result = self._functions.typed_call(self._module, "finalize", result)
+        self.form = results.form_of(result.type)
+        if self.form is None:
+            raise self._functions.error("finalize", f"no column can hold its result, {result.type}")
+        writer = results.Writer(self.form, "r")
+        each = _each(f"a = {self._read('states', 'i')}", f"r = {result.source}", writer.body)
+        return lines(*writer.setup, each, f"return {', '.join(writer.outputs)},")
+
+    def _fetch_ahead(self) -> str:
+        """Ask for this part of the next block: no processor foresees the strides of `_fused`."""
+        loops = []
+        for k, column in enumerate(self._columns):
+            size = BLOCK // _PARTS * column.dtype.itemsize
+            fetch = f"prefetch(x{k}, ((block + 1) * {_PARTS} + part) * {size} + at)"
+            if not column.ragged:
+                loops.append(block(f"for at in range(0, {size}, {CACHE_LINE}):", fetch))
+        return lines(*loops)
+
+    def _fused(self) -> str:
+        """s0 = the total of the values that come down to lane i."""
+        place = f"i + {{}} * {LANES}" if self._commutative else f"i * {_FUSED} + {{}}"
+        names = [f"s{k}" for k in range(_FUSED)]
+        steps = [self._lift(f"block * {BLOCK} + {place.format(k)}", s) for k, s in enumerate(names)]
+        while half := len(names) // 2:
+            sides = (names[:half], names[half:]) if self._commutative else (names[::2], names[1::2])
+            for a, b in zip(*sides, strict=True):
+                steps += [self._combine(a, b), f"{a} = {self._layout.convert('r')}"]
+            names = sides[0]
+        return lines(*steps)
+
+    def _from_work(self, lane: str) -> str:
+        return self._read("work", lane, lanes=LANES)
+
+    def _to_work(self, state: str) -> str:
+        return self._write("work", "i", state, lanes=LANES)
+
+    def _segments(self, *, scanning: bool) -> str:
+        """states[g] takes in the rows of segment g. Scalars stay in registers meanwhile."""
+        read = f"a = {self._read('states', 'g')}"
+        if self._layout.has_arrays:  # carrying an array round a loop would count references to it
+            step, write = lines(self._in_place("g", self._step("i")), read), ""
+        else:
+            step = lines(self._step("i"), f"a = {self._layout.convert('r')}")
+            write = self._write("states", "g", "a")
+
+        def loop(step: str) -> str:
+            rows = "for i in range(offsets[g], offsets[g + 1]):"
+            body = self._recording(step) if scanning else step
+            return block("for g in range(n):", read, block(rows, body), write)
+
+        checked = loop(block("if valid[i]:", step))
+        return lines(block("if len(valid):", checked), block("else:", loop(step)))
+
+    def _recording(self, step: str, read: str = "") -> str:
+        """out[i] = the state `a`, before the step if `exclusive`, or else after it."""
+        record = lines(read, self._write("out", "i", "a"))
+        return lines(block("if exclusive:", record), step, block("if not exclusive:", record))
+
+    def _group(self) -> str:
+        ahead = self._layout.start(f"np.int64(ids[np.uint64(i + {_LOOK_AHEAD})])")
+        wanted = f"if len(states) > {_CACHED_BYTES} and i + {_LOOK_AHEAD} < n:"
+        return lines(block(wanted, f"prefetch(states, {ahead})"), "g = np.int64(ids[i])")
+
+    def _in_place(self, index: str, compute: str) -> str:
+        read, write = self._read("states", index), self._write("states", index, "r")
+        return lines(f"a = {read}", compute, write)
+
+    def _row(self, row: str) -> list[Typed]:
+        return [column.value(f"x{k}", row) for k, column in enumerate(self._columns)]
+
+    def _step(self, row: str) -> str:
+        """r = the state `a` with the row folded in."""
+        if "update" in self._functions.roles:
+            return f"r = {self._call('update', Typed('a', self._state), *self._row(row))}"
+        return lines(self._lift(row, "b"), self._combine("a", "b"))
+
+    def _lift(self, row: str, name: str) -> str:
+        values, roles = self._row(row), self._functions.roles
+        if "lift" in roles:
+            lifted = self._call("lift", *values)
+        elif "update" in roles:  # only the tree asks, and its states start as the identity
+            blank = Typed(self._read("states", "block"), self._state)
+            lifted = self._call("update", blank, *values)
+        else:
+            lifted, kinds = ", ".join(v.source for v in values), [v.type for v in values]
+            type_ = kinds[0] if len(kinds) == 1 else types.BaseTuple.from_types(kinds)
+            if reason := self._layout.mismatch(type_):
+                complaint = f"with no lift a value is a state, but {reason}"
+                raise self._functions.error("combine", complaint)
+        return lines(f"v = {lifted}", f"{name} = {self._layout.convert('v')}")
+
+    def _combine(self, a: str, b: str) -> str:
+        return f"r = {self._call('combine', Typed(a, self._state), Typed(b, self._state))}"
+
+    def _call(self, role: str, *arguments: Typed) -> str:
+        return self._functions.state_call(self._module, role, *arguments)
+
+
+def _each(*body: str) -> str:
+    return block("for i in range(n):", *body)
+
+
+def _each_valid(*body: str) -> str:
+    checked = _each(block("if valid[i]:", *body))
+    return lines(block("if len(valid):", checked), block("else:", _each(*body)))

@@ -1,0 +1,81 @@
+"""The folder of a monoid that is not compiled, and the oracle for those that are."""
+
+import copy
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.builtin import Aggregate
+from mrframe.errors import NumericError, UsageError
+from mrframe.kernels.compiling.state_layout import States
+from mrframe.kernels.folding.folder import Columns, Folder, Ids, inputs_of
+from mrframe.kernels.python_values import from_python, to_python
+
+
+class PythonFolder(Folder):
+    dtype = np.dtype(object)
+
+    def clear(self, states: States) -> None:
+        identity = self.monoid.identity
+        if copy.deepcopy(identity) is identity:  # immutable throughout
+            states.fill(identity)
+        else:
+            for i in range(len(states)):
+                states[i] = self.monoid._empty()
+
+    def copies(self, states: States, index: Any) -> States:
+        chosen = states[index]
+        copied = np.fromiter(map(copy.deepcopy, chosen.flat), object, chosen.size)
+        return copied.reshape(chosen.shape)
+
+    def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
+        valid, taken = inputs_of(self.binding, arrays)
+        rows: Iterator[Any] = zip(ids.tolist(), *map(to_python, taken), strict=True)
+        if len(valid):
+            rows = compress(rows, valid.tolist())
+        step = self.monoid._step(len(taken))
+        if len(taken) == 1:
+            for group, value in rows:
+                states[group] = step(states[group], value)
+        else:
+            for group, *values in rows:
+                states[group] = step(states[group], *values)
+
+    def merge_by(self, states: States, ids: Ids, others: States) -> None:
+        combine = self.monoid.combine
+        for group, other in zip(ids.tolist(), others, strict=True):
+            states[group] = combine(states[group], other)
+
+    def running(self, states: States, ids: Ids, arrays: Columns, exclusive: bool) -> pa.Array:
+        """Finalizes row by row, so that no row keeps a copy of a state that may be large."""
+        monoid, values = self.monoid, []
+        spares_state = isinstance(monoid, Aggregate) and monoid.finalize is not None
+
+        def result(state: Any) -> Any:
+            return monoid._result(state if spares_state else copy.deepcopy(state))
+
+        for group, own in zip(ids.tolist(), self.lift(arrays, len(ids)), strict=True):
+            before = result(states[group]) if exclusive else None
+            states[group] = monoid.combine(states[group], own)
+            values.append(before if exclusive else result(states[group]))
+        return self._column(values)
+
+    def finalize(self, states: States) -> pa.Array:
+        return self._column(self.results(states))
+
+    def _column(self, values: list[Any]) -> pa.Array:
+        dicts = [value for value in values if isinstance(value, dict)]
+        # The keys of a state are data, and so are keys that differ from group to group.
+        maps = self.monoid.finalize is None or any(d.keys() != dicts[0].keys() for d in dicts)
+        try:
+            return from_python(values, self.binding.result, maps=maps)
+        except (pa.ArrowException, OverflowError, TypeError) as error:
+            too_large = self.binding.result is not None or isinstance(error, OverflowError)
+            kind = NumericError if too_large else UsageError
+            raise kind(f"no column can hold the results of {self.monoid}: {error}") from None
+
+    def results(self, states: States) -> list[Any]:
+        return [self.monoid._result(state) for state in states]

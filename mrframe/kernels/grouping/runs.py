@@ -1,0 +1,67 @@
+"""Runs of equal values, such as sorted data has: each need be looked at only once."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.kernels.bytes import U
+from mrframe.kernels.columns import allocate
+from mrframe.kernels.compiling.intrinsics import load, trailing_zeros
+from mrframe.kernels.compiling.jit import Bytes, Int32s, Int64s, OutInt32s, OutInt64s, kernel
+
+MIN_RUN = 16  # rows, on average
+MIN_ROWS = 1 << 15  # fewer do not repay the compiling of loops for runs
+_GRACE = 64  # runs, before a start that is too dense is given up on
+
+
+def bounds(arrays: Sequence[NDArray[Any]]) -> NDArray[np.int64] | None:
+    """The rows at which any of the arrays changes, with the first and the end; if those are few."""
+    rows, found = len(arrays[0]), []
+    if rows < MIN_ROWS:
+        return None
+    for array in arrays:
+        starts = allocate(rows // MIN_RUN + _GRACE + 2, np.int64)
+        if not (count := _list_bounds(array.view(np.uint8), array.itemsize, starts)):
+            return None
+        found.append(starts[:count])
+    together: NDArray[np.int64] = reduce(np.union1d, found)
+    return together if MIN_RUN * len(together) <= rows else None
+
+
+def counting(ids: NDArray[np.int32]) -> NDArray[np.int64] | None:
+    """The `bounds` of ids, if each run's is one more than the last's."""
+    if not (len(ids) and 0 <= MIN_RUN * (int(ids[-1]) - int(ids[0])) < len(ids)):
+        return None
+    found = bounds([ids])
+    return found if found is not None and (np.diff(ids[found[:-1]]) == 1).all() else None
+
+
+@kernel
+def fill(values: Int32s, bounds: Int64s, out: OutInt32s) -> None:
+    for k in range(len(values)):
+        run, value = out[bounds[k] : bounds[k + 1]], values[k]
+        for i in range(len(run)):
+            run[i] = value
+
+
+@kernel
+def _list_bounds(data: Bytes, width: int, out: OutInt64s) -> int:
+    """How many, or 0 if too many. Each word is compared with the word one value before it."""
+    count, shift = 1, trailing_zeros(U(width))
+    out[0] = 0
+    for word in range((len(data) - width + 7) // 8):
+        at = min(width + 8 * word, len(data) - 8)
+        changed = load(data, at, U) ^ load(data, at - width, U)
+        while changed:
+            byte = trailing_zeros(changed) >> 3
+            changed &= ~(U(0xFF) << U(8 * byte))
+            if (at + byte) >> shift > out[count - 1]:
+                out[count] = (at + byte) >> shift
+                if count > out[count] // MIN_RUN + _GRACE:
+                    return 0
+                count += 1
+    out[count] = len(data) >> shift
+    return count + 1
