@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -86,12 +87,15 @@ class JsonSource(FileSource):
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         shape = {n: s for n, s in self._shape.items() if needs is None or n in needs}
-        alike = shape, needs is None, self.max_errors, self.size() >= MIN_COMPILED_BYTES
+        split = partial(
+            JsonSplit,
+            shape=shape,
+            all_fields=needs is None,
+            max_errors=self.max_errors,
+            compiled=self.size() >= MIN_COMPILED_BYTES,
+        )
         return [
-            [
-                JsonSplit(file, start, stop, *self._bodies[file], *alike)
-                for file, start, stop in part
-            ]
+            [split(file, start, stop, *self._bodies[file]) for file, start, stop in part]
             for part in self._byte_ranges(parts)
         ]
 
