@@ -80,15 +80,27 @@ def memcpy(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
+def _prefetcher(closeness: int) -> Any:
+    """LLVM's `closeness` is 3 for the first level of cache, and 2 for the second."""
+
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = address(context, builder, signature, values)
         type_ = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
-        builder.call(function, [pointer, I32(0), I32(3), I32(1)])  # to read, keep close, data
+        builder.call(function, [pointer, I32(0), I32(closeness), I32(1)])  # to read, as data
 
-    return types.void(array, types.int64), generate
+    return generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    return types.void(array, types.int64), _prefetcher(3)
+
+
+@intrinsic
+def prefetch_to_l2(_: Any, array: Any, offset: Any) -> Any:
+    """For long runs of lines: the second level of cache can wait for more of them at once."""
+    return types.void(array, types.int64), _prefetcher(2)
 
 
 @intrinsic

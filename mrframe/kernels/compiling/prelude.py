@@ -14,6 +14,7 @@ from mrframe.kernels.compiling.intrinsics import (
     pointer_to,
     prefer_wide_vectors,
     prefetch,
+    prefetch_to_l2,
     store,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "pointer_to",
     "prefer_wide_vectors",
     "prefetch",
+    "prefetch_to_l2",
     "present",
     "store",
 ]

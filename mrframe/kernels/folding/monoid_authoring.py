@@ -21,6 +21,7 @@ BLOCK = 1024  # values that the `tree` loop reduces at once; part of the shape, 
 _FUSED = 16  # of them are reduced in registers, where a constant count costs no division
 LANES = BLOCK // _FUSED  # states that this leaves, in the loop's `work`
 _PARTS = 4  # so that fetching overlaps the work; any shorter, and LLVM would not vectorise one
+_BLOCKS_AHEAD = 1, 3  # a busy processor drops some requests, so each line is asked for twice
 # States that outgrow the cache are fetched some rows before they are needed.
 _CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 96
 
@@ -107,13 +108,14 @@ class MonoidAuthor:
         return lines(*writer.setup, each, f"return {', '.join(writer.outputs)},")
 
     def _fetch_ahead(self) -> str:
-        """Ask for this part of the next block: no processor foresees the strides of `_fused`."""
+        """Ask for this part of later blocks: no processor foresees the strides of `_fused`."""
         loops = []
         for k, column in enumerate(self._columns):
             size = BLOCK // _PARTS * column.dtype.itemsize
-            fetch = f"prefetch(x{k}, ((block + 1) * {_PARTS} + part) * {size} + at)"
+            starts = (f"((block + {ahead}) * {_PARTS} + part) * {size}" for ahead in _BLOCKS_AHEAD)
+            fetches = (f"prefetch_to_l2(x{k}, {start} + at)" for start in starts)
             if not column.ragged:
-                loops.append(block(f"for at in range(0, {size}, {CACHE_LINE}):", fetch))
+                loops.append(block(f"for at in range(0, {size}, {CACHE_LINE}):", *fetches))
         return lines(*loops)
 
     def _fused(self) -> str:
