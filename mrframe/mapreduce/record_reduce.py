@@ -16,7 +16,7 @@ from mrframe.mapreduce import record_keys
 from mrframe.mapreduce.clustering import PAIR_KEY, Clustering
 from mrframe.mapreduce.plan import Exchange, Scattered
 from mrframe.mapreduce.record_steps import Lists, in_lists, on_record, require_pairs
-from mrframe.mapreduce.weights import weigh
+from mrframe.mapreduce.weights import weigh, weigh_each
 
 ENTRY_BYTES = 256  # a guess at a key, its state and their place in a dict
 _IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None)})
@@ -141,7 +141,7 @@ class Pairs(_Reducing):
             # A state can grow only by what is folded into it, so it is seldom worth weighing.
             unweighed += len(batch) * weigh(batch[0]) if batch else 0
             if full := unweighed > budget // 2:
-                full, unweighed = sum(map(weigh, states.values())) > budget // 2, 0
+                full, unweighed = weigh_each(states.values()) > budget // 2, 0
             if full or len(states) * ENTRY_BYTES > budget:
                 yield states
                 states.clear()
@@ -164,7 +164,10 @@ class Pairs(_Reducing):
         return list(keys), list(keys.values()), list(states.values())
 
     def gather(self, shards: Iterable[Any]) -> Lists:
-        (_, keys, states), result, pairs = self.merge(shards, 1), self.reduction.result, []
+        _, keys, states = self.merge(shards, 1)
+        if not isinstance(self.reduction.operation, Monoid):
+            return in_lists(zip(keys, states, strict=True))
+        result, pairs = self.reduction.result, []
         try:
             for key, state in zip(keys, states, strict=True):
                 pairs.append((key, result(state)))

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain, islice
-from operator import length_hint
+from operator import itemgetter, length_hint
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -29,6 +29,7 @@ CONVERTED_ROWS = 1 << 10  # become Python objects at once
 MAX_RESULTS = 1 << 12  # of `flat_map`, before they are passed on
 FRAME_RECORDS = 1 << 16  # become a batch of columns at once
 
+_PAIR_NAMES = "key", "value"
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
 
@@ -231,17 +232,24 @@ class ToFrame(Step):
         if self.names:
             yield tables.empty_batch(pa.schema([(name, pa.null()) for name in self.names]))
         for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
-            rows = [record if type(record) is dict else self._fields(record) for record in records]
-            names = self.names or dict.fromkeys(chain.from_iterable(rows))
-            if len(names) > 1 and any(record is None for record in records):
-                raise UsageError("to_frame cannot tell the columns of None; filter it out first")
-            wanted = set(self.names)
-            for row in rows if wanted else ():
-                if not row.keys() >= wanted:  # a misspelt name would be a column of nulls
-                    missing = next(name for name in self.names if name not in row)
-                    raise UsageError(f"to_frame found no field {missing!r} {on_record(row)}")
-            arrays = {name: _column([row.get(name) for row in rows], name) for name in names}
+            arrays = {name: _column(values, name) for name, values in self._transposed(records)}
             yield pa.RecordBatch.from_pydict(arrays)
+
+    def _transposed(self, records: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+        """Each column's name and values."""
+        places = self.names or _PAIR_NAMES
+        if set(map(type, records)) == {tuple} and set(map(len, records)) == {len(places)}:
+            return ((name, list(map(itemgetter(i), records))) for i, name in enumerate(places))
+        rows = [record if type(record) is dict else self._fields(record) for record in records]
+        names = self.names or dict.fromkeys(chain.from_iterable(rows))
+        if len(names) > 1 and any(record is None for record in records):
+            raise UsageError("to_frame cannot tell the columns of None; filter it out first")
+        wanted = set(self.names)
+        for row in rows if wanted else ():
+            if not row.keys() >= wanted:  # a misspelt name would be a column of nulls
+                missing = next(name for name in self.names if name not in row)
+                raise UsageError(f"to_frame found no field {missing!r} {on_record(row)}")
+        return ((name, [row.get(name) for row in rows]) for name in names)
 
     def _fields(self, record: Any) -> Mapping[str, Any]:
         if isinstance(record, Mapping):
@@ -253,7 +261,7 @@ class ToFrame(Step):
         if not isinstance(record, tuple) or len(self.names) == 1 != len(record):
             names, record = self.names or ("value",), (record,)
         else:
-            names = self.names or ("key", "value")
+            names = self.names or _PAIR_NAMES
         if len(names) != len(record):
             raise UsageError(
                 f"to_frame has the names {names}, but {len(record)} values {on_record(record)}; "

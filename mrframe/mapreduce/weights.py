@@ -33,6 +33,13 @@ def weigh(value: Any, depth: int = 0) -> int:
     return weigh(fields, depth + 1) if type(fields) is dict else OBJECT_BYTES
 
 
+def weigh_each(values: Collection[Any]) -> int:
+    """With no sampling, for when one may outweigh all the others."""
+    if set(map(type, values)) <= {int, float, bool}:
+        return len(values) * weigh(0)
+    return sum(map(weigh, values))
+
+
 def _decoding(column: pa.Array) -> int:
     """What a dictionary's values add once each row has its own."""
     if not isinstance(column, pa.DictionaryArray):

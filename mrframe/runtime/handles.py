@@ -11,7 +11,8 @@ import pyarrow as pa
 
 T = TypeVar("T")
 
-_IMMUTABLE = (int, float, str, bytes, type(None), pa.RecordBatch, pa.Array, pa.Schema)
+_SCALARS = int, float, str, bytes, type(None)
+_IMMUTABLE = (*_SCALARS, pa.RecordBatch, pa.Array, pa.Schema)
 
 
 class Handle(ABC):
@@ -63,7 +64,8 @@ def _copied(value: Any) -> Any:
     if isinstance(value, np.ndarray) and not (value.flags.writeable or value.dtype.hasobject):
         return value
     if type(value) in (list, tuple):
-        return type(value)(map(_copied, value))
+        is_flat = set(map(type, value)).issubset(_SCALARS)
+        return type(value)(value if is_flat else map(_copied, value))
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make(map(_copied, value))
     return copy.deepcopy(value)
