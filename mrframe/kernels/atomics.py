@@ -15,7 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 
-from mrframe.kernels.compiling.cache import compile_cached, lock
+from mrframe.kernels.compiling.cache import compile_cached
+from mrframe.kernels.compiling.cache_folder import lock
 from mrframe.kernels.compiling.intrinsics import I64, intrinsic
 
 WORD = 8

@@ -6,5 +6,6 @@ From the top down:
     state_layout, tuples  how such a loop holds a state
     source, prelude       what it is written with, and what it imports
     jit, intrinsics       for the engine's own loops
-    cache, notices        where the code is kept, and telling the user of the wait
+    cache, cache_folder   saving and loading the code, and where it is kept
+    notices               telling the user of the wait
 """

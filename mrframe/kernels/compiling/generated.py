@@ -17,7 +17,7 @@ from numba.core.registry import cpu_target
 
 from mrframe.algebra.monoid import Function, function_name
 from mrframe.errors import CompileError
-from mrframe.kernels.compiling import cache
+from mrframe.kernels.compiling import cache, cache_folder
 from mrframe.kernels.compiling.capture import Transplant, fingerprint
 from mrframe.kernels.compiling.jit import UNWRAPPED
 from mrframe.kernels.compiling.state_layout import StateLayout
@@ -116,11 +116,11 @@ class Functions:
         `source(module, parameters)` defines `{loop}_loop`, and is called only on a cache miss.
         """
         if (name := f"{loop}_{variant}") not in _loaded:
-            with cache.lock(name):
+            with cache_folder.lock(name):
                 typed = {**parameters(), **self._constant_types}
                 module = self._module(name)
-                path = cache.kept(f"{name}.py", lambda: source(module, typed).encode())
-                exec(compile(path.read_bytes(), path, "exec"), vars(module))
+                text = cache_folder.kept(f"{name}.py", lambda: source(module, typed).encode())
+                exec(compile(text, cache_folder.folder() / f"{name}.py", "exec"), vars(module))
                 function = getattr(module, f"{loop}_loop")
                 vars(module)["compiled"] = cache.compile_cached(function, tuple(typed.values()))
                 _loaded[name] = module

@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from mrframe.kernels.compiling import cache
+from mrframe.kernels.compiling import cache, cache_folder
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +54,7 @@ def kernel(function: F) -> F:
             hints = get_type_hints(function, include_extras=True)
             hints.pop("return", None)
             signature = tuple(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints.values())
-            with cache.lock(f"{function.__module__}.{function.__name__}"):
+            with cache_folder.lock(f"{function.__module__}.{function.__name__}"):
                 compiled = cache.compile_cached(function, signature, **_OPTIONS)
         return compiled(*arguments)
 

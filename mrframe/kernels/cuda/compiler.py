@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mrframe.errors import CompileError
-from mrframe.kernels.compiling import cache as disk
+from mrframe.kernels.compiling import cache_folder
 from mrframe.kernels.cuda.device import cupy, current_gpu, require_gpu
 
 # A fused multiply-add rounds once where the CPU rounds twice.
@@ -94,6 +94,6 @@ def _module(source: str, device: int) -> Any:
     target = target_for(int(cp.cuda.Device(device).compute_capability))
     name = f"{target}_{digest(repr((header(), source, OPTIONS, cp.cuda.nvrtc.getVersion())))}"
     suffix = "cubin" if target.startswith("sm_") else "ptx"
-    with disk.lock(name):
-        path = disk.kept(f"{name}.{suffix}", lambda: compiled(source, target))
-    return cp.RawModule(path=str(path))
+    with cache_folder.lock(name):
+        cache_folder.kept(f"{name}.{suffix}", lambda: compiled(source, target))
+    return cp.RawModule(path=str(cache_folder.folder() / f"{name}.{suffix}"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mrframe.kernels.compiling import cache as disk
+from mrframe.kernels.compiling import cache_folder as disk
 from mrframe.kernels.cuda import compiler
 
 HERE = Path(__file__).parent

@@ -1,0 +1,105 @@
+"""The folder in which compiled code is kept between runs.
+
+Nothing that happens to it can fail a run. An entry has a checksum beside it, and one that is
+damaged, missing or cannot be written only costs a compilation.
+"""
+
+import atexit
+import hashlib
+import os
+import re
+import shutil
+import sys
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numba
+import numpy as np
+from filelock import FileLock
+
+MAX_BYTES = 1 << 28  # for all versions together: some thousands of loops
+BLOCK_BYTES = 1 << 12  # what the smallest file takes on a disk
+LOCK_SECONDS = 60  # longer than a compilation, so the lock's holder has stopped
+
+# The cache may share its parent with the user's own files, which must never be evicted.
+_OURS = re.compile(r"[0-9a-f]{16}/.*\.(nb[ci]|py|cubin|ptx|sha256|lock|draft)")
+
+
+@cache
+def folder() -> Path:
+    """`MRFRAME_CACHE_DIR`, the user's cache folder or, if neither is writable, a temporary one."""
+    settings = (sys.version, numba.__version__, np.__version__, numba.config.BOUNDSCHECK)
+    name = hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+    try:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mrframe"
+        path = Path(os.environ.get("MRFRAME_CACHE_DIR") or default) / name
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except (OSError, RuntimeError):
+        path = Path(tempfile.mkdtemp(prefix="mrframe-cache-"), name)
+        path.mkdir()
+        atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    return path.absolute()
+
+
+@contextmanager
+def lock(name: str) -> Iterator[None]:
+    """Lets one process compile while the others wait. Without it they would only repeat work."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(FileLock(folder() / f"{name}.lock", timeout=LOCK_SECONDS))
+        yield
+
+
+def read(name: str) -> bytes | None:
+    """An entry, unless it is missing or damaged."""
+    try:
+        data = (folder() / name).read_bytes()
+        if (folder() / f"{name}.sha256").read_bytes() != _checksum(name, data):
+            return None
+    except OSError:
+        return None
+    with suppress(OSError):
+        for path in (name, f"{name}.sha256"):
+            os.utime(folder() / path)  # eviction goes by this
+    return data
+
+
+def write(name: str, data: bytes) -> None:
+    """Store an entry, if the disk allows it."""
+    with suppress(OSError):
+        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        _evict(MAX_BYTES - len(data) - 2 * BLOCK_BYTES)
+        for path, content in ((name, data), (f"{name}.sha256", _checksum(name, data))):
+            draft = folder() / f"{uuid.uuid4().hex}.draft"
+            draft.write_bytes(content)
+            draft.replace(folder() / path)
+
+
+def kept(name: str, make: Callable[[], bytes]) -> bytes:
+    """An entry, which is made and stored if need be."""
+    if (data := read(name)) is None:
+        write(name, data := make())
+    return data
+
+
+def _checksum(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).hexdigest().encode()
+
+
+def _evict(room: int) -> None:
+    """Remove the least recently used files, until the others fit in `room` bytes."""
+    root, files = folder().parent, []
+    for path in root.glob(f"{'[0-9a-f]' * 16}/**/*.*"):
+        if _OURS.fullmatch(str(path.relative_to(root))):
+            with suppress(OSError):
+                status = path.stat()
+                files.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))
+    for _, size, path in sorted(files, reverse=True):
+        if (room := room - size) < 0:
+            with suppress(OSError):
+                path.unlink()
