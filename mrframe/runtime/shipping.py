@@ -13,7 +13,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -29,6 +29,7 @@ from mrframe.errors import Error, UsageError, WorkerError
 
 INLINE_BYTES = 1 << 16  # Ray keeps anything much larger in its store, not in its messages
 
+_CACHED_FUNCTION: Any = type(lru_cache(print))
 _registry_lock = threading.RLock()  # cloudpickle has one by-value registry a process
 
 
@@ -148,6 +149,10 @@ class _Packer(cloudpickle.Pickler):
             return _reference, (len(self._parcel.references) - 1,)
         if isinstance(value, pa.RecordBatch) and not value.num_columns:
             return _bare_rows, (value.num_rows,)  # Arrow's own pickle would forget how many
+        if isinstance(value, _CACHED_FUNCTION) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())  # not by its name
+        if isinstance(value, cached_property):  # which holds a lock
+            return cached_property, (value.func,), {"attrname": value.attrname}
         if self._by_value and isinstance(value, FunctionType | type | ModuleType):
             name = value.__name__ if isinstance(value, ModuleType) else value.__module__
             module = sys.modules.get(name)
@@ -174,6 +179,18 @@ class _Unpacker(pickle.Unpickler):
 
 def _bare_rows(count: int) -> pa.RecordBatch:
     return pa.record_batch([pa.nulls(count)], [""]).select([])
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _is_importable(function: Any) -> bool:
+    """Whether a worker would find the same function under its name."""
+    name = function.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    local = name == "__main__" or "<" in function.__qualname__
+    return not (local or file is None or _is_users(name, file))
 
 
 def _reference(index: int) -> Any:

@@ -4,8 +4,11 @@ import importlib
 import operator
 import os
 import signal
+import sys
+import textwrap
 import threading
 import time
+import types
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -102,6 +105,34 @@ def test_the_users_module_is_sent_as_it_is_now(tmp_path, monkeypatch):
     own.FACTOR = 3
     assert numbers.map(lambda n: own.f(n)).collect() == [103, 106]
     assert numbers.map(importlib.import_module("own_locked").f).collect() == [-1, -2]
+
+
+def test_cached_functions_of_the_main_script_are_sent_too(monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", main := types.ModuleType("__main__"))
+    source = """
+        import functools
+
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+
+        class Table:
+            @functools.cached_property
+            def size(self):
+                return 3
+
+            @functools.lru_cache(maxsize=2)
+            def scaled(self, n):
+                return n * self.size
+
+        double = functools.lru_cache(lambda n: 2 * n)
+    """
+    exec(textwrap.dedent(source), vars(main))
+    numbers = mr.from_items([10, 80])
+    assert numbers.map(main.fib).collect() == [55, 23_416_728_348_467_685]
+    assert numbers.map(main.Table().scaled).collect() == [30, 240]
+    doubled = mr.Monoid(0, lambda a, b: a + b, lift=main.double, compiled=True).on("x")
+    assert mr.from_arrow({"x": [1, 2]}).reduce(s=doubled) == {"s": 6}
 
 
 def test_what_cannot_be_pickled_is_a_clear_error():

@@ -10,6 +10,7 @@ import enum
 import hashlib
 import pickle
 from collections.abc import Iterator
+from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -21,6 +22,7 @@ from mrframe.kernels.compiling.tuples import leaves, map_leaves
 
 # Numba has its own versions of these packages' functions, and cannot compile theirs.
 _KNOWN_TO_NUMBA = {"cmath", "collections", "heapq", "math", "numba", "numpy", "operator", "random"}
+_CACHED_FUNCTION: Any = type(lru_cache(print))
 _LITERALS = (type(None), bool, int, float, complex, str, bytes, np.dtype, enum.Enum)
 
 
@@ -118,6 +120,8 @@ class Transplant:
 
 def _python_function(value: Any) -> FunctionType | None:
     function = value.py_func if numba.extending.is_jitted(value) else value
+    if isinstance(function, _CACHED_FUNCTION):
+        function = function.__wrapped__
     return function if isinstance(function, FunctionType) else None
 
 
