@@ -30,6 +30,15 @@ class Use(enum.Enum):
 
 
 Needs = Mapping[str, Use] | None  # None: the values of every column
+OTHERS = "\0others"  # among needs: the columns that an `open_ended` source has yet to discover
+
+
+class Comparison(enum.Enum):
+    """A way in which a plan compares a column's values with each other."""
+
+    KEY = enum.auto()
+    JOIN = enum.auto()
+    ORDER = enum.auto()
 
 
 def merged(*needs: Needs) -> Needs:
@@ -91,6 +100,8 @@ class Source(ABC):
 
     partitions: int | None = None  # the number of map calls, if the user chose it
     provisional = False  # whether a split's failure may be due to an earlier one's `SourceRevision`
+    open_ended = False  # whether a revision may add columns
+    infers_from_text = False  # whether it may have a `warning`
 
     def refresh(self) -> None:  # noqa: B027
         """Take note of what has changed since the last run."""
@@ -125,6 +136,13 @@ class Source(ABC):
     def remarks(self) -> Mapping[str, str]:
         """Why some columns have a type that the user may not expect."""
         return {}
+
+    def note(self, tally: Tally) -> None:  # noqa: B027
+        """Learn from a call of a job that has ended, whichever sources it read."""
+
+    def warning(self, name: str, comparison: Comparison) -> str | None:
+        """Says so if that column's inferred type has changed the outcome of such comparisons."""
+        return None
 
 
 def even_cuts(total: int, parts: int) -> list[int]:

@@ -67,7 +67,7 @@ class Frame:
     def schema(self) -> pa.Schema | None:
         """None if a function hides the names or the types; `cache()` gives a Frame that knows."""
         known = self._plan.columns()
-        return pa.schema((known or {}).items()) if is_typed(known) else None
+        return tables.exported_schema(pa.schema((known or {}).items())) if is_typed(known) else None
 
     def select(self, *columns: str | Sequence[str]) -> Frame:
         """Keep these columns, in this order."""
@@ -283,7 +283,7 @@ class Frame:
 
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
-        return tables.concat(job.collect(self._plan))
+        return tables.exported(tables.concat(job.collect(self._plan)))
 
     def to_numpy(self) -> dict[str, NDArray[Any]]:
         """Run, and return a writable array for each column. Numbers with nulls are masked."""

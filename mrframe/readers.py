@@ -58,6 +58,9 @@ def read_csv(
     totals: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     date_order: Literal["dmy", "mdy"] | None = None,
+    date_format: str | None = None,
+    null_values: Sequence[str] | None = None,
+    escape: str | None = None,
     encoding: str | None = None,
     filesystem: FileSystem = None,
     path_column: str | None = None,
@@ -67,14 +70,24 @@ def read_csv(
 
     `types` maps some columns' names to their types. `skip_rows` is the number of lines above the
     table, and `totals` says whether each file ends in a totals row, which is left out. With
-    `quote=None`, quotes are text like any other.
+    `quote=None`, quotes are text like any other. `null_values` are null in every column, `escape`
+    stands before a quote inside quotes, and `date_format` is as for `strptime`.
     """
     from mrframe.io.csv.layout import CsvOptions
     from mrframe.io.csv.source import CsvSource
 
     inputs = Inputs(paths, filesystem, path_column, partitions)
     options = CsvOptions(
-        delimiter, header, names, quote, skip_rows, totals, checked_encoding(encoding)
+        delimiter=delimiter,
+        header=header,
+        names=names,
+        quote=quote,
+        skip_rows=skip_rows,
+        totals=totals,
+        encoding=checked_encoding(encoding),
+        null_values=[null_values] if isinstance(null_values, str) else null_values or (),
+        escape=escape,
+        date_format=date_format,
     )
     return Frame(Plan(CsvSource(inputs, options, types, decimal, date_order)))
 

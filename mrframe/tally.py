@@ -3,6 +3,7 @@
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 from mrframe.errors import Error, InputError, option
 
@@ -36,6 +37,9 @@ class Tally:
     bad_records: list[BadRecord] = field(default_factory=list)
     max_errors: int = 0  # the limit that they were skipped under
     path: str | None = None  # of the file being read
+    files: list[Any] = field(default_factory=list)  # that were read, until they are verified
+    # By file and column, the ways of writing numbers that the plan had not seen in CSV, as flags.
+    spellings: dict[tuple[str, str], int] = field(default_factory=dict)
 
     def reject(self, cause: str, text: str, line: int | None, max_errors: int) -> None:
         """Leave a record out; `max_errors` is 0 unless the user has allowed that."""
@@ -47,6 +51,10 @@ class Tally:
             self.bad_records.append(record)
         if self.skipped > self.max_errors:
             raise too_many_errors(self.max_errors, self.bad_records[0])
+
+    def verify_files(self) -> None:
+        """Raises if one has changed. Those stay that only the driver's host can be sure of."""
+        self.files = [file for file in self.files if not file.verify()]
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.categories import OrderedCategories
 from mrframe.algebra.monoid import Binding, Function, Monoid
+from mrframe.algebra.times import is_time_type
 from mrframe.errors import UsageError
 
 INT64_DIGITS = 18  # a decimal of at most this precision is stored in what an int64 can hold
@@ -59,7 +61,7 @@ class Aggregate(Monoid):
         return pa.uint8() if pa.types.is_boolean(type_) else type_
 
     def _flat(self, type_: pa.DataType) -> pa.DataType:
-        if pa.types.is_nested(type_):
+        if pa.types.is_nested(getattr(type_, "storage_type", type_)):
             raise self._refusal(type_, "single values")
         return type_
 
@@ -89,9 +91,9 @@ def machine_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
         return np.dtype(str(type_))
     if pa.types.is_decimal(type_):
         return np.dtype(np.int64) if type_.precision <= INT64_DIGITS else None
-    if pa.types.is_temporal(type_) and not pa.types.is_interval(type_):
+    if is_time_type(type_):
         return np.dtype(f"int{type_.bit_width}")
-    return None
+    return machine_dtype(type_.storage_type) if isinstance(type_, OrderedCategories) else None
 
 
 def element_dtype(type_: pa.DataType) -> np.dtype[Any] | None:

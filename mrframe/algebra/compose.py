@@ -89,6 +89,18 @@ class _Composed(Monoid):
     def _parameters(self) -> dict[str, Any]:
         return {"parts": [part._description() for part in self._parts]}
 
+    def _ranked_columns(self) -> tuple[str, ...]:
+        parts = (part if part.columns else part.on(*self.columns) for part in self._parts)
+        return tuple(name for part in parts for name in part._ranked_columns())
+
+    def _input_types(self, types: Sequence[pa.DataType]) -> list[pa.DataType]:
+        for part in self._parts:
+            taken = [types[place] for place in self._places(part, len(types))]
+            ranked = part._input_types(taken)[: part._ranks]
+            if not all(getattr(type_, "ascending", True) for type_ in ranked):
+                raise UsageError(f"{self} cannot rank ordered categories; give its parts apart")
+        return super()._input_types(types)
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         places = [self._places(part, len(types)) for part in self._parts]
         bindings = [

@@ -20,6 +20,9 @@ class Pick(Aggregate):
             [column], (False, None), combine, lift=_just, finalize=_picked, commutative=commutative
         )
 
+    def _input_types(self, types: Sequence[pa.DataType]) -> list[pa.DataType]:
+        return super()._input_types(types) if self._ranks else list(types)
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         type_ = self._flat(self._only(types)) if self.commutative else self._only(types)
         place = blank(type_)
@@ -35,6 +38,8 @@ class Min(Pick):
     'fig'
     """
 
+    _ranks = True
+
     def __init__(self, column: str | None = None) -> None:
         super().__init__(column, least, commutative=True)
 
@@ -45,6 +50,8 @@ class Max(Pick):
     >>> Max().reduce([1.0, float("nan"), 3.0])
     nan
     """
+
+    _ranks = True
 
     def __init__(self, column: str | None = None) -> None:
         super().__init__(column, greatest, commutative=True)
@@ -74,6 +81,8 @@ class Last(Pick):
 
 class Witnessed(Aggregate):
     """Over one array, the witness is the position."""
+
+    _ranks = True
 
     def __init__(self, column: str | None, witness: str | None, combine: Function) -> None:
         nothing = (False, None, None)

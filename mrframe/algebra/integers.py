@@ -49,6 +49,15 @@ def as_uint64(total: Wide) -> np.uint64:
     return np.uint64(as_int128(total)[0])
 
 
+def divided(total: Wide, count: int) -> int:
+    """The nearest integer to total / count, by long division. A half rounds up."""
+    quotient, rest = total[0] // count, total[0] % count
+    for bit in range(LOW_BITS - 1, -1, -1):
+        rest = 2 * rest + (total[1] >> bit & 1)
+        quotient, rest = (2 * quotient + 1, rest - count) if rest >= count else (2 * quotient, rest)
+    return quotient + 1 if 2 * rest >= count else quotient
+
+
 def as_float(total: Wide) -> float:
     if -2 <= total[0] < 2:
         return float(as_int128(total)[0])

@@ -38,6 +38,7 @@ class Monoid:
     """
 
     _skips_none = False  # whether a `None` among plain Python values is a null, to be passed over
+    _ranks = False  # whether it uses the order of its first column's values
 
     def __init__(
         self,
@@ -128,6 +129,18 @@ class Monoid:
     def _result(self, state: Any) -> Any:
         return state if self.finalize is None else self.finalize(state)
 
+    def _ranked_columns(self) -> tuple[str, ...]:
+        return self.columns[: self._ranks]
+
+    def _input_types(self, types: Sequence[pa.DataType]) -> list[pa.DataType]:
+        """The types for `_bind`: ordered categories are plain values, unless they are ranked."""
+        from mrframe.algebra.categories import require_order, value_type
+
+        ranked = list(types[: self._ranks])
+        for type_ in ranked:
+            require_order(type_, str(self))
+        return ranked + [value_type(type_) for type_ in types[len(ranked) :]]
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         """Specialise to the types of the input columns, or refuse them."""
         import pyarrow as pa
@@ -165,8 +178,9 @@ class Monoid:
 class Binding:
     """A monoid made ready for columns of known types.
 
-    A compiled monoid sees dates, times and short decimals as the integers that store them, and
-    `result` says what the integers that it returns stand for. It sees lists and bytes as arrays.
+    A compiled monoid sees dates, times, short decimals and ordered categories as the integers that
+    store them, and `result` says what the integers that it returns stand for. It sees lists and
+    bytes as arrays.
     """
 
     monoid: Monoid
@@ -190,7 +204,14 @@ class Binding:
     def column_type(self) -> pa.DataType | None:
         import pyarrow as pa
 
-        return self.result if self.coordinates is None else pa.list_(self.result)
+        from mrframe.algebra.categories import value_type
+
+        if self.result is not None and pa.types.is_list(self.result):
+            item = self.result.value_field
+            result = pa.list_(item.with_type(value_type(item.type)))
+        else:
+            result = self.result
+        return result if self.coordinates is None else pa.list_(result)
 
 
 def function_name(function: Any) -> str:

@@ -15,9 +15,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from mrframe.algebra import times
 from mrframe.algebra.builtin import Aggregate, checked
 from mrframe.algebra.containers import append
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Function, Monoid
 from mrframe.algebra.vectors import real
 
 _MANTISSA_BITS = 52
@@ -37,15 +38,23 @@ class _Quantiles(Aggregate):
             for each in (cast(Sequence[float], q) if self._listed else [q])
         )
 
-    def _bound_to(self, store: str, types: Sequence[pa.DataType]) -> Binding:
-        result = pa.list_(pa.float64()) if self._listed else pa.float64()
-        return Binding(self, (self._numeric(self._only(types)),), result, ragged_store=store)
+    def _bound_to(self, store: str, type_: pa.DataType, **for_ticks: Function) -> Binding:
+        """`for_ticks` are the functions that differ for a column of times."""
+        monoid: Monoid = self
+        if times.is_time_type(type_):
+            monoid, type_ = self._variant(**for_ticks), times.finer(type_)
+        else:
+            type_ = self._numeric(type_)
+        each = type_ if times.is_time_type(type_) else pa.float64()
+        return Binding(
+            monoid, (type_,), pa.list_(each) if self._listed else each, ragged_store=store
+        )
 
 
 class Quantile(_Quantiles):
     """The `q` quantile, interpolated as by `numpy.quantile`; null when there are no values.
 
-    With a sequence for `q`, a list of them.
+    With a sequence for `q`, a list of them. That of times or durations is one too, as for `Mean`.
 
     >>> Quantile(q=0.25).reduce([4, 1, 3, 2])
     1.75
@@ -61,7 +70,8 @@ class Quantile(_Quantiles):
         )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return self._bound_to("quantile", types)
+        finalize = partial(_tick_quantiles, self._fractions, self._listed)
+        return self._bound_to("quantile", self._only(types), finalize=finalize)
 
 
 class Median(Quantile):
@@ -102,7 +112,13 @@ class ApproxQuantile(_Quantiles):
         )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return self._bound_to("sketch", types)
+        type_ = self._only(types)
+        if times.is_time_type(type_) and not pa.types.is_duration(type_):
+            # An error that is relative to the time since 1970 would be months.
+            raise self._refusal(type_, "numbers or durations (Quantile takes times)")
+        update = partial(_tally_ticks, self._dropped_bits)
+        finalize = partial(_tick_estimates, self._fractions, self._listed, self._dropped_bits)
+        return self._bound_to("sketch", type_, update=update, finalize=finalize)
 
     def _parameters(self) -> dict[str, Any]:
         return {"dropped_bits": self._dropped_bits}
@@ -115,6 +131,16 @@ def interpolated(low: Any, high: Any, fraction: Any) -> Any:
         between = np.where(fraction < 0.5, low + width * fraction, high - width * (1 - fraction))
         between = np.where(np.isfinite(width), between, low * (1 - fraction) + high * fraction)
     return np.where((fraction == 0) | (low == high), low, between)
+
+
+def interpolated_ticks(low: Any, high: Any, fraction: Any) -> Any:
+    """For arrays of int64, all of whose digits count. A half rounds up."""
+    width = (high - low).view(np.uint64).astype(np.longdouble)
+    return low + np.floor(width * fraction + 0.5).astype(np.uint64).view(np.int64)
+
+
+def nearest_ticks(estimates: NDArray[np.float64]) -> NDArray[np.int64]:
+    return np.rint(estimates).clip(-(2.0**63), np.nextafter(2.0**63, 0)).astype(np.int64)
 
 
 def buckets_of(values: NDArray[np.float64], dropped_bits: int) -> NDArray[np.int64]:
@@ -137,6 +163,10 @@ def middles_of(buckets: NDArray[np.int64], dropped_bits: int) -> NDArray[np.floa
 def _quantiles(qs: Sequence[float], listed: bool, values: list[Any]) -> Any:
     if not values:
         return None
+    if times.is_time(values[0]):
+        origin = times.common_origin(map(times.origin_of, values))
+        results = [times.from_ticks(count, origin) for count in _tick_quantiles(qs, True, values)]
+        return results if listed else results[0]
     ordered = np.sort(list(map(real, values)))
     results = []
     for q in qs:
@@ -146,6 +176,20 @@ def _quantiles(qs: Sequence[float], listed: bool, values: list[Any]) -> Any:
             math.nan if np.isnan(ordered[-1]) else float(interpolated(low, high, fraction))
         )
     return results if listed else results[0]
+
+
+def _tick_quantiles(qs: Sequence[float], listed: bool, values: list[Any]) -> Any:
+    if not values:
+        return None
+    ordered = np.sort(np.array(list(map(times.ticks, values)), np.int64))
+    ranks, fractions = np.divmod(np.array(qs) * (len(values) - 1), 1)
+    low, high = (ordered.take(ranks.astype(np.int64) + step, mode="clip") for step in (0, 1))
+    results = interpolated_ticks(low, high, fractions).tolist()
+    return results if listed else results[0]
+
+
+def _tally_ticks(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
+    return _tally(dropped_bits, counts, times.ticks(value))
 
 
 def _tally(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
@@ -166,3 +210,10 @@ def _estimates(qs: Sequence[float], listed: bool, dropped_bits: int, counts: Cou
     chosen = np.searchsorted(sizes.cumsum(), [int(q * (counts.total() - 1)) for q in qs], "right")
     results = [math.nan] * len(qs) if np.isnan(middles[-1]) else middles[chosen].tolist()
     return results if listed else results[0]
+
+
+def _tick_estimates(
+    qs: Sequence[float], listed: bool, dropped_bits: int, counts: Counter[int]
+) -> Any:
+    found = _estimates(qs, listed, dropped_bits, counts)
+    return None if found is None else nearest_ticks(np.array(found)).tolist()

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.algebra import exact as superaccumulator
-from mrframe.algebra import integers
+from mrframe.algebra import integers, times
 from mrframe.algebra.builtin import INT64_DIGITS, Aggregate
 from mrframe.algebra.monoid import Binding, Function
 from mrframe.algebra.vectors import UNROUNDED, Coordinatewise, addend, finished, real
@@ -89,9 +89,10 @@ class Sum(Coordinatewise):
 
 
 class Mean(Coordinatewise):
-    """The arithmetic mean of numbers or of vectors; null when there are none.
+    """The arithmetic mean of numbers, vectors, times or durations; null when there are none.
 
-    With `exact=True` it is `Sum(exact=True)` divided by the count.
+    With `exact=True` it is `Sum(exact=True)` divided by the count. That of times is always exact,
+    to the nearest microsecond, or nanosecond if the column has those.
 
     >>> Mean().reduce([1, 2, None]), Mean().reduce([[0, 2], [4, 6]])
     (1.5, array([2., 4.]))
@@ -105,6 +106,10 @@ class Mean(Coordinatewise):
             vars(self).update(superaccumulator.for_python_values())
 
     def _bind_number(self, type_: pa.DataType) -> Binding:
+        wide = {"identity": (0, (0, 0)), "combine": _add_wide_totals, "lift": _wide_total}
+        if times.is_time_type(type_):
+            monoid = self._variant(**wide, update=None, finalize=_mean_ticks)
+            return Binding(monoid, (times.finer(type_),), times.finer(type_))
         type_ = self._numeric(type_)
         if not self._exact:
             monoid = self._variant(identity=(0, 0.0), lift=total_of, finalize=_mean)
@@ -112,8 +117,7 @@ class Mean(Coordinatewise):
             monoid = self._variant(**superaccumulator.for_floats())
             return Binding(monoid, (type_,), pa.float64(), ragged_store="exact_mean")
         else:
-            parts = {"combine": _add_wide_totals, "lift": _wide_total, "finalize": _wide_mean}
-            monoid = self._variant(identity=(0, (0, 0)), update=None, **parts)
+            monoid = self._variant(**wide, update=None, finalize=_wide_mean)
         return Binding(monoid, (type_,), pa.float64())
 
 
@@ -157,6 +161,8 @@ def _mean(state: Total) -> Any:
 
 
 def _python_total(value: Any) -> Total:
+    if times.is_time(value):
+        return total_of(times.TimeSum(times.ticks(value), times.origin_of(value)))
     return total_of(addend(value))
 
 
@@ -174,6 +180,10 @@ def _add_wide_totals(a: Total, b: Total) -> Total:
 
 def _wide_mean(state: Total) -> Any:
     return _mean((state[0], integers.as_float(state[1])))
+
+
+def _mean_ticks(state: Total) -> int | None:
+    return integers.divided(state[1], state[0]) if state[0] else None
 
 
 def _uncompensated(value: float) -> Compensated:

@@ -26,6 +26,8 @@ class TopK(Aggregate):
     ['b', 'a']
     """
 
+    _ranks = True
+
     def __init__(
         self,
         column: str | None = None,

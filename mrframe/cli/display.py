@@ -6,6 +6,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from mrframe.cli.terminal import inert
+from mrframe.io.rows import python_values
 from mrframe.io.spelling import text_value
 from mrframe.kernels import columns
 
@@ -25,7 +26,9 @@ def print_table(table: pa.Table, bars: str | None, limit: int | None, stream: Te
         shown.add_column(Text(_cell(field.name)), justify=side, overflow="fold")  # type: ignore[arg-type]
     heights = table[bars].to_pylist() if bars else []
     tallest = max(heights, default=0) or 1
-    for i, row in enumerate(zip(*(c.to_pylist() for c in table[:limit].columns), strict=True)):
+    for i, row in enumerate(
+        zip(*(python_values(c.combine_chunks()) for c in table[:limit].columns), strict=True)
+    ):
         bar = [Bar(tallest, 0, heights[i], width=BAR_WIDTH, color="cyan")] if bars else []
         shown.add_row(*(Text(_cell(v), "dim" if v is None else "") for v in row), *bar)
     console = Console(file=stream, width=None if stream.isatty() else 1 << 14)

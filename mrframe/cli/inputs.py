@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 import mrframe as mr
 from mrframe.cli import options
 from mrframe.errors import InputError, UsageError
@@ -61,7 +63,13 @@ def read_table(
     if kind is Kind.CSV:
         declared = set(map(folded, types))
         numeric = {name: NUMBER for name in numbers if folded(name) not in declared}
-        return _read_csv(paths, given, types | numeric), True
+        try:
+            return _read_csv(paths, given, types | numeric), True
+        except InputError:
+            if not (dated := _dated(paths, given, types, list(numeric))):
+                raise
+        rest = {name: NUMBER for name in numeric if name not in dated}
+        return _read_csv(paths, given, types | rest), True
     usable = ("type", "encoding") if kind is Kind.JSON else ()
     for name, value in vars(given).items():
         if name not in usable and value != getattr(options.Table, name):
@@ -84,6 +92,14 @@ def column(frame: mr.Frame, name: str) -> str:
     return alike[0] if len(alike) == 1 else name
 
 
+def _dated(
+    paths: Sequence[str], given: options.Table, types: dict[str, Any], names: Sequence[str]
+) -> list[str]:
+    """Those of the columns that hold dates, which have a mean and quantiles too."""
+    found = (frame := _read_csv(paths, given, types))._columns or {}
+    return [n for n in names if pa.types.is_temporal(found.get(column(frame, n)) or pa.null())]
+
+
 def _read_csv(paths: Sequence[str], given: options.Table, types: dict[str, Any]) -> mr.Frame:
     return mr.read_csv(
         paths,
@@ -96,6 +112,9 @@ def _read_csv(paths: Sequence[str], given: options.Table, types: dict[str, Any])
         totals=given.totals,
         decimal=given.decimal,  # type: ignore[arg-type]
         date_order=given.date_order and given.date_order.value,  # type: ignore[arg-type]
+        date_format=given.date_format,
+        null_values=given.null_values,
+        escape=given.escape,
         encoding=given.encoding,
     )
 

@@ -72,6 +72,15 @@ class Table(Text):
     date_order: Annotated[
         DateOrder | None, _option("--date-order", None, "CSV: how to read 01/02/2024.")
     ] = None
+    date_format: Annotated[
+        str | None, _option("--date-format", "FORMAT", "CSV: other dates, such as %d-%b-%y.")
+    ] = None
+    null_values: Annotated[
+        list[str] | None, _option("--null-values", "TEXT", "CSV: a value that is null; repeatable.")
+    ] = None
+    escape: Annotated[
+        str | None, _option("--escape", "CHAR", "CSV: what stands before a quote inside quotes.")
+    ] = None
 
 
 @dataclass(frozen=True)

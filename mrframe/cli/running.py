@@ -17,7 +17,7 @@ from mrframe.cli.relayed import Relayed
 from mrframe.cli.terminal import inert, say
 from mrframe.dataflow import require
 from mrframe.io.schemas import folded
-from mrframe.kernels import columns
+from mrframe.kernels import columns, tables
 from mrframe.kernels.python_values import from_python
 from mrframe.mapreduce.aggregation import Total
 from mrframe.mapreduce.clean_keys import CleanKeys, cleaned
@@ -114,21 +114,28 @@ class Job:
         bound = dict(zip(names, _bound(frame, aggregates).values(), strict=True))
         frame = frame if raw else frame._next(frame._plan.then(CleanKeys(keys, self._is_csv)))
         with self.running(grouped := frame.reduce_by_key(keys, **bound)):
-            table = grouped.to_arrow().sort_by([(key, "ascending") for key in keys])
+            table = _sorted(grouped.to_arrow(), keys)
         _warn_of_text_order(frame, bound)
         for key in () if raw else keys:
             _warn_of_lookalikes(key, table[key])
         if top is not None:
             if pa.types.is_nested(type_ := table.schema.field(names[0]).type):
                 raise mr.UsageError(f"--top ranks by the first aggregate, which holds {type_}")
-            table = table.sort_by([(names[0], "descending")])[:top]  # ties stay in the keys' order
+            table = _sorted(table, names[:1], "descending")[:top]  # ties stay in the keys' order
         return table.rename_columns([*by, *names])
+
+
+def _sorted(table: pa.Table, names: Sequence[str], direction: str = "ascending") -> pa.Table:
+    """Arrow sorts no extension type, so those go by their storage: categories, by their ranks."""
+    keys = tables.from_any(table.select(names), "the result")
+    stored = pa.schema([(f.name, getattr(f.type, "storage_type", f.type)) for f in keys.schema])
+    return table.take(pc.sort_indices(keys.cast(stored), [(name, direction) for name in names]))
 
 
 def _warn_of_text_order(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> None:
     """One stray word makes a CSV column text, in which 10 comes before 9."""
-    source, ranking = frame._plan.source(), mr.Min | mr.Max | mr.ArgMin | mr.ArgMax | mr.TopK
-    for name in {m.columns[0]: None for m in aggregates.values() if isinstance(m, ranking)}:
+    source = frame._plan.source()
+    for name in {name: None for m in aggregates.values() for name in m._ranked_columns()}:
         has_numbers = getattr(source, "has_numbers", None)
         if has_numbers and has_numbers(name) and (remark := source.remarks().get(name)):
             say(f"warning: numbers were ranked as text, since {remark}")

@@ -69,6 +69,8 @@ class Range:
                 if filled < wanted and content.divisible:
                     raise file.changed()
                 final = filled < wanted or offset + filled == stop
+                if final and not content.divisible:
+                    replace(file, ends=None).verify()  # if it has grown, that was read too
                 yield (window := Window(self, data[:filled], offset, lines, final, filled))
                 if final:
                     return

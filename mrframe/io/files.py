@@ -1,20 +1,23 @@
-"""An input file, on a disk or in a store, as it was when it was listed."""
+"""An input file, on a disk or in a store, as it was when it was listed.
+
+A job reads one version of each. A call checks every file that it has read before it returns, so
+its rows count only if the file was that version throughout. No file is mapped into memory: one
+that was cut short would end the process.
+"""
 
 import os
+import zlib
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, BinaryIO
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
 
 from mrframe.errors import InputError
-from mrframe.io.storage import (
-    SHARE_IT,
-    Location,
-    this_host,
-    translated,
-)
+from mrframe.io.storage import SHARE_IT, Location, this_host, translated
+
+END_BYTES = 1 << 12  # compared at each end of a file that has grown
+STORE_CLOCK_NANOSECONDS = 2 * 10**9  # by which a store's two reports of one time may differ
 
 
 @dataclass(frozen=True)
@@ -25,38 +28,29 @@ class File:
     folders: tuple[str, ...] = ()  # between the one that was named and the file
     remote: Location | None = field(default=None, compare=False)
     host: str = field(default_factory=this_host, compare=False)  # where it was found
-    inode: int = field(default=0, compare=False)
+    # What tells it from another of the same size and time: on a disk, its inode and the time of
+    # that inode's last change; in a store, the `version_tag` of one that was recently written.
+    version: Any = None
+    ends: int | None = field(default=None, compare=False)  # their checksum, if it may grow
 
     def open(self) -> BinaryIO:
-        """Refuses a file that has changed under the job, whose splits would be wrong."""
-        stream: Any
+        if self.remote is not None:
+            return self.open_for_arrow()  # type: ignore[no-any-return]
+        self._require_shared()
+        with self.reading():
+            return open(self.path, "rb", buffering=0)  # noqa: PTH123
+
+    def open_for_arrow(self) -> pa.NativeFile:
+        self._require_shared()
         with self.reading():
             if self.remote is None:
-                if self.host != this_host():
-                    self._require_shared()
-                stream = open(self.path, "rb", buffering=0)  # noqa: PTH123, SIM115
-                shrunk = os.fstat(stream.fileno()).st_size < self.size
+                stream = pa.OSFile(os.fsencode(self.path))
             else:
                 stream = self.remote.filesystem.open_input_file(self.remote.path)
-                shrunk = stream.size() != self.size
-        if shrunk:
-            stream.close()
-            raise self.changed()
-        return stream  # type: ignore[no-any-return]
-
-    def _require_shared(self) -> None:
-        """A copy will do. A network file system keeps the inode of a file that has grown."""
-        try:
-            status = Path(self.path).stat()
-        except OSError as error:
-            problem = f"cannot see {self.path} ({error.strerror}), which {self.host} can"
-        else:
-            if status.st_size == self.size or status.st_ino == self.inode:
-                return
-            problem = (
-                f"sees {status.st_size:,} bytes in {self.path}, where {self.host} saw {self.size:,}"
-            )
-        raise InputError(f"a worker on {this_host()} {problem}: {SHARE_IT}")
+            if stream.size() != self.size:
+                stream.close()
+                raise self.changed()
+        return stream
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         """A few bytes, as far as the size that the file had when it was listed."""
@@ -68,21 +62,81 @@ class File:
             raise self.changed()
         return data
 
-    def mapped(self) -> pa.NativeFile:
-        """Open for Arrow, which then copies nothing from a local file."""
-        stream = self.open()
-        if self.remote is not None:
-            return stream
-        stream.close()
-        with self.reading():
-            mapped = pa.memory_map(os.fsencode(self.path))
-        if mapped.size() != self.size:
-            mapped.close()
+    def appendable(self) -> Self:
+        """The same file, to which lines may be added. A job reads it as far as `size`."""
+        return self if self.remote is not None else replace(self, ends=self._ends())
+
+    def verify(self) -> bool:
+        """Raises unless the file is still as it was listed. False if only `host` can tell.
+
+        On another host a copy will do, and a copy has its own times.
+        """
+        self._require_shared()
+        try:
+            same = self._same_on_disk() if self.remote is None else self._same_in_store()
+        except FileNotFoundError:
+            same = False
+        except (OSError, pa.ArrowException):
+            with self.reading():
+                raise
+        if not same:
             raise self.changed()
-        return mapped
+        return self.remote is not None or self.host == this_host()
 
     def reading(self) -> AbstractContextManager[None]:
         return translated(InputError, f"cannot read {self.path}")
 
     def changed(self) -> InputError:
         return InputError(f"{self.path} has changed since the job started")
+
+    def _same_on_disk(self) -> bool:
+        status = os.stat(self.path)  # noqa: PTH116
+        if status.st_size != self.size:
+            return self._has_grown(status)
+        found = status.st_mtime_ns, disk_version(status)
+        return found == (self.modified, self.version) or self.host != this_host()
+
+    def _has_grown(self, status: os.stat_result) -> bool:
+        """Whether it has only been added to. A network file system keeps its inode."""
+        longer = status.st_size > self.size and status.st_ino == self.version[0]
+        return longer and self.ends is not None and self.ends == self._ends()
+
+    def _ends(self) -> int:
+        with self.reading(), open(self.path, "rb", buffering=0) as stream:  # noqa: PTH123
+            size = min(self.size, END_BYTES)
+            pieces = (os.pread(stream.fileno(), size, at) for at in (0, self.size - size))
+            return zlib.crc32(b"".join(pieces))
+
+    def _same_in_store(self) -> bool:
+        assert self.remote is not None
+        if self.version is not None:
+            return bool(version_tag(self.remote) == self.version)
+        info = self.remote.filesystem.get_file_info(self.remote.path)
+        apart = abs((info.mtime_ns or 0) - self.modified)
+        return bool(info.size == self.size and apart < STORE_CLOCK_NANOSECONDS)
+
+    def _require_shared(self) -> None:
+        if self.remote is not None or self.host == this_host():
+            return
+        try:
+            status = os.stat(self.path)  # noqa: PTH116
+        except OSError as error:
+            problem = f"cannot see {self.path} ({error.strerror}), which {self.host} can"
+        else:
+            if status.st_size == self.size or status.st_ino == self.version[0]:
+                return
+            problem = (
+                f"sees {status.st_size:,} bytes in {self.path}, where {self.host} saw {self.size:,}"
+            )
+        raise InputError(f"a worker on {this_host()} {problem}: {SHARE_IT}")
+
+
+def disk_version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_ino, status.st_ctime_ns
+
+
+def version_tag(location: Location) -> tuple[int, Any]:
+    """An object's size and ETag; or, in a store that has none, its exact time."""
+    with location.filesystem.open_input_file(location.path) as stream:
+        size, tag = stream.size(), stream.metadata().get("ETag")
+    return size, tag or location.filesystem.get_file_info(location.path).mtime_ns

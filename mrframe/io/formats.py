@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from mrframe.errors import UsageError
+from mrframe.algebra.categories import OrderedCategories
+from mrframe.errors import OutputError, UsageError
 from mrframe.io import rows
-from mrframe.kernels import tables
+from mrframe.kernels import columns, tables
 
 CHUNK_BYTES = 1 << 22
 ROW_GROUP_ROWS = 1 << 20
@@ -95,11 +97,17 @@ class Parquet(Format):
     def write(self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         import pyarrow.parquet as pq
 
-        with pq.ParquetWriter(stream, schema) as writer:
+        schema = tables.exported_schema(pa.schema(map(_with_order, schema), schema.metadata))
+        try:
+            writer = pq.ParquetWriter(stream, schema, write_page_checksum=True)
+        except (pa.ArrowException, OSError):
+            _require_parquet_types(schema)
+            raise
+        with writer:
             group: list[pa.RecordBatch] = []
             count = size = 0
             for batch in batches:
-                group.append(batch)
+                group.append(tables.cast(batch, schema))
                 count, size = count + batch.num_rows, size + batch.nbytes
                 if count >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
                     writer.write_table(pa.Table.from_batches(group, schema), count)
@@ -110,8 +118,43 @@ class Parquet(Format):
     def join(self, stream: Stream, schema: pa.Schema, parts: Iterable[Stream]) -> None:
         import pyarrow.parquet as pq
 
-        batches = (batch for part in parts for batch in pq.ParquetFile(part).iter_batches())
+        files = (pq.ParquetFile(part, page_checksum_verification=True) for part in parts)
+        batches = (batch for file in files for batch in file.iter_batches())
         self.write(stream, schema, (tables.cast(batch, schema) for batch in batches))
+
+
+def _with_order(field: pa.Field) -> pa.Field:
+    type_ = field.type
+    if isinstance(type_, OrderedCategories) and not type_.ascending:
+        restored = columns.is_variable(type_.categories.type) and type_.agreed
+        return field if restored else field.with_metadata(type_.as_metadata())
+    return field
+
+
+def _require_parquet_types(schema: pa.Schema) -> None:
+    """Arrow does not say which column it refuses."""
+    import pyarrow.parquet as pq
+
+    for field in schema:
+        try:
+            pq.ParquetWriter(pa.MockOutputStream(), pa.schema([field])).close()
+        except (pa.ArrowException, OSError) as error:
+            cannot = f"Parquet cannot hold column {field.name!r}, which is {field.type}"
+            raise OutputError(f"{cannot}; drop it, or give it another type: {error}") from None
+
+
+@contextmanager
+def compressed(stream: Stream, compression: str | None) -> Iterator[Stream]:
+    """Each kind ends with a checksum."""
+    if compression == "zstd":
+        import zstandard
+
+        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        with compressor.stream_writer(stream, closefd=False) as writer:
+            yield writer
+    else:
+        with pa.CompressedOutputStream(stream, compression) if compression else stream as writer:
+            yield writer
 
 
 def _chunks(parts: Iterable[Stream]) -> Iterator[bytes]:

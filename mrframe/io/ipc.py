@@ -1,27 +1,27 @@
 """Arrow's own files, in the file format (Feather) or the stream format."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
-from mrframe.io.schemas import common_schema, needed
-from mrframe.io.source import FileSource, FileSplit, holds_middle
+from mrframe.io.listing import for_each
+from mrframe.io.schemas import needed
+from mrframe.io.source import FileSplit, holds_middle
 from mrframe.io.storage import translated
+from mrframe.io.typed import TypedSource, conformed, ordered_names, with_categories
 from mrframe.kernels import tables
 from mrframe.tally import Tally
 
 
-class ArrowSource(FileSource):
+class ArrowSource(TypedSource):
     def _inspect(self, files: Sequence[File]) -> None:
-        schemas = {}
-        for file in files:
-            with translated(InputError, f"{file.path} is not an Arrow file"), file.mapped() as data:
-                schemas[file] = _reader(data).schema
-        self._schema = common_schema(schemas)
+        self._settle(dict(zip(files, for_each(_schema, files), strict=True)))
         self._shares: dict[str, float] | None = None
 
     def size_of(self, needs: Needs) -> int:
@@ -31,9 +31,6 @@ class ArrowSource(FileSource):
         return int(
             self.size() * sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
         )
-
-    def _columns(self) -> dict[str, pa.DataType]:
-        return tables.columns_of(self._schema)
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         schema = needed(self._schema, needs)
@@ -56,17 +53,17 @@ class ArrowSplit(FileSplit):
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
-            with self.file.reading(), self.file.mapped() as data:
+            with self.file.reading(), self.file.open_for_arrow() as data:
                 for batch in self._share(data):
                     batch = batch.select([n for n in batch.schema.names if n in self.schema.names])
                     batch.validate(full=True)  # the loops trust offsets and indices
-                    yield tables.cast(batch, self.schema)
+                    yield conformed(batch, self.schema, self.file)
         except UsageError as error:
             raise InputError(f"cannot read {self.file.path}: {error}") from None
 
     def _share(self, data: pa.NativeFile) -> Iterator[pa.RecordBatch]:
         """The same share of the batches as this split has of the bytes, cutting one if need be."""
-        if not isinstance(reader := _reader(data), pa.ipc.RecordBatchFileReader):
+        if not isinstance(reader := _reader(data, self.schema.names), pa.ipc.RecordBatchFileReader):
             if holds_middle(self.file, self.start, self.stop):
                 yield from reader
                 if data.tell() < self.file.size:
@@ -82,21 +79,51 @@ class ArrowSplit(FileSplit):
             yield batch[start:stop]
 
 
+def _schema(file: File) -> pa.Schema:
+    with translated(InputError, f"{file.path} is not an Arrow file"), file.open_for_arrow() as data:
+        schema = _reader(data).schema
+        if ordered := ordered_names(schema):
+            schema = with_categories(schema, _first_batch(data, ordered)[0])
+        return pa.schema(zip(schema.names, schema.types, strict=True))
+
+
 def _shares(file: File) -> dict[str, float]:
     """What each column takes once decoded, over the file's size, to judge by its first batch."""
-    with translated(InputError, f"cannot read {file.path}"), file.mapped() as data:
-        reader = _reader(data)
-        if isinstance(reader, pa.ipc.RecordBatchFileReader):
-            count = reader.num_record_batches
-            first, stored = reader.get_batch(0) if count else None, file.size / max(count, 1)
+    with file.open_for_arrow() as data:
+        first, stored = _first_batch(data, None)
+    if first is None or not first.num_rows:
+        return {}
+    sizes = (column.get_total_buffer_size() / stored for column in first.columns)
+    return dict(zip(first.schema.names, sizes, strict=True))
+
+
+def _first_batch(
+    data: pa.NativeFile, names: Sequence[str] | None
+) -> tuple[pa.RecordBatch | None, float]:
+    """And about the bytes that it takes in the file.
+
+    None if there is none, or if it is damaged: that matters only to a job that reads it.
+    """
+    with suppress(pa.ArrowException, OSError, StopIteration, UnicodeError):
+        if isinstance(reader := _reader(data, names), pa.ipc.RecordBatchStreamReader):
+            first, stored = reader.read_next_batch(), data.tell()
+        elif count := reader.num_record_batches:
+            first, stored = reader.get_batch(0), data.size() / count
         else:
-            first, stored = next(iter(reader), None), data.tell()
-        if first is None or not first.num_rows:
-            return {}
-        return {name: first[name].get_total_buffer_size() / stored for name in first.schema.names}
+            return None, 0
+        first.validate(full=names is not None)
+        return first, stored
+    return None, 0
 
 
-def _reader(data: pa.NativeFile) -> pa.ipc.RecordBatchFileReader | pa.ipc.RecordBatchStreamReader:
-    is_file = data.read(6) == b"ARROW1"
+def _reader(data: pa.NativeFile, names: Sequence[str] | None = None) -> Any:
+    """Of those columns; or of one other, for its number of rows, if the file has none of them."""
+    open_ = pa.ipc.open_file if data.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
     data.seek(0)
-    return pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
+    reader = open_(data)
+    if names is None:
+        return reader
+    places = [place for place, name in enumerate(reader.schema.names) if name in names]
+    data.seek(0)
+    chosen = places or list(range(len(reader.schema)))[:1]
+    return open_(data, options=pa.ipc.IpcReadOptions(included_fields=chosen))

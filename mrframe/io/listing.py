@@ -4,14 +4,16 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File
+from mrframe.io.files import File, disk_version, version_tag
 from mrframe.io.storage import (
     SHARE_IT,
     UNCOMMITTED,
@@ -27,6 +29,12 @@ if TYPE_CHECKING:
 
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+T = TypeVar("T")
+
+REMOTE_THREADS = 16  # that wait for an object store at once
+# A store's times may be whole seconds, so they cannot tell a new object from its replacement.
+RECENT_SECONDS = 60
 
 _WILDCARD = re.compile(r"[*?[]")
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
@@ -44,6 +52,7 @@ class Pattern:
         with translated(InputError, f"cannot read {self.given}"):
             local = self.location.filesystem is None
             files = self._on_disk() if local else self._in_store()
+            files = files if local or not files else _with_versions(files)
         if files:
             return files
         if _WILDCARD.search(self.given):
@@ -76,16 +85,23 @@ class Pattern:
         from pyarrow import fs
 
         store, path = self.location.filesystem, self.location.path
-        if (info := store.get_file_info(path)).is_file:
-            return [self._remote(info, ())]
+        if (named := store.get_file_info(path)).is_file and named.size:
+            return [self._remote(named, ())]
         parts: list[str] = []
-        if info.type == fs.FileType.NotFound:
+        if named.type == fs.FileType.NotFound:
             if not (wildcard := _WILDCARD.search(path)):
                 return None
             root = path[: wildcard.start()].rpartition("/")[0]
             path, parts = root, path[len(root) :].lstrip("/").split("/")
-        listed = store.get_file_info(fs.FileSelector(path, recursive=True, allow_not_found=True))
-        passed_over = set()
+        try:
+            listed = store.get_file_info(fs.FileSelector(path, True, recursive=True))
+        except NotADirectoryError:
+            listed = []
+        if named.is_file and not listed:
+            return [self._remote(named, ())]
+        # Some tools mark a folder with an empty object of its name.
+        passed_over = {info.path.rpartition("/")[0] for info in listed}
+        passed_over -= {info.path for info in listed if info.size}
         for info in listed:
             if info.base_name == UNCOMMITTED:
                 with store.open_input_stream(info.path) as stream:
@@ -104,6 +120,27 @@ class Pattern:
     def _remote(self, info: "FileInfo", folders: tuple[str, ...]) -> File:
         location = self.location.at(info.path)
         return File(str(location), info.size, info.mtime_ns or 0, folders, location)
+
+
+def for_each(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
+    """Its results in order. For files in a store, several calls wait at once."""
+    if not any(file.remote for file in files):
+        return list(map(function, files))
+    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
+        return list(pool.map(function, files))
+
+
+def _with_versions(files: list[File]) -> list[File]:
+    since = time.time_ns() - RECENT_SECONDS * 10**9
+
+    def tagged(file: File) -> File:
+        assert file.remote is not None
+        size, _ = version = version_tag(file.remote)
+        return replace(file, size=size, version=version)
+
+    recent = [file for file in files if file.modified > since]
+    found = dict(zip(recent, for_each(tagged, recent), strict=True))
+    return [found.get(file, file) for file in files]
 
 
 def patterns_of(paths: Paths, filesystem: FileSystem = None) -> list[Pattern]:
@@ -139,8 +176,9 @@ def _walk(path: Path, root: Path) -> list[File]:
             with translated(InputError, f"cannot read {name}"):
                 raise
         if stat.S_ISREG(status.st_mode):
+            version = disk_version(status)
             files.append(
-                File(name, status.st_size, status.st_mtime_ns, parts[:-1], inode=status.st_ino)
+                File(name, status.st_size, status.st_mtime_ns, parts[:-1], version=version)
             )
         elif not stat.S_ISDIR(status.st_mode):
             raise InputError(f"{name} is a pipe or a device, not a file; save it to one first")

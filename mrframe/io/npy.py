@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 from mrframe.dataflow import BATCH_ROWS, Needs
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
-from mrframe.io.schemas import common_schema, needed
-from mrframe.io.source import FileSource, FileSplit
-from mrframe.io.storage import translated
+from mrframe.io.schemas import needed
+from mrframe.io.source import FileSplit
+from mrframe.io.typed import TypedSource
 from mrframe.kernels import tables
 from mrframe.tally import Tally
 
 BATCH_BYTES = 1 << 24
 MAX_HEADER_BYTES = 1 << 16  # more than NumPy accepts
+MAX_ROW_VALUES = 2**31 - 1  # in one of Arrow's lists
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,16 @@ class _Header:
         return np.frombuffer(data, self.dtype).reshape(shape, order="F" if self.fortran else "C")
 
 
-class NumpySource(FileSource):
+class NumpySource(TypedSource):
     def _inspect(self, files: Sequence[File]) -> None:
         self._headers = {file: _read_header(file) for file in files}
         schemas = {
-            file: _table(np.zeros((1, *header.shape[1:]), header.dtype), file).schema
+            file: _table(
+                np.zeros((min(header.shape[0], 1), *header.shape[1:]), header.dtype), file
+            ).schema
             for file, header in self._headers.items()
         }
-        self._schema = common_schema(schemas)
-
-    def _columns(self) -> dict[str, pa.DataType]:
-        return tables.columns_of(self._schema)
+        self._settle(schemas)
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
         schema = needed(self._schema, needs)
@@ -100,15 +100,25 @@ def named_arrays(array: NDArray[Any]) -> dict[str, NDArray[Any]]:
 def _table(array: NDArray[Any], file: File) -> pa.Table:
     try:
         native = array.astype(array.dtype.newbyteorder("="), copy=False)
-        return tables.from_any(named_arrays(native), file.path)
+        table = tables.from_any(named_arrays(native), file.path)
     except UsageError as error:
         raise InputError(str(error)) from None
+    with file.reading():
+        table.validate(full=True)  # NumPy's text may hold what is no character
+    return table
 
 
 def _read_header(file: File) -> _Header:
-    with file.open() as stream, translated(InputError, f"{file.path} is not a .npy file"):
-        shape, fortran, dtype = _described(stream)
+    with file.open() as stream, file.reading():
+        try:
+            shape, fortran, dtype = _described(stream)
+        except Exception as error:  # the header is Python's syntax, whose parser raises many kinds
+            raise InputError(f"{file.path} is not a .npy file: {error}") from None
         header = _Header(shape or (1,), fortran, dtype, stream.tell())
+    if min(header.shape) < 0 or not dtype.itemsize or math.prod(shape[1:]) > MAX_ROW_VALUES:
+        raise InputError(
+            f"{file.path} has values of {dtype} in the shape {shape}, which is no table"
+        )
     if dtype.hasobject:
         raise InputError(f"{file.path} holds pickled Python objects, which are never loaded")
     if (size := header.size + math.prod(shape) * dtype.itemsize) != file.size:
@@ -117,7 +127,9 @@ def _read_header(file: File) -> _Header:
 
 
 def _described(stream: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    version, _ = npy.read_magic(stream)
+    version, minor = npy.read_magic(stream)
+    if minor or not 1 <= version <= 3:
+        raise ValueError(f"there is no version {version}.{minor} of the format")
     if version < 3:
         return (npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0)(stream)
     # Version 3 is version 2 in UTF-8, for which NumPy has no public reader.

@@ -2,16 +2,15 @@
 
 import unicodedata
 import warnings
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
-from mrframe.dataflow import (
-    Needs,
-)
-from mrframe.errors import InputError, InputWarning, UsageError
+from mrframe.dataflow import Needs
+from mrframe.errors import InputWarning
 from mrframe.io.files import File
-from mrframe.kernels import columns, tables
+from mrframe.kernels import columns
 
 
 def folded(name: str) -> str:
@@ -37,17 +36,34 @@ class Spellings:
                 warnings.warn(InputWarning(f"{drift}, and those are two columns"), stacklevel=1)
 
 
-def common_schema(schemas: Mapping[File, pa.Schema]) -> pa.Schema:
-    common, spellings = next(iter(schemas.values())), Spellings()
+def common_schema(schemas: Mapping[File, pa.Schema]) -> tuple[pa.Schema, dict[str, str]]:
+    """Every column of any file, in a type that fits all; and why some columns cannot be read."""
+    types: dict[str, pa.DataType] = {}
+    unreadable: dict[str, str] = {}
+    spellings, last = Spellings(), None
     for file, schema in schemas.items():
-        if len(set(schema.names)) < len(schema):
-            raise InputError(f"{file.path} has two columns of one name: {', '.join(schema.names)}")
+        if schema == last:
+            continue
+        last = schema
         spellings.note(schema.names, file)
-        try:
-            common = common if schema == common else tables.common_schema([common, schema])
-        except UsageError as error:
-            raise InputError(f"{file.path} does not match the files before it: {error}") from None
-    return pa.schema([(field.name, columns.workable(field.type)) for field in common])
+        unreadable = repeated_names(schema.names, file) | unreadable
+        for name, type_ in zip(schema.names, map(columns.workable, schema.types), strict=True):
+            try:
+                types[name] = columns.common_type([types.get(name, type_), type_])
+            except pa.ArrowException:
+                both = f"column {name!r} holds both {types[name]} and {type_}"
+                unreadable.setdefault(
+                    name, f"{file.path} does not match the files before it: {both}"
+                )
+    return pa.schema(types.items()), unreadable
+
+
+def repeated_names(names: Collection[str], file: File) -> dict[str, str]:
+    """A message for each name that several of a file's columns have."""
+    if len(set(names)) == len(names):
+        return {}
+    repeated = (name for name, count in Counter(names).items() if count > 1)
+    return {name: f"{file.path} has two columns of one name, {name!r}" for name in repeated}
 
 
 def needed(schema: pa.Schema, needs: Needs) -> pa.Schema:

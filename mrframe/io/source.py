@@ -1,9 +1,12 @@
 """What every reader of files shares: listing them, and dealing them out."""
 
 import copy
+import heapq
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import pyarrow as pa
@@ -18,7 +21,7 @@ from mrframe.dataflow import (
     even_cuts,
     overlaps,
 )
-from mrframe.errors import UsageError
+from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.kinds import is_compressed_name
 from mrframe.io.listing import Paths, find_files, patterns_of
@@ -28,6 +31,7 @@ from mrframe.tally import Tally
 
 MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
 COMPRESSION_RATIO = 5  # a guess, to plan by
+APPENDABLE_FILES = 32  # the newest, as a log that is being written is; each costs a read
 
 
 class Inputs(NamedTuple):
@@ -51,7 +55,9 @@ class FileSource(Source):
     """Files are listed when the source is made, to fail early, and again for every run."""
 
     partitioned = True  # whether a folder such as `year=2024` gives a column
+    appendable = False  # whether a file is still sound when lines are added to it
     max_errors = 0
+    _unreadable: Mapping[str, str] = MappingProxyType({})  # columns that fail a job that uses them
 
     def __init__(self, inputs: Inputs) -> None:
         if not isinstance(inputs.path_column, str | None):
@@ -65,6 +71,11 @@ class FileSource(Source):
     def refresh(self) -> None:
         files = find_files(self._patterns)
         if files != self.files:
+            newest = heapq.nlargest(
+                APPENDABLE_FILES * self.appendable, files, attrgetter("modified")
+            )
+            growing = {id(file): file.appendable() for file in newest}
+            files = [growing.get(id(file), file) for file in files]
             self._inspect(files)
             self.files, self._size = files, sum(map(_expected_size, files))
             self._folder_types = folder_types(files) if self.partitioned else {}
@@ -93,7 +104,13 @@ class FileSource(Source):
             raise UsageError(f"the files already have a column {self._path_column!r}")
         return added if self._path_column is None else {**added, self._path_column: pa.string()}
 
+    def remarks(self) -> Mapping[str, str]:
+        return self._unreadable
+
     def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+        for name, cause in self._unreadable.items():
+            if needs is None or name in needs:
+                raise InputError(cause)
         added = {n: t for n, t in self._added().items() if needs is None or n in needs}
         keys = frozenset(name for name in added if needs and needs[name] is Use.KEY)
         doubled = [
@@ -129,7 +146,7 @@ class FileSource(Source):
 
 @dataclass(frozen=True)
 class _Labelled(FileSplit):
-    """Adds the columns that a file's path gives."""
+    """Adds the columns that a file's path gives, and notes the file for the call to verify."""
 
     split: FileSplit
     constants: Mapping[str, tuple[str | None, pa.DataType]]
@@ -138,6 +155,7 @@ class _Labelled(FileSplit):
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
         tally.path = self.file.path
+        tally.files.append(self.file)
         values = {name: one_value(*constant) for name, constant in self.constants.items()}
         for batch in self.split.read(tally):
             for name in self.doubled:

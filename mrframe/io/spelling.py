@@ -1,9 +1,17 @@
-"""One Python value as text, or as strict JSON."""
+"""One Python value as text, or as strict JSON; and back, for bytes and durations."""
 
 import json
 import math
+import re
 from decimal import Decimal
 from typing import Any
+
+_DECIMALS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a second
+# As Python and pandas print one.
+_DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d)(?:\.(\d{1,9}))?")
+# Bytes that are not UTF-8 are written as escapes, and so is whatever would be misread.
+_ESCAPED = rb"x([89a-f][0-9a-f]|5c|00)"
+_MISREAD = re.compile(rb"\\(?=%b)|\0(?=\0)" % _ESCAPED)
 
 
 def text_value(value: Any) -> str:
@@ -11,7 +19,35 @@ def text_value(value: Any) -> str:
         return json_value(value)
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, bytes):
+        safe = _MISREAD.sub(lambda byte: b"\\x%02x" % ord(byte[0]), value)
+        return safe.decode(errors="backslashreplace")
+    return str(value)
+
+
+def binary_from(text: str) -> bytes:
+    return re.sub(rb"\\" + _ESCAPED, lambda code: bytes([int(code[1], 16)]), text.encode())
+
+
+def duration_text(ticks: int, unit: str) -> str:
+    """As Python prints a `timedelta`, but of any size, and with nanoseconds if it has any."""
+    seconds, nanoseconds = divmod(ticks * 10 ** (9 - _DECIMALS[unit]), 10**9)
+    days, seconds = divmod(seconds, 86_400)
+    text = f"{days} day{'s' * (abs(days) != 1)}, " if days else ""
+    text += f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return text + f".{nanoseconds:09}".removesuffix("000") if nanoseconds else text
+
+
+def duration_from(text: str, unit: str) -> int:
+    if (found := _DURATION.fullmatch(text.strip())) is None:
+        raise ValueError(f"{text!r} is not a duration")
+    days, hours, minutes, seconds = map(int, found.groups("0")[:4])
+    seconds += 60 * (minutes + 60 * (hours + 24 * days))
+    nanoseconds = seconds * 10**9 + int((found[5] or "").ljust(9, "0"))
+    ticks, rest = divmod(nanoseconds, 10 ** (9 - _DECIMALS[unit]))
+    if rest:
+        raise ValueError(f"{text!r} is no whole number of {unit}")
+    return int(ticks)
 
 
 def json_value(value: Any) -> str:

@@ -20,6 +20,7 @@ BLOCK_BYTES = (
 
 class TextSource(FileSource):
     partitioned = False
+    appendable = True
 
     def __init__(self, inputs: Inputs, encoding: str | None) -> None:
         self._encoding = checked_encoding(encoding)

@@ -9,7 +9,9 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from mrframe.algebra.builtin import machine_dtype
+from mrframe.algebra.categories import OrderedCategories, merged, value_type
 from mrframe.errors import UsageError
+from mrframe.kernels import nesting
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
@@ -202,9 +204,10 @@ def large_lists(items: pa.Array, starts: NDArray[np.int64]) -> pa.Array:
 def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
     """The inverse of `values`: machine numbers as the type that they stand for."""
     if pa.types.is_list(type_):
-        return pa.ListArray.from_arrays(
-            array.offsets, reinterpreted(array.values, type_.value_type)
-        )
+        items = reinterpreted(array.values, type_.value_type)
+        return pa.ListArray.from_arrays(array.offsets, cast(items, value_type(items.type)))
+    if isinstance(type_, OrderedCategories):
+        return type_.wrap_array(array.cast(type_.storage_type))
     if not pa.types.is_decimal(type_):
         return array.view(type_) if pa.types.is_temporal(type_) else array.cast(type_)
     if pa.types.is_list(array.type):  # already the two words of each 128-bit value
@@ -237,22 +240,9 @@ def decoded(type_: pa.DataType) -> pa.DataType:
         return pa.large_string()
     if pa.types.is_binary_view(type_):
         return pa.large_binary()
-    if pa.types.is_struct(type_):
-        return pa.struct(map(_decoded_field, type_))
-    if pa.types.is_map(type_):
-        keys, items = _decoded_field(type_.key_field), _decoded_field(type_.item_field)
-        return pa.map_(keys, items, type_.keys_sorted)
-    if pa.types.is_large_list(type_):
-        return pa.large_list(_decoded_field(type_.value_field))
-    if pa.types.is_list(type_) or pa.types.is_fixed_size_list(type_):
-        return pa.list_(_decoded_field(type_.value_field), getattr(type_, "list_size", -1))
-    return type_
-
-
-def _decoded_field(field: pa.Field) -> pa.Field:
-    """Arrow has no cast that expands the runs within another type."""
-    return (
-        field if pa.types.is_run_end_encoded(field.type) else field.with_type(decoded(field.type))
+    # Arrow has no cast that expands the runs within another type.
+    return nesting.with_children(
+        type_, lambda child: child if pa.types.is_run_end_encoded(child) else decoded(child)
     )
 
 
@@ -265,6 +255,12 @@ def cast(array: pa.Array, type_: pa.DataType) -> pa.Array:
     """Convert, and raise rather than change a value; only a decimal may round, to a float."""
     if array.type == type_:
         return array
+    if isinstance(type_, OrderedCategories):
+        if (ranks := _ranks(array, type_)).null_count > _nulls_in(array):
+            raise pa.ArrowInvalid("a value is not one of the column's categories")
+        return ranks
+    if isinstance(array.type, OrderedCategories):
+        return cast(as_dictionary(array), type_)
     if pa.types.is_dictionary(array.type):
         return cast(array.dictionary, type_).take(array.indices)
     if pa.types.is_run_end_encoded(array.type):
@@ -274,15 +270,73 @@ def cast(array: pa.Array, type_: pa.DataType) -> pa.Array:
     return pa.nulls(len(array), type_) if array.null_count == len(array) else array.cast(type_)
 
 
+def cast_or_null(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """As `cast` to a `common_type`, but a value that the type cannot hold becomes null."""
+    import pyarrow.compute as pc
+
+    if isinstance(type_, OrderedCategories) and array.type != type_:
+        return _ranks(array, type_)
+    try:
+        return cast(array, type_)
+    except pa.ArrowInvalid:
+        array = cast(array, value_type(decoded(array.type)))
+    there = array.cast(type_, safe=False)
+    fits = pc.equal(there.cast(array.type, safe=False), array)
+    if pa.types.is_unsigned_integer(array.type):  # a wrapped one would wrap back
+        fits = pc.and_(fits, from_numpy(values(there) >= 0))
+    return pc.if_else(fits, there, pa.nulls(1, type_)[0])
+
+
+def as_dictionary(array: pa.Array) -> pa.Array:
+    """A column of `OrderedCategories`, as Arrow's own ordered dictionary."""
+    return pa.DictionaryArray.from_arrays(array.storage, array.type.categories, ordered=True)
+
+
+def _ranks(array: pa.Array, type_: OrderedCategories) -> pa.Array:
+    """Null for a value that is not one of the categories."""
+    import pyarrow.compute as pc
+
+    if isinstance(array.type, OrderedCategories):
+        array = as_dictionary(array)
+    is_encoded = pa.types.is_dictionary(array.type)
+    found = cast_or_null(array.dictionary if is_encoded else array, type_.categories.type)
+    ranks = pc.index_in(found, type_.categories).cast(type_.storage_type)
+    return type_.wrap_array(ranks.take(array.indices) if is_encoded else ranks)
+
+
+def _nulls_in(array: pa.Array) -> int:
+    """A dictionary's nulls may be among its values."""
+    hidden = pa.types.is_dictionary(array.type) and array.dictionary.null_count
+    return int((array.dictionary_decode() if hidden else array).null_count)
+
+
 def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
-    """The narrowest type for values of all these types; raises `pa.ArrowTypeError` if none is."""
+    """The narrowest type for values of all these types; raises `pa.ArrowTypeError` if none is.
+
+    Times in different zones meet in UTC.
+    """
     if all(type_ == candidates[0] for type_ in candidates):
         return candidates[0]
-    types = list(map(decoded, candidates))
+    types = [value_type(decoded(type_)) for type_ in candidates]
     if any(map(pa.types.is_decimal, types)):  # Arrow would leave the largest integers a digit short
         types = [_as_decimal(type_) if pa.types.is_integer(type_) else type_ for type_ in types]
+    try:
+        common = _unified(types)
+    except pa.ArrowException:
+        common = _unified([nesting.with_leaves(type_, _in_utc) for type_ in types])
+    typed = [type_ for type_ in candidates if not pa.types.is_null(type_)]
+    if all(isinstance(type_, OrderedCategories) for type_ in typed):
+        return typed[0] if len(set(typed)) == 1 else merged(typed, common)
+    return common
+
+
+def _unified(types: Sequence[pa.DataType]) -> pa.DataType:
     schemas = [pa.schema([("", type_)]) for type_ in types]
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+
+
+def _in_utc(type_: pa.DataType) -> pa.DataType:
+    return pa.timestamp(type_.unit, "UTC") if getattr(type_, "tz", None) else type_
 
 
 def _as_decimal(integer: pa.DataType) -> pa.DataType:

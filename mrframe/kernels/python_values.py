@@ -11,22 +11,37 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import is_number
+from mrframe.algebra.categories import OrderedCategories
 from mrframe.errors import UsageError
-from mrframe.kernels import columns
+from mrframe.kernels import columns, nesting
 
 # Among these, Arrow would make bytes of text, a date of a datetime, and a time of an integer.
 _UNMIXABLE = (str, dt.datetime, dt.date, dt.time, dt.timedelta)
+_FINE_TIME = pa.time64("ns")
 
 
 def to_python(array: pa.Array) -> list[Any]:
     """As `to_pylist`, which makes an Arrow scalar of each value on the way."""
     if not array.null_count and is_number(array.type):
         return columns.values(array).tolist()  # type: ignore[no-any-return]
-    if array.type == pa.time64("ns") and (columns.values(array.drop_null()) % 1000).any():
-        raise UsageError("Python's time has no nanoseconds; cast the column to int64 first")
+    if isinstance(array.type, OrderedCategories):
+        return to_python(columns.cast(array, array.type.categories.type))
     if columns.is_variable(array.type):
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
-    return array.to_pylist()  # type: ignore[no-any-return]
+    require_whole_times(array)
+    try:
+        return array.to_pylist()  # type: ignore[no-any-return]
+    except (OverflowError, ValueError) as error:
+        raise UsageError(
+            f"Python cannot hold a value of {array.type} ({error}); cast the column first"
+        ) from None
+
+
+def require_whole_times(array: pa.Array) -> None:
+    """Python's `time` has no nanoseconds, and Arrow would drop them without a word."""
+    for leaf in nesting.leaves(array) if _FINE_TIME in nesting.parts(array.type) else ():
+        if leaf.type == _FINE_TIME and (columns.values(leaf.drop_null()) % 1000).any():
+            raise UsageError("Python's time has no nanoseconds; cast the column to int64 first")
 
 
 def from_python(
@@ -45,7 +60,7 @@ def from_python(
     if all(issubclass(kind, dict) for kind in kinds):
         keys_are_data = (maps and isinstance(sample, dict)) or any(map(_is_map, items))
         return _maps(items) if keys_are_data else _structs(items)
-    if all(issubclass(kind, list | tuple) for kind in kinds):
+    if all(issubclass(kind, list | tuple) for kind in kinds) and kinds != {pa.MonthDayNano}:
         members = from_python(list(chain.from_iterable(filter(None, items))))
         return columns.lists(members, _sizes(items), _nulls(items))
     return _array(items, _exact_type(items, kinds))

@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import is_list, is_number
+from mrframe.algebra.categories import OrderedCategories, is_ordered_dictionary, value_type
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
 
@@ -56,12 +57,17 @@ def cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     arrays, names = [], set(batch.schema.names)
     for name, type_ in columns_of(schema).items():
         array = batch.column(name) if name in names else pa.nulls(batch.num_rows)
-        try:
-            arrays.append(columns.cast(array, type_))
-        except pa.ArrowException as error:
-            mixed = f"column {name!r} holds both {array.type} and {type_}"
-            raise UsageError(f"{mixed}, and neither fits the other: {error}") from None
+        arrays.append(cast_column(name, array, type_))
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def cast_column(name: str, array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """To the type that the column has elsewhere."""
+    try:
+        return columns.cast(array, type_)
+    except pa.ArrowException as error:
+        mixed = f"column {name!r} holds both {array.type} and {type_}"
+        raise UsageError(f"{mixed}, and neither fits the other: {error}") from None
 
 
 def concat(pieces: Sequence[pa.RecordBatch]) -> pa.Table:
@@ -129,8 +135,34 @@ def from_any(data: Any, what: str) -> pa.Table:
         raise UsageError(f"cannot make a table of {what}: {error}") from None
     if len(set(table.column_names)) < table.num_columns:
         raise UsageError(f"{what} has two columns of one name: {', '.join(table.column_names)}")
-    schema = pa.schema([(field.name, columns.workable(field.type)) for field in table.schema])
+    schema = pa.schema(zip(table.column_names, map(working_type, table.columns), strict=True))
     return pa.Table.from_batches([cast(batch, schema) for batch in table.to_batches()], schema)
+
+
+def working_type(column: pa.ChunkedArray) -> pa.DataType:
+    """The type that a column has inside a job. That of an ordered dictionary has its categories."""
+    if not is_ordered_dictionary(column.type):
+        return columns.workable(column.type)
+    plain, chunks = columns.decoded(column.type), column.chunks or [pa.nulls(0, column.type)]
+    found = (
+        OrderedCategories(chunk.dictionary.cast(plain).drop_null().unique(), chunk.type.index_type)
+        for chunk in chunks
+    )
+    return columns.common_type(list(dict.fromkeys(found)))
+
+
+def exported_schema(schema: pa.Schema) -> pa.Schema:
+    """The columns as users and files have them: ordered categories are dictionaries."""
+    fields = [f.with_type(getattr(f.type, "dictionary_type", f.type)) for f in schema]
+    return pa.schema(fields, schema.metadata)
+
+
+def exported(table: pa.Table) -> pa.Table:
+    """Rows in their `exported_schema`."""
+    if not any(isinstance(type_, OrderedCategories) for type_ in table.schema.types):
+        return table
+    schema = exported_schema(table.schema)
+    return pa.Table.from_batches([cast(b, schema) for b in batches(table, len(table))], schema)
 
 
 def with_named_index(frame: Any) -> Any:
@@ -162,7 +194,7 @@ def _chunks(column: pa.ChunkedArray) -> NDArray[Any]:
 
 
 def _ndarray(array: pa.Array) -> NDArray[Any]:
-    array = columns.cast(array, columns.decoded(array.type))
+    array = columns.cast(array, value_type(columns.decoded(array.type)))
     if is_number(array.type):
         values = columns.values(array).copy()
         if not array.null_count:

@@ -266,7 +266,7 @@ def binding_for(monoid: Monoid, given: Columns) -> Any:
     types = [(given or {}).get(name) for name in monoid.columns]
     if any(type_ is None for type_ in types):
         return None
-    binding = monoid._bind(list(map(columns.decoded, types)))
+    binding = monoid._bind(monoid._input_types(list(map(columns.decoded, types))))
     for type_ in binding.inputs if binding.monoid.compiled else ():
         if machine_dtype(type_) is None and element_dtype(type_) is None:
             raise CompileError(f"cannot compile {monoid}: it takes numbers, not {type_}")

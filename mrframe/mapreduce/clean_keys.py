@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.categories import OrderedCategories
 from mrframe.dataflow import Columns, Needs, require
 from mrframe.kernels import columns
 from mrframe.mapreduce.plan import Step
@@ -40,6 +41,11 @@ class CleanKeys(Step):
 
 def cleaned(array: pa.Array, blank_is_null: bool = False) -> pa.Array:
     """The array itself, if nothing in it changes."""
+    if isinstance(type_ := array.type, OrderedCategories):
+        if (values := cleaned(type_.categories)) is type_.categories:
+            return array
+        clean = OrderedCategories(values.unique(), type_.storage_type, type_.agreed)
+        return columns.cast(values, clean).take(array.storage)
     if pa.types.is_dictionary(array.type):
         dictionary = array.dictionary
         values = cleaned(dictionary, blank_is_null)

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.categories import value_type
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Columns, Needs, Use, merged, require, whole_rows
+from mrframe.dataflow import BATCH_ROWS, OTHERS, Columns, Needs, Use, merged, require, whole_rows
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.expression import Expression
@@ -41,7 +42,8 @@ class Select(Step):
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
         if wanted is None:
             return self, dict.fromkeys(self.names, Use.VALUES)
-        return Select(tuple(name for name in self.names if name in wanted)), wanted
+        needs = {name: wanted[name] for name in self.names if name in wanted}
+        return Select(tuple(needs)), needs
 
     def __str__(self) -> str:
         return f"select {', '.join(self.names)}"
@@ -53,25 +55,29 @@ class Rename(Step):
 
     names: Mapping[str, str | None]  # the new one of each; None drops it
     strict: bool = True  # whether they must all be there
+    order: tuple[str, ...] = ()  # of the result's first columns, if earlier steps may change it
 
     def __call__(self, batches: Batches) -> Batches:
         for batch in batches:
             kept = self._kept(batch.schema.names)
+            kept = {name: kept[name] for name in self.order if name in kept} | kept
             yield batch.select(list(kept.values())).rename_columns(list(kept))
 
     def columns(self, given: Columns) -> Columns:
         return given and {new: given[old] for new, old in self._kept(given).items()}
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
-        if given is None or wanted is None:
+        if given is None or (wanted is None and None not in self.names.values()):
             return self, None
+        if wanted is None:  # what is dropped need not be read
+            wanted = dict.fromkeys([*self._kept(given), OTHERS], Use.VALUES)
         kept = {new: old for new, old in self._kept(given).items() if new in wanted}
         changes = {old: new for new, old in kept.items() if new != old}
         # An earlier step may give more than it is asked for, and those must not take these names.
         others = {name: None for name in given if name not in kept.values()}
-        return Rename(changes | others, strict=False), {
-            old: wanted[new] for new, old in kept.items()
-        }
+        needs = {old: wanted[new] for new, old in kept.items()}
+        needs |= {OTHERS: Use.VALUES} if OTHERS in wanted else {}
+        return Rename(changes | others, strict=False, order=tuple(kept)), needs
 
     def _kept(self, existing: Iterable[str]) -> dict[str, str]:
         """The old name of each column, by its new one."""
@@ -173,7 +179,7 @@ class Words(Step):
         require([self.column, *self.keep], given)
         if "word" in self.keep:
             raise UsageError("words cannot keep a column named 'word'; rename it first")
-        type_ = columns.decoded((given or {}).get(self.column) or pa.null())
+        type_ = value_type(columns.decoded((given or {}).get(self.column) or pa.null()))
         if not (columns.is_text(type_) or pa.types.is_null(type_)):
             raise UsageError(f"words needs text, but column {self.column!r} holds {type_}")
         return {name: (given or {}).get(name) for name in self.keep} | tables.columns_of(_WORDS)

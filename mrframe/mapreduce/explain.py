@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mrframe.dataflow import Needs
+from mrframe.dataflow import OTHERS, Needs
 from mrframe.mapreduce import clustering
 from mrframe.mapreduce.clustering import Clustering
 from mrframe.mapreduce.plan import (
@@ -94,7 +94,9 @@ class _Stages:
             case Union(parents):
                 numbers = ", ".join(str(self.close(parent, needs)) for parent in parents)
                 return _Stage("union", [f"the rows of stages {numbers}"])
-        read = [] if needs is None else [f"  columns: {', '.join(needs) or 'none'}"]
+        read = (
+            [] if needs is None or OTHERS in needs else [f"  columns: {', '.join(needs) or 'none'}"]
+        )
         known = origin.clustering if isinstance(origin, Cached) else None
         return _Stage("map", [str(origin), *read], known)
 

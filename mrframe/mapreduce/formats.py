@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.util import find_spec
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,8 @@ import pyarrow as pa
 
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
-from mrframe.mapreduce.nested import is_fragile, is_none, rebuilt, require_whole_times
+from mrframe.kernels.python_values import require_whole_times, to_python
+from mrframe.mapreduce.nested import is_fragile, is_none, rebuilt
 
 Format = Literal["arrow", "numpy", "pandas"]
 Converter = Callable[[pa.Table], Any]
@@ -71,15 +73,15 @@ def _is_na(value: Any) -> bool:
 
 def _converted(format: Format, table: pa.Table) -> Any:
     try:
-        return _CONVERTERS[format](table)
+        return _CONVERTERS[format](tables.exported(table))
     except (ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise UsageError(f"{format} cannot hold these rows, so cast them first: {error}") from None
 
 
 def _numpy(table: pa.Table) -> dict[str, Any]:
-    for index, type_ in enumerate(table.schema.types):
-        if is_fragile(type_):
-            require_whole_times(table.column(index))
+    for column in table.columns:
+        for chunk in column.chunks:
+            require_whole_times(chunk)
     return tables.to_numpy(_decoded(table))  # Arrow cannot join up every two dictionaries
 
 
@@ -116,8 +118,8 @@ def _data_frame(table: pa.Table) -> Any:
     frame = table.drop_columns(own).to_pandas(integer_object_nulls=True, ignore_metadata=True)
     for name in own:
         if is_fragile(table[name].type):
-            require_whole_times(table[name])
-            column = np.fromiter(table[name].to_pylist(), object, table.num_rows)
+            values = chain.from_iterable(map(to_python, table[name].chunks))
+            column = np.fromiter(values, object, table.num_rows)
         else:
             array = tables.to_numpy(table.select([name]))[name]
             kind = pd.arrays.BooleanArray if array.dtype == bool else pd.arrays.IntegerArray

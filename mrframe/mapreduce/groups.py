@@ -13,13 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Batch, Columns, require
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
-from mrframe.mapreduce.aggregation import key_type
 from mrframe.mapreduce.formats import Converter, returned
 from mrframe.mapreduce.picking import Pickable
 from mrframe.mapreduce.routing import Route
+from mrframe.mapreduce.sort import ByColumns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +31,7 @@ class Groups(Route):
 
     def columns(self, given: Columns) -> Columns:
         super().columns(given)
-        require(self.order_by, given)
-        for name in self.order_by:
-            key_type(name, (given or {}).get(name))
+        self._ordering().columns(given)
         return None
 
     def clustering(self, partitions: int | None) -> None:
@@ -50,9 +48,10 @@ class Groups(Route):
             with suppress(Error, IndexError):
                 yield self._apply(rows.schema.empty_table())[0].slice(0, 0)
 
-    def _groups(self, rows: Pickable) -> Iterator[pa.Table]:
-        import pyarrow.compute as pc
+    def _ordering(self) -> ByColumns:
+        return ByColumns.of(self.order_by, descending=False)
 
+    def _groups(self, rows: Pickable) -> Iterator[pa.Table]:
         from mrframe.kernels.grouping.groups import Grouper
         from mrframe.kernels.grouping.segments import sort_by_id
 
@@ -60,8 +59,7 @@ class Groups(Route):
         keys = pa.table({name: rows.columns[name] for name in self.keys})
         ids = np.concatenate([grouper.ids(b.columns) for b in keys.to_batches(BATCH_ROWS)])
         if self.order_by:
-            by = [(name, "ascending") for name in self.order_by]
-            ranked = pc.sort_indices(pa.table(rows.columns), by).to_numpy()
+            ranked = self._ordering().order([rows.columns[name] for name in self.order_by])
             order, starts = sort_by_id(ids[ranked], grouper.table.count)
             order = ranked[order]
         else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from mrframe.algebra.categories import value_type
 from mrframe.dataflow import Batch, Columns, Needs, Use, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
@@ -149,14 +150,14 @@ class FrameJoiner(Joiner):
         routes, types = [], self._key_types(*sides)
         for side, given in enumerate(sides):
             fields = {name: columns.decoded(type_) for name, type_ in given.items()}
-            schema = pa.schema(self._carried(side, fields, types).items())
+            schema = pa.schema(self._carried(side, fields).items())
             hashed = pa.schema(zip(self.keys[side], types, strict=True))
             routes.append(JoinRoute(keys=self.keys[side], schema=schema, hashed=hashed))
         return routes
 
-    def _carried(self, side: int, fields: dict[str, Any], types: Sequence[Any]) -> dict[str, Any]:
-        """What a shuffle carries of a side's `fields`, when the keys meet as `types`."""
-        return fields | dict(zip(self.keys[side], types, strict=True))
+    def _carried(self, side: int, fields: dict[str, Any]) -> dict[str, Any]:
+        """What a shuffle carries of a side's `fields`."""
+        return fields
 
     def __call__(
         self, indexed: Iterator[Batch], streamed: Iterator[Batch], side: int
@@ -208,7 +209,7 @@ class FrameJoiner(Joiner):
             if side == LEFT and source in self.keys[LEFT]:
                 number = self.keys[LEFT].index(source)
                 key = both[keyed].take(self.keys[keyed][number], picks[keyed])
-                arrays[name] = columns.cast(key, types[number])
+                arrays[name] = tables.cast_column(name, key, types[number])
             else:
                 arrays[name] = both[side].take(source, picks[side])
         count = both[keyed].rows if picks[keyed] is None else len(picks[keyed])
@@ -235,7 +236,7 @@ class FrameJoiner(Joiner):
                 key_type(theirs, (right or {}).get(theirs)),
             )
             try:
-                common.append(None if None in types else columns.common_type(types))
+                common.append(None if None in types else self._common_type(types))
             except pa.ArrowException:
                 raise UsageError(
                     f"cannot join {ours!r}, which holds {types[0]}, to {theirs!r}, which holds "
@@ -243,9 +244,18 @@ class FrameJoiner(Joiner):
                 ) from None
         return common
 
+    def _common_type(self, types: Sequence[pa.DataType]) -> pa.DataType:
+        """Ordered categories stay so beside plain keys, if the result can have no other keys."""
+        common = columns.common_type(types)
+        for side, type_ in enumerate(types):
+            if value_type(type_) == common != type_ and not self.keeps(1 - side):
+                return type_
+        return common
+
     def _keys_as(self, rows: Pickable, side: int, types: Sequence[Any]) -> list[pa.Array]:
-        keys = pa.record_batch({name: rows.take(name, None) for name in self.keys[side]})
-        return list(tables.cast(keys, pa.schema(zip(self.keys[side], types, strict=True))).columns)
+        """A key that its type cannot hold equals none of the other side's, so it is null here."""
+        keys = (rows.take(name, None) for name in self.keys[side])
+        return list(map(columns.cast_or_null, keys, types))
 
     def _pickable(self, batches: list[pa.RecordBatch], side: int) -> Pickable:
         if not any(batch.num_columns for batch in batches):

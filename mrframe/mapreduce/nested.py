@@ -3,14 +3,14 @@
 It cannot infer a map, drops nested times' zones and nanoseconds, and misreads sliced list views.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import is_list
-from mrframe.kernels import columns
+from mrframe.kernels import columns, nesting
 from mrframe.kernels.python_values import from_python
 
 
@@ -26,25 +26,8 @@ def is_fragile(type_: pa.DataType) -> bool:
         or is_list_view(part)
         or getattr(part, "unit", None) == "ns"
         or getattr(part, "tz", None)
-        for part in _parts(type_)
+        for part in nesting.parts(type_)
     )
-
-
-def require_whole_times(column: pa.Array | pa.ChunkedArray) -> None:
-    """Python's `time` has no nanoseconds, and within a list or a struct Arrow does not complain."""
-    type_ = column.type
-    if type_ == pa.time64("ns"):
-        column.cast(pa.time64("us"))
-    elif pa.time64("ns") not in _parts(type_):
-        return
-    elif pa.types.is_struct(type_):
-        for field in column.flatten():
-            require_whole_times(field)
-    else:
-        import pyarrow.compute as pc
-
-        lists = column.cast(pa.list_(type_.field(0))) if pa.types.is_map(type_) else column
-        require_whole_times(pc.list_flatten(lists))
 
 
 def is_none(value: Any) -> bool:
@@ -90,10 +73,3 @@ def _is_map(value: Any) -> bool:
     return isinstance(value, dict) or (
         isinstance(value, list) and all(isinstance(e, tuple) and len(e) == 2 for e in value)
     )
-
-
-def _parts(type_: pa.DataType) -> Iterator[pa.DataType]:
-    """It, and every type within it."""
-    yield type_
-    for index in range(type_.num_fields):
-        yield from _parts(type_.field(index).type)

@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from mrframe.algebra.categories import value_type
 from mrframe.algebra.monoid import function_name
 from mrframe.errors import TaskError, UsageError
+from mrframe.kernels import tables
 from mrframe.kernels.bytes import Keys
 from mrframe.kernels.grouping.partition import Partials, hash_buckets, sort_by_bucket
 from mrframe.mapreduce.folds import Folds
@@ -76,8 +78,10 @@ def _runs(
 def user_partitions(
     function: Callable[[Any, int], Any], keys: Any, count: int, partitions: int
 ) -> NDArray[np.int32]:
+    plain = pa.schema([(field.name, value_type(field.type)) for field in keys.schema])
+    shown = tables.exported(keys).cast(plain)
     try:
-        chosen = np.asarray(function(keys, partitions))
+        chosen = np.asarray(function(shown, partitions))
     except Exception as error:
         raise TaskError.of(error, f"on {count} keys") from error
     must = f"the partitioner {function_name(function)} must return"

@@ -10,11 +10,12 @@ from functools import cached_property, reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from mrframe.dataflow import Batch, Columns, Needs, Source
+from mrframe.dataflow import OTHERS, Batch, Columns, Needs, Source
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
     from mrframe.mapreduce.clustering import Clustering
+    from mrframe.mapreduce.comparisons import Provenance
     from mrframe.mapreduce.join import Joiner
     from mrframe.mapreduce.sampling import Draw
     from mrframe.mapreduce.scan import Running
@@ -188,6 +189,7 @@ class Cached:
     blocks: Sequence[Any]
     columns: Columns
     clustering: Clustering | None
+    provenance: Provenance
 
     def __str__(self) -> str:
         rows = sum(block.rows for block in self.blocks)
@@ -221,7 +223,7 @@ class Plan:
 
     @cached_property
     def depth(self) -> int:
-        return 1 + max((parent.depth for parent in _parents(self.origin)), default=0)
+        return 1 + max((parent.depth for parent in parents_of(self.origin)), default=0)
 
     def origins(self) -> list[Origin]:
         """Its own and all before it, each once, the earliest first."""
@@ -229,7 +231,7 @@ class Plan:
 
         def visit(origin: Origin) -> None:
             if id(origin) not in found:
-                for parent in _parents(origin):
+                for parent in parents_of(origin):
                     visit(parent.origin)
                 found[id(origin)] = origin
 
@@ -238,13 +240,13 @@ class Plan:
 
     def reused(self) -> set[int]:
         """The ids of the origins, sources aside, that several parts of the plan start from."""
-        plans = (parent for origin in self.origins() for parent in _parents(origin))
+        plans = (parent for origin in self.origins() for parent in parents_of(origin))
         uses = Counter(id(plan.origin) for plan in plans if plan.depth > 1)
         return {origin for origin, count in uses.items() if count > 1}
 
     def any_side_skips(self) -> bool:
         """A join or a union has only its first side's options, but the others may have asked."""
-        others = (side for origin in self.origins() for side in _parents(origin)[1:])
+        others = (side for origin in self.origins() for side in parents_of(origin)[1:])
         return self.skips or any(side.skips for side in others)
 
     def sources(self) -> list[Source]:
@@ -281,13 +283,16 @@ class Plan:
         for step, given in reversed(list(zip(self.steps, history, strict=False))):
             step, wanted = step.narrowed(given, wanted)
             steps.insert(0, step)
+        if wanted and OTHERS in wanted and not getattr(self.origin, "open_ended", False):
+            known = {name: use for name, use in wanted.items() if name != OTHERS}
+            wanted = None if any(source.open_ended for source in self.sources()) else known
         return Mapper(tuple(steps)), wanted
 
     def columns_by_step(self, known: dict[int, Columns] | None = None) -> list[Columns]:
         """The origin's columns, and then each step's. `known` has other origins', by id."""
         known, origin = {} if known is None else known, self.origin
         if id(origin) not in known:
-            given = [parent.columns_by_step(known)[-1] for parent in _parents(origin)]
+            given = [parent.columns_by_step(known)[-1] for parent in parents_of(origin)]
             known[id(origin)] = _columns(origin, given, self._memos[0])
         history = [known[id(origin)]]
         for step, memo in zip(self.steps, self._memos[1:], strict=True):
@@ -295,7 +300,7 @@ class Plan:
         return history
 
 
-def _parents(origin: Origin) -> Sequence[Plan]:
+def parents_of(origin: Origin) -> Sequence[Plan]:
     if isinstance(origin, Source | Cached):
         return ()
     return origin.parents if isinstance(origin, Join | Union) else (origin.parent,)

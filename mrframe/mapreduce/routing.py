@@ -129,7 +129,8 @@ class JoinRoute(Route):
         return super().scatter(rows, partitions, budget)
 
     def _choose(self, batch: pa.RecordBatch, partitions: int) -> NDArray[np.int32]:
-        return super()._choose(tables.cast(batch, self.hashed), partitions)
+        keys = {f.name: columns.cast_or_null(batch[f.name], f.type) for f in self.hashed}
+        return super()._choose(pa.record_batch(keys), partitions)
 
 
 @dataclass(frozen=True)

@@ -65,5 +65,5 @@ class SemiJoiner(FrameJoiner):
         rows[ids] = np.arange(len(ids))
         return Pickable([keys.take(columns.from_numpy(rows))])
 
-    def _carried(self, side: int, fields: dict[str, Any], types: Sequence[Any]) -> dict[str, Any]:
-        return fields if side == LEFT else super()._carried(side, {}, types)
+    def _carried(self, side: int, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields if side == LEFT else {name: fields[name] for name in self.keys[RIGHT]}

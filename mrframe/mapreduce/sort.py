@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from mrframe.algebra.categories import require_order
 from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Needs, Use, merged, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
@@ -105,6 +106,7 @@ class ByColumns(Ordering):
             type_ = columns.decoded((given or {}).get(name) or pa.null())
             if pa.types.is_nested(getattr(type_, "storage_type", type_)):
                 raise UsageError(f"cannot sort by {name!r}, which holds {type_}")
+            require_order(type_, f"a sort by {name!r}")
         return given and {name: type_ and columns.decoded(type_) for name, type_ in given.items()}
 
     def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
@@ -113,7 +115,7 @@ class ByColumns(Ordering):
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         if (rows := Pickable(list(batches))).columns:
             self.columns(tables.columns_of(rows.schema))
-            yield from rows.in_order(self._order([rows.columns[name] for name in self.keys]))
+            yield from rows.in_order(self.order([rows.columns[name] for name in self.keys]))
 
     def keys_at(self, batch: Batch, rows: Positions) -> Batch:
         self.columns(tables.columns_of(batch.schema))
@@ -121,7 +123,7 @@ class ByColumns(Ordering):
 
     def bounds(self, samples: Sequence[Batch], positions: Positions, partitions: int) -> Any:
         keys = list(Pickable(samples).columns.values())
-        chosen = self._order(keys)[np.arange(1, partitions) * len(positions) // partitions]
+        chosen = self.order(keys)[np.arange(1, partitions) * len(positions) // partitions]
         return [key.take(columns.from_numpy(chosen)) for key in keys], positions[chosen]
 
     def ranges(self, batch: Batch, position: int, bounds: Any) -> Any:
@@ -144,7 +146,8 @@ class ByColumns(Ordering):
     def unpacked(self, shards: Iterable[Any]) -> Iterator[Batch]:
         return chain.from_iterable(shards)
 
-    def _order(self, keys: Sequence[pa.Array]) -> NDArray[Any]:
+    def order(self, keys: Sequence[pa.Array]) -> NDArray[Any]:
+        """The rows' positions, once they are sorted by these columns."""
         import pyarrow.compute as pc
 
         if not (comparable := list(self._comparable(keys))):

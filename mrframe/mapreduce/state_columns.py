@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from mrframe.algebra import times
 from mrframe.algebra.containers import _Special
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
@@ -69,6 +70,15 @@ def from_column(column: pa.Array, like: Any, monoid: Monoid) -> Any:
     states = np.zeros(len(column), like.dtype)
     states[...] = _numbers(column, like, monoid)
     return states
+
+
+def with_nanoseconds(state: Any) -> Any:
+    """A built-in's state, with integers for the Python times that an earlier release saved."""
+    if isinstance(state, list | tuple | set):
+        return type(state)(map(with_nanoseconds, state))
+    if isinstance(state, dict):
+        return {name: with_nanoseconds(item) for name, item in state.items()}
+    return times.ticks(state) * 1000 if times.is_time(state) else state
 
 
 def _numbers(column: pa.Array, like: NDArray[Any], monoid: Monoid) -> NDArray[Any]:

@@ -73,10 +73,7 @@ class Call:
         outcome = Outcome(weights=[0] * self.sink.outputs)
         token = current_tally.set(outcome.tally)
         try:
-            for output, piece in self.sink.drain(self.feed.batches(outcome), outcome):
-                outcome.weights[output] += sum(map(weigh, piece))
-                emit(output, piece)
-                del piece
+            self._drain(emit, outcome)
         except Revision as revision:
             outcome.revision = revision
         except TaskError as error:
@@ -91,6 +88,17 @@ class Call:
         finally:
             current_tally.reset(token)
         return outcome
+
+    def _drain(self, emit: Callable[[int, Any], None], outcome: Outcome) -> None:
+        try:
+            for output, piece in self.sink.drain(self.feed.batches(outcome), outcome):
+                outcome.weights[output] += sum(map(weigh, piece))
+                emit(output, piece)
+                del piece
+        except Exception:
+            outcome.tally.verify_files()  # a file that has changed is the likelier cause
+            raise
+        outcome.tally.verify_files()
 
 
 LESS_MEMORY = (

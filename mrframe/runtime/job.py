@@ -7,11 +7,13 @@ the settings alone. So timing, placement and retries cannot change a result.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TypeVar
 
 from mrframe.dataflow import Batch, Columns, Needs, Source, whole_rows
 from mrframe.errors import Error
 from mrframe.mapreduce import clustering
+from mrframe.mapreduce.comparisons import Comparisons
 from mrframe.mapreduce.distinct import AllColumns
 from mrframe.mapreduce.plan import (
     Cached,
@@ -70,7 +72,9 @@ def cache(plan: Plan, lineage: bool) -> Plan:
             blocks = runner.keep(replace(Flow.reading(blocks), name="widen", blocks=None))
         handles = runner.executor.settle([block.handle for block in blocks], lineage=lineage)
         blocks = [replace(block, handle=h) for block, h in zip(blocks, handles, strict=True)]
-        return Plan(Cached(blocks, columns_of(blocks), flow.clustering))
+        return Plan(
+            Cached(blocks, columns_of(blocks), flow.clustering, Comparisons(plan).provenance)
+        )
 
     return _run(plan, finish)
 
@@ -93,7 +97,11 @@ def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
             if plan.any_side_skips():
                 explain_not_skipped(error)
             raise
-        report.finish(runner.reports, time.perf_counter() - started)
+        for source, stage in product(plan.sources(), runner.reports):
+            for tally in stage._tallies:
+                source.note(tally)
+        warnings = Comparisons(plan).warnings()
+        report.finish(runner.reports, time.perf_counter() - started, warnings)
         return result
 
 

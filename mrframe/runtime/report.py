@@ -99,7 +99,7 @@ def of_stage(
     )
 
 
-def finish(stages: Sequence[StageReport], seconds: float) -> None:
+def finish(stages: Sequence[StageReport], seconds: float, own_warnings: Sequence[str]) -> None:
     """Raises if the calls together skipped more than the limit."""
     tallies = [tally for stage in stages for tally in stage._tallies]
     counters = Counter[str]()
@@ -110,7 +110,7 @@ def finish(stages: Sequence[StageReport], seconds: float) -> None:
     if skipped > (max_errors := max((tally.max_errors for tally in tallies), default=0)):
         raise too_many_errors(max_errors, bad[0])
     _latest.set(Report(tuple(stages), seconds, dict(sorted(counters.items())), skipped, bad))
-    messages = list(dict.fromkeys(chain.from_iterable(tally.warnings for tally in tallies)))
+    messages = list(dict.fromkeys(chain(own_warnings, *(tally.warnings for tally in tallies))))
     if len(messages) > SHOWN_WARNINGS:
         messages[SHOWN_WARNINGS:] = [f"and {len(messages) - SHOWN_WARNINGS:,} more warnings"]
     for message in messages:

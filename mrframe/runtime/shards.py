@@ -28,7 +28,9 @@ class Shard:
 
     def to_arrow(self) -> pa.Table:
         batches = self._rows.batches(Outcome())
-        return pa.Table.from_batches([tables.cast(b, self._schema) for b in batches], self._schema)
+        schema = tables.exported_schema(self._schema)
+        conformed = (tables.cast(tables.cast(batch, self._schema), schema) for batch in batches)
+        return pa.Table.from_batches(conformed, schema)
 
     def to_numpy(self) -> dict[str, NDArray[Any]]:
         """A writable array for each column."""

@@ -27,6 +27,7 @@ from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem, translated
 from mrframe.kernels import columns, tables
 from mrframe.kernels.bytes import Keys
+from mrframe.kernels.folding.python_folder import PythonFolder, takes_nanoseconds
 from mrframe.kernels.grouping import keys
 from mrframe.kernels.grouping.partition import Partials
 from mrframe.mapreduce.aggregation import ByKey, Shard
@@ -34,7 +35,8 @@ from mrframe.mapreduce.folds import Folds, GroupStates
 from mrframe.mapreduce.partitioner import Partitioner, Run
 from mrframe.mapreduce.plan import Plan, Scattered, Shuffle
 from mrframe.mapreduce.reducer import Reducer
-from mrframe.mapreduce.state_columns import from_column, to_column
+from mrframe.mapreduce.state_columns import from_column, to_column, with_nanoseconds
+from mrframe.tally import current_tally
 
 VERSION = 1
 METADATA_KEY = b"mrframe.states"
@@ -44,7 +46,6 @@ BATCH_STATES = 1 << 16
 @dataclass(frozen=True)
 class Saved:
     file: File
-    description: bytes  # has an id of its writing, so a file that is replaced is noticed
     schema: pa.Schema  # of the input that the states were folded from
 
 
@@ -100,16 +101,17 @@ class Resumable(ByKey):
 
     def _load(self, saved: Saved, schema: pa.Schema) -> Iterator[Partials]:
         then, now = self._folds(saved.schema), self._folds(schema)
-        with saved.file.reading(), saved.file.mapped() as data:
-            reader = pq.ParquetFile(data)
-            if (reader.schema_arrow.metadata or {}).get(METADATA_KEY) != saved.description:
-                raise InputError(f"{saved.file.path} has been replaced since merge_states")
+        current_tally.get().files.append(saved.file)
+        with saved.file.reading(), saved.file.open_for_arrow() as data:
+            reader = pq.ParquetFile(data, page_checksum_verification=True)
             for batch in reader.iter_batches(BATCH_STATES, use_threads=False):
                 states = []
                 for i, (name, monoid) in enumerate(self.aggregates.items()):
-                    types = [
-                        (saved.schema.field(c).type, schema.field(c).type) for c in monoid.columns
-                    ]
+                    old, new = (
+                        monoid._input_types([given.field(c).type for c in monoid.columns])
+                        for given in (saved.schema, schema)
+                    )
+                    types = list(zip(old, new, strict=True))
                     try:
                         states.append(
                             _widened(batch[name], monoid, then.makers[i], now.makers[i], types)
@@ -176,7 +178,10 @@ def _description(exchange: ByKey) -> dict[str, Any]:
 
 
 def _saved(file: File, wanted: dict[str, Any]) -> Saved:
-    with translated(InputError, f"{file.path} holds no saved states"), file.mapped() as data:
+    with (
+        translated(InputError, f"{file.path} holds no saved states"),
+        file.open_for_arrow() as data,
+    ):
         text = (pq.read_schema(data).metadata or {}).get(METADATA_KEY)
         if text is None or not isinstance(found := json.loads(text), dict):
             raise ValueError("write_states did not write it")
@@ -193,7 +198,7 @@ def _saved(file: File, wanted: dict[str, Any]) -> Saved:
                 f"{file.path} holds the states of other aggregates: {name} is {there} there, "
                 f"and {here} here"
             )
-    return Saved(file, text, schema)
+    return Saved(file, schema)
 
 
 def _widened(
@@ -220,4 +225,7 @@ def _widened(
         # NumPy gives float32 values float32 edges, which are other bins.
         if not alike or (isinstance(monoid, Histogram) and pa.types.is_floating(old)):
             raise ValueError(f"they are of {old}, and the column is now {new}")
-    return from_column(column, store.packed(), monoid)
+    states = from_column(column, store.packed(), monoid)
+    if isinstance(now.folder, PythonFolder) and takes_nanoseconds(now.binding):
+        return np.fromiter(map(with_nanoseconds, states), object, len(states))
+    return states

@@ -3,7 +3,6 @@
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from mrframe.dataflow import Revision
 from mrframe.errors import Error, OutputError, TaskError
-from mrframe.io.formats import Csv, Format, Json
+from mrframe.io.formats import Csv, Format, Json, compressed
 from mrframe.io.kinds import COMPRESSIONS
 from mrframe.io.output import Output, open_input, open_output
 from mrframe.io.storage import FileSystem, Location, locate, translated, without_query
@@ -154,7 +153,7 @@ def _joined(
 
     with (
         open_output(whole := draft / "whole") as raw,
-        pa.CompressedOutputStream(raw, compression) if compression else nullcontext(raw) as stream,
+        compressed(raw, compression) as stream,
     ):
         format.join(stream, schema, opened())
     return whole

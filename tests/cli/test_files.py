@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import unicodedata
+import uuid
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import feather
@@ -125,3 +127,39 @@ def test_a_histogram_is_drawn(run, tmp_path):
     blue = row[:, 2] - row[:, 0] > 0.3
     assert blue[len(row) // 4] and not blue[len(row) * 3 // 4]  # only the first bin has values
     assert "exists" in run("histogram t.parquet --column v --plot h.png")[2]
+
+
+def test_the_flags_for_other_dialects(on):
+    content = 'k,d,v\n"a \\"b\\"",9-Mar-24,1.5\n"a \\"b\\"",10-Dec-24,.\n'
+    line = "aggregate in.csv --by k --agg mean:v --agg max:d --agg median:d"
+    for flag in ("--escape \\", "--date-format %d-%b-%y", "--null-values ."):
+        status, _, message = on(content, line)
+        assert status == 1 and flag.split()[0] in message, message
+        line += f" {flag}"
+    assert on(content, line) == (
+        0,
+        'k,mean_v,max_d,median_d\n"a ""b""",1.5,2024-12-10,2024-07-25 00:00:00\n',
+        "",
+    )
+
+
+def test_uuids_and_ordered_categories_as_keys(run, tmp_path):
+    ids = [uuid.UUID(int=2**127), uuid.UUID(int=10)]
+    level = pa.DictionaryArray.from_arrays([1, 0], ["low ", "high"], ordered=True)
+    table = pa.table({"id": pa.array([id_.bytes for id_ in ids], pa.uuid()), "level": level})
+    pq.write_table(table, tmp_path / "u.parquet", store_schema=True)
+    pq.write_table(table.select(["id"]), tmp_path / "bare.parquet", store_schema=False)
+    for name in ("u", "bare"):
+        assert (
+            run(f"aggregate {name}.parquet --by id --agg count")[1]
+            == f"id,count\n{ids[1]},1\n{ids[0]},1\n"
+        )
+        assert str(ids[0]) in run(f"aggregate {name}.parquet --by id --agg count --format table")[1]
+    assert (
+        run("aggregate u.parquet --by level --agg max:id")[1]
+        == f"level,max_id\nlow,{ids[1]}\nhigh,{ids[0]}\n"
+    )
+    assert (
+        run("aggregate u.parquet --agg max:level --agg min:id")[1]
+        == f"max_level,min_id\nhigh,{ids[1]}\n"
+    )

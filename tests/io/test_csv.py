@@ -108,7 +108,7 @@ def test_one_file_with_quoted_line_ends_is_still_shared(saved, monkeypatch):
         ("k,v\na,1\nbroken\na,2\n", "t.csv, line 3: 1 field, not 2: 'broken'"),
         ("k,v\r\na,1\r\n\r\nb,1,5\r\n", "line 4: 3 fields, not 2"),
         ("k,v,note\na,1,x\nb,1,5,\n", "line 3: 4 fields, not 3"),
-        ("k,v\na,1,2\nb,3,4\n", "line 2: 3 fields, not 2"),
+        ("k,v\na,1,2\na,3,4\n", "line 2: 3 fields, not 2"),
         ('k,v\na,1\nb,"2\nc,3\n', "line 3: a quote never closes"),
         ('k,v\na,1\n"b,2\nc,3\n"d",4\n', "line 3: a quote never closes, or text follows"),
         (b"k,v\n\xc3\xa9,1\n\xe9,2\n", r"line 3: byte 0xe9 is not UTF-8; give the encoding="),

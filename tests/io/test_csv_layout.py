@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+from contextlib import nullcontext
 
 import pytest
 
@@ -109,9 +110,37 @@ def test_names_do_not_settle_a_first_line_of_words_and_numbers(saved):
         mr.read_csv(saved("k,1,all\na,2,3\n"), names=["a", "b", "c"])
 
 
-def test_a_header_that_is_a_name_short_is_not_taken_for_a_title(saved):
-    with pytest.raises(mr.InputError, match="line 2: 3 fields, not 2"):
-        rows(mr.read_csv(saved("a,b\nx,oops,3\ny,5,6\nz,8,9\n")))
+def test_row_names_as_r_writes_them(saved):
+    assert rows(mr.read_csv(saved('"x"\n"1",5\n"2",6\n'))) == [(1, 5), (2, 6)]
+    frame = mr.read_csv(saved('"mpg" "cyl"\n"Mazda RX4" 21 6\n"Valiant" 18.1 6\n'), delimiter=" ")
+    assert frame.schema.names == ["column0", "mpg", "cyl"] and "row names" in frame.explain()
+    assert rows(frame) == [("Mazda RX4", 21, 6), ("Valiant", 18.1, 6)]
+    path = saved("a,b\nx,oops,3\ny,5,6\nz,8,9\n")  # or is it the last name that is missing?
+    with pytest.warns(mr.InputWarning, match="line 1 has a name fewer .* names="):
+        assert mr.read_csv(path).records("b").collect() == [3, 6, 9]
+    assert mr.read_csv(path, names=[*"abc"]).records("c").collect() == [3, 6, 9]
+
+
+@pytest.mark.parametrize(
+    ("content", "header", "warns"),
+    [
+        ("shop,1,2\na,5,6\nb,7,8\n", False, True),
+        ("size,36,37,38\na,5,6,1\n", False, True),
+        ("0,1,2\n5,6,1\n", False, True),
+        ("1,2\n3,4\n", False, False),
+        ("a,1,2\nb,5,6\na,7,8\n", False, False),
+        ("a,5,6\nb,7,8\n", False, False),
+        ("id,1,2\n10,5,6\n", True, False),
+        ("shop,1,2\na,2024-01-05,true\n", True, False),
+        ("shop,7,all\na,2,3\nb,4,5\n", True, True),
+        ("shop,7\na,true\nb,false\n", True, True),
+    ],
+)
+def test_a_first_row_of_numbers(saved, content, header, warns):
+    path, lines = saved(content), content.count("\n")
+    with pytest.warns(mr.InputWarning, match="header=") if warns else nullcontext():
+        assert mr.read_csv(path).count() == lines - header
+    assert mr.read_csv(path, header=not header).count() == lines - (not header)
 
 
 def test_a_folder_that_has_drifted(saved, tmp_path):
@@ -157,6 +186,10 @@ def test_explain_shows_what_was_detected(saved):
         {"date_order": "ymd"},
         {"encoding": "hex"},
         {"skip_rows": -1},
+        {"null_values": [0]},
+        {"escape": "ab"},
+        {"date_format": "%d %Q %Y"},
+        {"date_format": "%H:%M"},
         {"filesystem": "s3"},
     ],
 )

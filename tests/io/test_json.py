@@ -165,3 +165,12 @@ def test_names_in_another_case(saved):
     assert rows(mr.read_json(saved('{"v":1,"V":2}'))) == [(1, 2)]
     with pytest.warns(mr.InputWarning, match="has 'V' where earlier rows have 'v'"):
         mr.read_json(saved('{"v":1}\n{"V":2}'))
+
+
+@pytest.mark.parametrize(("opening", "closing"), [('{"a":', "}"), ("[", "]")])
+def test_nesting_up_to_the_limit_is_read(ray_session, saved, tmp_path, opening, closing):
+    text = f'{{"a": {opening * 99}1{closing * 99}}}'
+    frame = mr.read_json(saved(f"{text}\n{text}", "t.jsonl"), partitions=2)
+    assert frame.records().collect() == frame.to_arrow().to_pylist() == [json.loads(text)] * 2
+    frame.write_json(tmp_path / "out.json")
+    assert json.loads((tmp_path / "out.json").read_text()) == [json.loads(text)] * 2

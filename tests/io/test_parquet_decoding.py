@@ -152,7 +152,7 @@ def test_damage_gives_an_error_or_what_arrow_gives(table, tmp_path, writer):
                 assert "t.parquet" in str(error)
                 refused += 1
             else:
-                require_same(found, pq.read_table(path))
+                require_same(found, pq.read_table(path, page_checksum_verification=True))
     assert refused > 5
 
 

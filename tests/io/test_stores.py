@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,7 @@ from moto.server import ThreadedMotoServer
 from pyarrow import fs
 
 import mrframe as mr
+from mrframe.io import listing
 from tests.support import python, rows
 
 
@@ -63,6 +65,32 @@ def test_folders_globs_and_splits(s3):
     for name, message in [("in/*.txt", "no file matches"), ("gone", "no such file")]:
         with pytest.raises(mr.InputError, match=f"{message}.* s3://"):
             mr.read_text(f"{s3.uri}/{name}")
+
+
+def test_an_empty_object_that_marks_a_folder(s3):
+    for name in ("logs", "logs/day=1", "empty"):
+        s3.put(name, b"")
+    s3.put("logs/a.txt", b"one\n"), s3.put("logs/day=1/b.txt", b"two\n")
+    frame = mr.read_text(f"{s3.uri}/logs")
+    assert rows(frame) == [("one",), ("two",)] and "2 files" in frame.explain()
+    assert rows(mr.read_text(f"{s3.uri}/empty")) == []
+
+
+@pytest.mark.parametrize("recent", [True, False])
+def test_an_object_that_is_replaced_during_the_job_is_named(s3, monkeypatch, recent):
+    def replacing(batch):
+        s3.put("t.csv", b"v\n3\n4\n")  # with the same size, and mostly in the same second
+        return batch
+
+    s3.put("t.csv", b"v\n1\n2\n")
+    if not recent:
+        monkeypatch.setattr(listing, "RECENT_SECONDS", -10)
+        time.sleep(2.1)
+    frame = mr.read_csv(f"{s3.uri}/t.csv", partitions=2)
+    assert frame.reduce(s=mr.Sum("v")) == {"s": 3}
+    with pytest.raises(mr.InputError, match=r"t\.csv has changed since the job started"):
+        frame.map_batches(replacing).to_arrow()
+    assert frame.reduce(s=mr.Sum("v")) == {"s": 7}
 
 
 def test_output_is_whole_or_absent(s3, monkeypatch):

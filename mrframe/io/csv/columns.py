@@ -4,6 +4,7 @@ Evidence only grows, and a reading follows from the evidence alone. So a column 
 wherever the splits fall, and in whatever order its values are met.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -33,13 +34,20 @@ from mrframe.kernels.parsing.csv_numbers import (
     ZERO_END,
 )
 
-POINT, COMMA = NUMBERS
+POINT, COMMA, FORMAT = *NUMBERS, Notation.FORMAT
 NUMERIC = WHOLE | FRACTION
 
 Evidence = tuple[int, ...]  # for each notation, the flags of all the values read in it
 
 _NO_EVIDENCE = (0,) * len(Notation)
 _SPELLING = WHOLE | POINT_ZERO | ZERO_END
+_DECORATED_NUMBER = re.compile(r"(?=.*[$€£¥₹%(])[-+\u2212($€£¥₹\s]*\d[\d.,'\s]*[$€£¥₹%)\s]*")
+# One that starts with its year is left out: it sorts as text just as it should.
+LIKE_A_DATE = re.compile(
+    r"(\w+,? )?(\d\d?([-/. ])(\d\d?|[a-z]{3,9})\3|[a-z]{3,9}[-. ]\d\d?,?[- ]|\d\d?[a-z]{3})"
+    r"(\d\d){1,2}([ T:,].*)?",
+    re.IGNORECASE,
+)
 
 
 class Witness(NamedTuple):
@@ -138,6 +146,8 @@ class Column:
         """None for text; and the doubt, if there is one."""
         candidates = self.candidates()
         fitting = [n for n in candidates if not evidence[n] & BAD]
+        if FORMAT in fitting and (evidence[FORMAT] & (LOCAL | ZONED) or len(candidates) == 1):
+            return FORMAT, ""
         numbers, dates = ([n for n in fitting if n in kind] for kind in (NUMBERS, DATES))
         mark, either = self.marks.get(delimiter), self.witnesses.get(EITHER)
         if len(numbers) == 2 and (evidence[POINT] | evidence[COMMA]) & EITHER:
@@ -160,14 +170,25 @@ class Column:
             return dates[0], f"{doubt}; give {option('date_order')}"
         if dates or not self.strict:
             return dates[0] if dates else None, ""
+        unlike = f"{self.witnesses[GROUPED]}, unlike other values there"
+        if candidates[0] is FORMAT:
+            return FORMAT, f"{unlike}, which fit the {option('date_format')}"
         name = option("decimal" if candidates[0] in NUMBERS else "date_order")
-        return candidates[0], f"{self.witnesses[GROUPED]}, unlike other values there; give {name}"
+        return candidates[0], f"{unlike}; give {name}"
+
+    def may_merge(self, spellings: int) -> bool:
+        """Whether two of its numbers may be one value. `spellings` are flags that workers saw."""
+        for delimiter, notation in (self.reading().notations or {}).items():
+            spellings |= self.evidence[delimiter][notation] if notation in NUMBERS else 0
+        return bool(self.reading().notations) and _may_merge(spellings)
 
     def remark(self) -> str | None:
         """Why a column is text."""
         if self.declared is not None or self.reading().notations is not None:
             return None
-        if found := self.witnesses.get(BAD) or self.witnesses.get(CODE):
+        if found := self.witnesses.get(BAD):
+            return f"{found}; {cure(found.value, self.name)}"
+        if found := self.witnesses.get(CODE):
             return f"{found}; {option('types')} can declare its type"
         found = self.witnesses.get(GROUPED)
         return f"{found}; for decimal commas, give {option('decimal')}" if found else None
@@ -182,11 +203,27 @@ class Column:
                 (COMMA in notations, "decimal comma"),
                 (Notation.DAY_FIRST in notations and spelled, "day first"),
                 (Notation.MONTH_FIRST in notations, "month first"),
+                (FORMAT in notations, "by date_format"),
             )
             if shown
         ]
         notes = ["to be settled by more rows"] if reading.doubt else notes
         return f"{self.name}: {reading.type}" + f" ({', '.join(notes)})" * bool(notes)
+
+
+def cure(value: str, name: str) -> str:
+    """What would make a number or a date of this value in that column, for a message."""
+    if LIKE_A_DATE.fullmatch(value):
+        return f"if it is a date, give its {option('date_format')}"
+    if not _DECORATED_NUMBER.fullmatch(value):
+        return (
+            f"if it means null, list it in {option('null_values')}, or else give {option('types')}"
+        )
+    mark = "," if re.search(r",(\d\d?|\d{4,})\D*$", value) else "."
+    text = f"pc.replace_substring_regex(mr.col({name!r}), '[(\\u2212]', '-')"
+    text = f"pc.replace_substring_regex({text}, '[^-0-9{mark}]', '')"
+    text = text if mark == "." else f"pc.replace_substring({text}, ',', '.')"
+    return f"to drop its symbols, convert it in with_columns, by {text}.cast('float64')"
 
 
 def decimal_marks(columns: Iterable[Column]) -> dict[str, Notation]:

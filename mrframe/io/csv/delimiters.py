@@ -14,9 +14,11 @@ def find_delimiter(file: File, lines: list[str], skipped: int, options: CsvOptio
     """The one that cuts the most records into one number of fields, if that is several."""
     scores = {}
     for delimiter in DELIMITERS:
-        if delimiter == options.quote or not any(delimiter in line for line in lines):
+        if delimiter in (options.quote, options.escape) or not any(
+            delimiter in line for line in lines
+        ):
             continue
-        records = first_records(lines, skipped, delimiter, options.quote)
+        records = first_records(lines, skipped, delimiter, options)
         if not (several := [record for record in records if len(record.cells) > 1]):
             continue
         width = usual_width(several)

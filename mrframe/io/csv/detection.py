@@ -13,13 +13,23 @@ from mrframe.errors import InputError, option
 from mrframe.io.blocks import LINE_END, Window, encoding_fault
 from mrframe.io.content import Content, content_of
 from mrframe.io.csv.delimiters import find_delimiter
-from mrframe.io.csv.headers import column_names, is_header, meaning_of_repeat, table_start
+from mrframe.io.csv.fields import zeros
+from mrframe.io.csv.headers import (
+    column_names,
+    has_counted_row_names,
+    has_row_names,
+    is_header,
+    meaning_of_repeat,
+    row_names_warning,
+    table_start,
+)
 from mrframe.io.csv.layout import CsvLayout, CsvOptions, Repeat
 from mrframe.io.csv.sample import (
     Record,
     first_lines,
     first_records,
     first_window,
+    quoting_hint,
     require_closed_quotes,
     usual_width,
 )
@@ -37,38 +47,59 @@ def detect(
     content, skipped = content_of(file, options.encoding), options.skip_rows or 0
     if (window := first_window(content, skipped)) is None:
         return None
-    lines, delimiter = first_lines(window, skipped), options.delimiter
+    lines = first_lines(window, skipped)
+    try:
+        return _layout(content, window, lines, options, known)
+    except InputError as error:  # quotes that were misread make any of the rest look wrong
+        odd = any(line.count(options.quote) % 2 for line in lines if options.quote)
+        raise InputError(f"{error}{quoting_hint(''.join(lines), options, unclosed=odd)}") from None
+
+
+def _layout(
+    content: Content, window: Window, lines: list[str], options: CsvOptions, known: Sequence[str]
+) -> tuple[CsvLayout, Window] | None:
+    file, skipped, delimiter = content.file, options.skip_rows or 0, options.delimiter
     if len(lines) > skipped and (stated := _SEP_LINE.fullmatch(lines[skipped])):
         delimiter, skipped = delimiter or stated[1], skipped + 1
     delimiter = delimiter or find_delimiter(file, lines, skipped, options)
-    if not (records := first_records(lines, skipped, delimiter, options.quote)):
+    if not (records := first_records(lines, skipped, delimiter, options)):
         if len(lines) <= skipped or _is_blank(window, delimiter):
             return None
         raise InputError(f"cannot find the first record of {file.path}; give {option('skip_rows')}")
-    if options.skip_rows is None:
+    quoted = all(lines[record.first_line][0] == options.quote for record in records)
+    if options.skip_rows is None and not (quoted and has_counted_row_names(records)):
         records = records[table_start(file, records, options, known) :]
+    if row_names := options.header is not False and has_row_names(records):
+        records[0] = records[0]._replace(cells=["", *records[0].cells])
     first, *rows = records
     others = [row for row in rows if [*map(folded, row.cells)] != [*map(folded, first.cells)]]
     repeat = meaning_of_repeat(first, others)
-    header = is_header(file, first, others if repeat is Repeat.HEADER else rows, options, known)
+    if row_names:
+        header, warning = True, "" if quoted or options.names else row_names_warning(file, first)
+    else:
+        below = others if repeat is Repeat.HEADER else rows
+        header, warning = is_header(file, first, below, options, known)
     names = column_names(file, records, header, options)
     if header:
         _require_decoded(first, content)
     above = first.next_line if header else first.first_line
-    require_closed_quotes(file, lines[skipped:above], delimiter, options.quote)
+    require_closed_quotes(file, lines[skipped:above], delimiter, options)
     ends = [0, *(end.end() for end in islice(LINE_END.finditer(window.data.data), above))]
     start = ends[above] if above < len(ends) else len(window.data)
+    if cause := zeros(window.data[:start]):
+        raise InputError(f"{file.path} starts with {cause}")
     layout = CsvLayout(
         content=content,
+        options=options,
         delimiter=delimiter,
-        quote=options.quote,
         names=names,
         slack=_slack(records, len(names)),
         start=window.offset + start,
         header="".join(lines[first.first_line : above]).encode(errors="surrogateescape"),
         repeat=repeat,
         skipped_lines=first.first_line,
-        totals=options.totals,
+        row_names=row_names,
+        warning=warning,
     )
     body = window.data[start:]
     return layout, Window(layout.body, body, layout.start, 0, window.final, len(body))

@@ -1,9 +1,9 @@
 """A window of a CSV file, cut into rows and fields."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mrframe.errors import InputError, option
 from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
 from mrframe.io.csv.layout import CsvLayout, Repeat
+from mrframe.io.csv.sample import quoting_hint
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.parsing import csv_fields
 from mrframe.tally import Tally
@@ -38,7 +39,7 @@ class Fields:
     starts: NDArray[np.int32]  # a row for each sound record
     ends: NDArray[np.int32]
     faults: list[Fault]  # the other records
-    unclosed: bool  # whether a quote is open at the window's end
+    unclosed: bool  # whether a quote or an escape may be open at the window's end
 
     @property
     def rows(self) -> int:
@@ -60,7 +61,10 @@ class Fields:
     def strings(self, index: int) -> pa.Array:
         data = allocate(len(self.text) + 16, np.uint8)
         offsets, valid = allocate(self.rows + 1, np.int32), allocate(self.rows, np.bool_)
-        csv_fields.gather_text(*self.column(index), data, offsets, valid)
+        if (escaping := _escaping(self.layout)) is None:
+            csv_fields.gather_text(*self.column(index), data, offsets, valid)
+        else:
+            csv_fields.gather_escaped(*self.column(index), *escaping, data, offsets, valid)
         nulls = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
         kept = allocate(int(offsets[-1]), np.uint8)  # or each column would hold a window's worth
         kept[:] = data[: len(kept)]
@@ -69,7 +73,7 @@ class Fields:
 
     def cell(self, row: int, index: int) -> str:
         cell = as_string(self.text[self.starts[row, index] : self.ends[row, index]])
-        return cell.strip(self.layout.quote or "").strip()[:80]
+        return cell.strip(self.layout.options.quote or "").strip()[:80]
 
     def fault(self, row: int, cause: str) -> Fault:
         return Fault(int(self.starts[row, 0]), int(self.ends[row, -1]), cause)
@@ -89,17 +93,37 @@ def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
     text, valid = window.decoded(tally)
     if len(text) != window.used:
         fields, _ = _split(layout, window, text, True)
-    fields = fields if valid else _without_undecoded(fields)
-    return _without_headers(fields, tally) if layout.header else fields
+    if not valid:
+        fields = _without_faulty(
+            fields, text > 127, partial(encoding_fault, content=layout.content)
+        )
+    if not text.min(initial=1):
+        faults = [f._replace(cause=zeros(text[f.start : f.stop]) or f.cause) for f in fields.faults]
+        fields = _without_faulty(replace(fields, faults=faults), text == 0, zeros)
+    fields = _without_headers(fields, tally) if layout.header else fields
+    if words := [word.strip(" \t").encode() for word in layout.options.null_values]:
+        spans = fields.starts.reshape(-1), fields.ends.reshape(-1), len(layout.names)
+        joined, bounds = np.frombuffer(b"".join(words), np.uint8), np.cumsum([0, *map(len, words)])
+        csv_fields.empty_nulls(fields.text, *spans, _quote(layout), joined, bounds)
+    return fields
 
 
-def _without_undecoded(fields: Fields) -> Fields:
-    text, layout = fields.text, fields.layout
+def zeros(record: Text) -> str | None:
+    """A value may hold a zero byte. Several in a row are what a crash or a bad disk leaves."""
+    if b"\0\0" in record.tobytes():
+        return "a run of zero bytes, which may have overwritten rows"
+    return None
+
+
+def _without_faulty(
+    fields: Fields, suspect: NDArray[np.bool_], fault_of: Callable[[Text], str | None]
+) -> Fields:
+    """Only the records with a `suspect` byte are examined."""
     sound, faults = np.ones(fields.rows, np.bool_), list(fields.faults)
-    suspects = np.searchsorted(fields.starts[:, 0], np.flatnonzero(text > 127), "right") - 1
-    for row in np.unique(suspects[suspects >= 0]).tolist():
+    rows = np.searchsorted(fields.starts[:, 0], np.flatnonzero(suspect), "right") - 1
+    for row in np.unique(rows[rows >= 0]).tolist():
         start, stop, _ = fields.fault(row, "")
-        if cause := encoding_fault(text[start:stop], layout.content):
+        if cause := fault_of(fields.text[start:stop]):
             sound[row] = False
             faults.append(Fault(start, stop, cause))
     return replace(fields.only(sound), faults=faults)
@@ -149,15 +173,25 @@ def scan(layout: CsvLayout) -> Iterator[Fields]:
 
 
 def _quote(layout: CsvLayout) -> int:
-    return ord(layout.quote) if layout.quote else csv_fields.NO_QUOTE
+    return ord(layout.options.quote) if layout.options.quote else csv_fields.NO_QUOTE
+
+
+def _escaping(layout: CsvLayout) -> tuple[int, NDArray[np.bool_]] | None:
+    """The escape, and for each byte whether it can be escaped."""
+    if not (escapable := layout.options.escapable(layout.delimiter)):
+        return None
+    return ord(escapable[0]), np.isin(np.arange(256), list(escapable.encode()))
 
 
 def _split(layout: CsvLayout, window: Window, text: Text, final: bool) -> tuple[Fields, int]:
     width, delimiter = len(layout.names), layout.delimiter
     starts, ends = (allocate(len(text) + width + 1, np.int32) for _ in range(2))
     found = allocate(3 * (len(text) // 2 + 1), np.int32)
+    plain = text
+    if (escaping := _escaping(layout)) is not None:
+        csv_fields.hide_escaped(text, *escaping, plain := allocate(len(text), np.uint8))
     rows, faulty, used, last = csv_fields.split_records(
-        text, final, ord(delimiter), _quote(layout), width, layout.slack, starts, ends, found
+        plain, final, ord(delimiter), _quote(layout), width, layout.slack, starts, ends, found
     )
     faults = found[: 3 * faulty].reshape(-1, 3).tolist()
     blank = delimiter.encode() + b" \t\r"
@@ -170,14 +204,21 @@ def _split(layout: CsvLayout, window: Window, text: Text, final: bool) -> tuple[
         text,
         starts[: rows * width].reshape(rows, width),
         ends[: rows * width].reshape(rows, width),
-        [Fault(start, stop, _cause(code, width)) for start, stop, code in faults],
-        any(code == csv_fields.UNCLOSED for _, _, code in faults),
+        [
+            Fault(start, stop, _cause(code, layout, text[start:stop]))
+            for start, stop, code in faults
+        ],
+        any(code == csv_fields.UNCLOSED for _, _, code in faults)
+        or (final and plain[-2:].tobytes() != text[-2:].tobytes()),
     )
     return fields, used
 
 
-def _cause(code: int, width: int) -> str:
+def _cause(code: int, layout: CsvLayout, record: Text) -> str:
     if code > 0:
-        return f"{code} field{'s' * (code != 1)}, not {width}"
-    what = "never closes" if code == csv_fields.UNCLOSED else "never closes, or text follows it"
-    return f"a quote {what} (if quotes are only text here, unset {option('quote')})"
+        cause = f"{code} field{'s' * (code != 1)}, not {len(layout.names)}"
+    elif code == csv_fields.UNCLOSED:
+        cause = "a quote never closes"
+    else:
+        cause = "a quote never closes, or text follows it"
+    return cause + quoting_hint(as_string(record), layout.options, unclosed=code < 0)

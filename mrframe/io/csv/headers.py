@@ -20,6 +20,11 @@ _VALUE = re.compile(
 _MISSING = {"", "-", "--", "?", *MISSING_WORDS}  # none of which is a name
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _YEAR = re.compile(r"(19|20)\d\d([-/]\d\d){0,2}")
+_LABEL = re.compile(r"0|[1-9][0-9]{0,2}")
+_NO_NUMBER = re.compile(
+    r"[a-z]{3,}[ ]|true|false|\d+([-/. ])\w+\1\d{1,4}$|\d{4}-\d\d-\d\d", re.IGNORECASE
+)
+_SETTLES = f"{option('header')} settles it"
 
 
 def table_start(
@@ -61,40 +66,87 @@ def table_start(
 
 def is_header(
     file: File, first: Record, rows: list[Record], options: CsvOptions, known: Sequence[str]
-) -> bool:
+) -> tuple[bool, str]:
+    """And a warning, if that is a guess."""
     if options.header is not None:
-        return options.header
+        return options.header, ""
     if _repeats(first, options.names or known) or _is_proven(first, rows):
-        return True
+        return True, ""
     has_word = has_word_above_values(first, rows)
     if options.names and not has_word:
-        return False
+        return False, ""
     if not rows:
-        return not any(map(_VALUE.fullmatch, first.cells))
+        return not any(map(_VALUE.fullmatch, first.cells)), ""
+    doubt = (
+        f"{file.path}, line {first.first_line + 1} could be the columns' names or their first "
+        f"values: {first.cells[:6]}"
+    )
     if values := _value_columns(first, rows):
         above = [first.cells[index] for index in values]
         below = [cell for cells in values.values() for cell in cells]
+        labels = _are_labels(first, rows, list(values))
+        if has_word or any(_is_misplaced(first.cells[i], cells) for i, cells in values.items()):
+            if labels or len(rows) > 1:  # one row cannot show what its columns hold
+                return True, f"{doubt}; they were read as names, and {_SETTLES}" * (not labels)
+            raise InputError(f"{doubt}; give {option('header')}")
         years = all(map(_YEAR.fullmatch, above)) and not any(map(_YEAR.fullmatch, below))
         counted = first.cells[-len(above) :] == [str(n) for n in range(len(above))]
         counted &= first.cells[0] in ("", "0") and not all(map(str.isdigit, below))
         if not any(above):
             if list(values) == [0] and all(first.cells[1:]):
-                return True  # an index, as pandas and R write one
-        elif not (years or (counted and len(above) > 1) or has_word):
-            return False
+                return True, ""  # an index, as pandas and R write one
+        elif not (years or (counted and len(above) > 1)):
+            return False, f"{doubt}; they were read as values, and {_SETTLES}" * labels
     elif not any(
         c and c == d for row in rows for c, d in zip(first.cells, row.cells, strict=False)
     ):
-        return True  # all is text, and CSV's custom is a header
-    raise InputError(
-        f"{file.path}, line {first.first_line + 1} could be the columns' names or their first "
-        f"values: {first.cells[:6]}; give {option('header')}"
+        return True, ""  # all is text, and CSV's custom is a header
+    raise InputError(f"{doubt}; give {option('header')}")
+
+
+def _are_labels(first: Record, rows: Sequence[Record], places: Sequence[int]) -> bool:
+    """Whether the numbers at those places count up as columns' labels do: shop,1,2 or 0,1,2."""
+    numbers = [int(first.cells[i]) for i in places if _LABEL.fullmatch(first.cells[i])]
+    if len(numbers) < 2 or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
+        return False
+    words = [(i, cell) for i, cell in enumerate(first.cells) if not _VALUE.fullmatch(cell)]
+    if any(row.cells[i : i + 1] == [word] for row in rows for i, word in words):
+        return False
+    return numbers[0] == 0 or (bool(words) and (numbers[0] == 1 or len(numbers) > 2))
+
+
+def _is_misplaced(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is a small number above dates or booleans."""
+    return bool(_LABEL.fullmatch(cell)) and all(map(_NO_NUMBER.match, below))
+
+
+def has_row_names(records: Sequence[Record]) -> bool:
+    """Whether each row has a cell more than the header, and a first of its own, as R writes."""
+    first, *rows = records
+    return (
+        first.filled == len(first.cells)
+        and not all(map(_VALUE.fullmatch, first.cells))
+        and {len(row.cells) for row in rows} == {len(first.cells) + 1}
+        and any(row.reach > len(first.cells) for row in rows)
+        and len({row.cells[0] for row in rows} - {""}) == len(rows)
+    )
+
+
+def has_counted_row_names(records: Sequence[Record]) -> bool:
+    numbers = [str(number) for number in range(1, len(records))]
+    return has_row_names(records) and [row.cells[0] for row in records[1:]] == numbers
+
+
+def row_names_warning(file: File, header: Record) -> str:
+    return (
+        f"{file.path}, line {header.first_line + 1} has a name fewer than the rows have values, so "
+        f"their first column was read as row names, 'column0'; {option('names')} settles it"
     )
 
 
 def has_word_above_values(first: Record, rows: Sequence[Record]) -> bool:
     cells = (first.cells[index] for index in _value_columns(first, rows))
-    return any(cell.lower() not in _MISSING and not _VALUE.fullmatch(cell) for cell in cells)
+    return any(not _is_missing(cell, first) and not _VALUE.fullmatch(cell) for cell in cells)
 
 
 def meaning_of_repeat(first: Record, others: Sequence[Record]) -> Repeat:
@@ -125,11 +177,11 @@ def column_names(
         width = width if header else max(width, len(first.cells) - 1)
         cells = first.cells[:width] if header else [""] * width
         names = [cell or f"column{index}" for index, cell in enumerate(cells)]
-    if len(set(names)) < len(names):
-        raise InputError(
-            f"{file.path} has two columns of one name: {', '.join(names)}; give {option('names')}"
-        )
     return tuple(names)
+
+
+def _is_missing(cell: str, record: Record) -> bool:
+    return cell.lower() in _MISSING or cell in record.null_values
 
 
 def _repeats(record: Record, names: Sequence[str]) -> bool:
@@ -141,7 +193,7 @@ def _value_columns(first: Record, rows: Sequence[Record]) -> dict[int, list[str]
     found = {}
     for index in range(len(first.cells)):
         cells = [row.cells[index] for row in rows[:20] if index < len(row.cells)]
-        cells = [cell for cell in cells if cell.lower() not in _MISSING]
+        cells = [cell for cell in cells if not _is_missing(cell, first)]
         if 2 * sum(bool(_VALUE.fullmatch(cell)) for cell in cells) > len(cells):
             found[index] = cells
     return found

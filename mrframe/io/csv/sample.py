@@ -3,14 +3,15 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mrframe.errors import InputError, option
 from mrframe.io.blocks import LINE_END, Range, Window
 from mrframe.io.content import Content
+from mrframe.io.csv.layout import CsvOptions
 from mrframe.io.files import File
 from mrframe.tally import Tally
 
@@ -25,6 +26,7 @@ class Record(NamedTuple):
     cells: list[str]  # trimmed
     first_line: int  # from 0
     next_line: int
+    null_values: Sequence[str] = ()
 
     @property
     def filled(self) -> int:
@@ -56,20 +58,16 @@ def first_lines(window: Window, skipped: int) -> list[str]:
 
 
 def first_records(
-    lines: list[str], skipped: int, delimiter: str, quote: str | None
+    lines: list[str], skipped: int, delimiter: str, options: CsvOptions
 ) -> list[Record]:
-    reader = csv.reader(
-        map(_shortened, lines[skipped:]),
-        delimiter=delimiter,
-        quotechar=quote,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        skipinitialspace=delimiter != " ",
-    )
+    quote, shortened = options.quote, map(_shortened, lines[skipped:])
+    reader = _reader(shortened, delimiter, options, skipinitialspace=delimiter != " ")
     records: list[Record] = []
     line = skipped
     with suppress(csv.Error):
         for cells in reader:
-            record = Record([cell.strip() for cell in cells], line, skipped + reader.line_num)
+            trimmed = [cell.strip() for cell in cells]
+            record = Record(trimmed, line, skipped + reader.line_num, options.null_values)
             if record.filled or (quote and quote in lines[line]):
                 records.append(record)
             if len(records) == SAMPLE_RECORDS:
@@ -78,17 +76,38 @@ def first_records(
     return records
 
 
-def require_closed_quotes(file: File, lines: list[str], delimiter: str, quote: str | None) -> None:
+def require_closed_quotes(
+    file: File, lines: list[str], delimiter: str, options: CsvOptions
+) -> None:
     """Or a title or a header would swallow the rows below it."""
-    if quote is None or not any(line.count(quote) % 2 for line in lines):
+    if options.quote is None or not any(line.count(options.quote) % 2 for line in lines):
         return
     try:
-        list(csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True))
+        list(_reader(lines, delimiter, options, strict=True))
     except csv.Error:
         raise InputError(
             f"{file.path} has a quote that never closes in or above its header; "
             f"{option('skip_rows')} passes over a title"
         ) from None
+
+
+def quoting_hint(text: str, options: CsvOptions, *, unclosed: bool) -> str:
+    """The option that would explain these lines' quotes, for a message. It may be empty."""
+    if options.quote and not options.escape and f"\\{options.quote}" in text:
+        return " (if a backslash escapes a quote here, give escape='\\\\' (--escape))"
+    return " (if quotes are only text here, give quote=None (--quote ''))" * unclosed
+
+
+def _reader(lines: Iterable[str], delimiter: str, options: CsvOptions, **settings: Any) -> Any:
+    escape = None
+    if escapable := options.escapable(delimiter):  # the `csv` module's escape takes any character
+        escape = escapable[0]
+        pairs = re.compile(f"{re.escape(escape)}([{re.escape(escapable)}])?")
+        lines = (pairs.sub(lambda pair: pair[0] if pair[1] else 2 * pair[0], x) for x in lines)
+    settings |= {"delimiter": delimiter, "quotechar": options.quote, "escapechar": escape}
+    return csv.reader(
+        lines, quoting=csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE, **settings
+    )
 
 
 def usual_width(records: Sequence[Record]) -> int:

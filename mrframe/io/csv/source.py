@@ -13,11 +13,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Needs, Use, require
-from mrframe.errors import InputError, UsageError
+from mrframe.dataflow import Comparison, Needs, Use, require
+from mrframe.errors import InputError, UsageError, option
 from mrframe.io.csv import fields as cutting
-from mrframe.io.csv import values
-from mrframe.io.csv.columns import Column, decimal_marks
+from mrframe.io.csv import values, warnings
+from mrframe.io.csv.columns import Column, cure, decimal_marks
 from mrframe.io.csv.detection import detect
 from mrframe.io.csv.layout import CsvLayout, CsvOptions
 from mrframe.io.csv.split import CsvSplit
@@ -26,9 +26,8 @@ from mrframe.io.csv.totals import without_totals
 from mrframe.io.csv.values import Notation
 from mrframe.io.declared import NUMBER, declared_types
 from mrframe.io.files import File
-from mrframe.io.schemas import folded
+from mrframe.io.schemas import folded, repeated_names
 from mrframe.io.source import FileSource, FileSplit, Inputs
-from mrframe.kernels.columns import is_variable
 from mrframe.kernels.parsing.csv_numbers import BAD
 from mrframe.tally import Tally
 
@@ -39,7 +38,7 @@ _DATE_ORDERS = {None: values.DATES, "dmy": (Notation.DAY_FIRST,), "mdy": (Notati
 
 
 class CsvSource(FileSource):
-    provisional = True
+    provisional = appendable = infers_from_text = True
 
     def __init__(
         self,
@@ -57,36 +56,45 @@ class CsvSource(FileSource):
         for type_ in self._declared.values():
             if type_ is not NUMBER and not values.notations_for(type_):
                 _require_cast_from_text(type_)
-        self._notations = (*_DECIMALS[decimal], *_DATE_ORDERS[date_order])
+        formats = (Notation.FORMAT,) * (options.date_format is not None)
+        self._notations = (*_DECIMALS[decimal], *formats, *_DATE_ORDERS[date_order])
         super().__init__(inputs)
+
+    def refresh(self) -> None:
+        self._used_as_values: frozenset[str] = frozenset()  # in this run
+        super().refresh()
 
     def _inspect(self, files: Sequence[File]) -> None:
         layouts: dict[File, CsvLayout] = {}
         columns: dict[str, Column] = {}
+        unreadable: dict[str, str] = {}
+        stated = [name for name, type_ in self._declared.items() if type_ is not NUMBER]
         template, stride = None, -(-len(files) // SAMPLED_FILES)
         for number, file in enumerate(files):
             if number % stride and template and (alike := template.applied(file)):
                 layouts[file] = alike
                 continue
-            if (found := detect(file, self._options, list(columns))) is None:
+            if (found := detect(file, self._options, list(columns) or stated)) is None:
                 continue
             layout, window = found
             layout = replace(layout, names=_matched(layout, list(columns)))
             layouts[file], template = layout, Template.of(layout) if stride > 1 else None
+            unreadable = repeated_names(layout.names, file) | unreadable
             sample = without_totals(cutting.cut(layout, window, Tally()), Tally())
             for index, name in enumerate(layout.names):
                 columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
         columns = columns or {name: self._column(name) for name in self._options.names or ()}
         marks = decimal_marks(columns.values())
-        self._layouts = layouts
+        self._layouts, self._spellings = layouts, dict[str, int]()
+        self._unreadable = {n: f"{why}; give {option('names')}" for n, why in unreadable.items()}
         self._found = {name: replace(column, marks=marks) for name, column in columns.items()}
         self._boundaries: dict[File, list[int]] | None = None  # None until a cut falls in quotes
         for name, type_ in self._declared.items():
             if type_ is not NUMBER and folded(name) not in map(folded, columns):
                 require([name], columns)
-        for column in columns.values():
-            if column.numeric and BAD in column.witnesses and not column.has_numbers:
-                raise InputError(f"{column.witnesses[BAD]}, which needs numbers")
+        for name, column in columns.items():
+            if column.numeric and (bad := column.witnesses.get(BAD)) and not column.has_numbers:
+                raise InputError(f"{bad}, which needs numbers; {cure(bad.value, name)}")
 
     def _column(self, name: str) -> Column:
         alike = (type_ for other, type_ in self._declared.items() if folded(other) == folded(name))
@@ -97,7 +105,26 @@ class CsvSource(FileSource):
         return {name: column.reading().type for name, column in self._found.items()}
 
     def remarks(self) -> Mapping[str, str]:
-        return {name: text for name, column in self._found.items() if (text := column.remark())}
+        texts = {name: text for name, column in self._found.items() if (text := column.remark())}
+        return {**texts, **self._unreadable}
+
+    def note(self, tally: Tally) -> None:
+        paths = {file.path for file in self.files} if tally.spellings else ()
+        for (path, name), flags in tally.spellings.items():
+            if path in paths:
+                self._spellings[name] = self._spellings.get(name, 0) | flags
+
+    def warning(self, name: str, comparison: Comparison) -> str | None:
+        if (column := self._found.get(name)) is None or column.declared is not None:
+            return None
+        if comparison is Comparison.ORDER:
+            is_text = column.reading().notations is None
+            return warnings.ranked_dates(column, self._layouts.values()) if is_text else None
+        # A column that is only grouped by stays text, if numbers would merge two of its keys.
+        as_numbers = comparison is Comparison.JOIN or column.numeric or name in self._used_as_values
+        if as_numbers and column.may_merge(self._spellings.get(name, 0)):
+            return warnings.merged_keys(column, self._layouts.values())
+        return None
 
     def has_numbers(self, name: str) -> bool:
         return name in self._found and self._found[name].has_numbers
@@ -107,6 +134,7 @@ class CsvSource(FileSource):
         self._settle(names)
         columns = [self._found[name] for name in names]
         keys = frozenset(name for name in names if needs and needs[name] is Use.KEY)
+        self._used_as_values |= frozenset(names) - keys
         verified = self._boundaries is not None
         return [
             [
@@ -176,7 +204,6 @@ def _matched(layout: CsvLayout, known: Sequence[str]) -> tuple[str, ...]:
 
 def _require_cast_from_text(type_: pa.DataType) -> None:
     try:
-        if not is_variable(type_):
-            pa.nulls(0, pa.string()).cast(type_)
+        values.cast(pa.nulls(0, pa.string()), type_)
     except pa.ArrowException:
         raise UsageError(f"a CSV column cannot be read as {type_}") from None

@@ -10,12 +10,13 @@ from mrframe.dataflow import SourceRevision
 from mrframe.io import blocks
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values
-from mrframe.io.csv.columns import Column, Reading
+from mrframe.io.csv.columns import Column, Reading, cure
 from mrframe.io.csv.fields import Fault, Fields
 from mrframe.io.csv.layout import CsvLayout
 from mrframe.io.csv.totals import without_totals
+from mrframe.io.from_text import has_empty_value
 from mrframe.io.source import FileSplit
-from mrframe.kernels.columns import from_numpy
+from mrframe.kernels import columns
 from mrframe.kernels.tables import batch_of
 from mrframe.tally import Tally
 
@@ -38,6 +39,8 @@ class CsvSplit(FileSplit):
             return
         known = {column.name: column for column in self.columns}
         readings = {name: self._reading(column) for name, column in known.items()}
+        if self.layout.warning:
+            tally.warn(self.layout.warning)
         for name in known:
             if name not in self.layout.names:
                 tally.warn(f"{self.file.path} has no column {name!r}, so that is null in its rows")
@@ -72,6 +75,9 @@ class CsvSplit(FileSplit):
                 parsed = values.parse(fields, index, reading.notations[delimiter])
                 if parsed.together & ~known[name].known(delimiter)[parsed.notation]:
                     known[name] = known[name].learning(fields, index)
+                    if parsed.notation in values.NUMBERS:
+                        seen = tally.spellings.get((self.file.path, name), 0)
+                        tally.spellings[self.file.path, name] = seen | parsed.together
                     if self._reading(known[name]) != reading:
                         widened.append(known[name])
                         continue
@@ -81,7 +87,7 @@ class CsvSplit(FileSplit):
         fields.reject(faults.values(), tally, self.max_errors)
         batch = batch_of(arrays, fields.rows)
         if faults:
-            return batch.take(from_numpy(np.delete(np.arange(fields.rows), list(faults))))
+            return batch.take(columns.from_numpy(np.delete(np.arange(fields.rows), list(faults))))
         return batch
 
 
@@ -95,11 +101,21 @@ def _array(
 ) -> pa.Array:
     """Adds the rows that do not fit a declared type to `faults`."""
     if parsed is None:
-        array, misfits = values.cast(fields.strings(index), reading.type)
+        array, misfits = values.cast(_texts(fields, index, reading.type), reading.type)
     else:
         array, misfits = values.convert(parsed, reading.type)
     needs = "numbers" if column.numeric else reading.type
     for row in () if misfits is None else np.flatnonzero(misfits).tolist():
-        cause = f"column {column.name!r} needs {needs}, not {fields.cell(row, index)!r}"
+        cell = fields.cell(row, index)
+        cause = f"column {column.name!r} needs {needs}, not {cell!r} ({cure(cell, column.name)})"
         faults.setdefault(row, fields.fault(row, cause))
     return array
+
+
+def _texts(fields: Fields, index: int, type_: pa.DataType) -> pa.Array:
+    """`""` is null, in a type that has no empty value."""
+    texts = fields.strings(index)
+    if has_empty_value(type_):
+        return texts
+    data, offsets = columns.own_spans(texts)
+    return columns.from_spans(texts.type, data, offsets, offsets[1:] > offsets[:-1])

@@ -18,7 +18,9 @@ class Template:
 
     @classmethod
     def of(cls, layout: CsvLayout) -> Self | None:
-        unusual = layout.skipped_lines or layout.slack or not layout.content.divisible
+        unusual = (
+            layout.skipped_lines or layout.slack or layout.warning or not layout.content.divisible
+        )
         if unusual or not layout.header or len(layout.names) < 2:
             return None
         template = cls(layout, layout.content.file.read(0, layout.start))

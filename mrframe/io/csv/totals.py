@@ -23,15 +23,15 @@ _LABEL = re.compile(
 
 def without_totals(fields: Fields, tally: Tally) -> Fields:
     layout, last = fields.layout, fields.rows - 1
-    if layout.totals is False or last < 0 or not fields.window.final:
+    if layout.options.totals is False or last < 0 or not fields.window.final:
         return fields
     cells = [fields.cell(last, index) for index in range(len(layout.names))]
     label = _LABEL.match(first := next(filter(None, cells), "")) and first
     sparse = not cells[0] and layout.content.file.size < SMALL_BYTES
-    if not (layout.totals or label or sparse) or not _ends_file(fields):
+    if not (layout.options.totals or label or sparse) or not _ends_file(fields):
         return fields
     noted = any(fault.start > fields.starts[last, 0] for fault in fields.faults)
-    if layout.totals and not noted:
+    if layout.options.totals and not noted:
         return fields.only(slice(last))
     summed, place = _is_sum(fields), fields.place(last)
     if label and summed and not noted:

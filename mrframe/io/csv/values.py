@@ -9,10 +9,18 @@ from numpy.typing import NDArray
 
 from mrframe.io.csv.fields import Fields
 from mrframe.io.declared import overflows
+from mrframe.io.from_text import from_text
+from mrframe.io.json.shapes import from_json
 from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.parsing import csv_numbers as numbers
-from mrframe.kernels.parsing.csv_dates import DAY_MICROSECONDS, LOCAL, ZONED, read_dates
+from mrframe.kernels.parsing.csv_dates import (
+    DAY_MICROSECONDS,
+    LOCAL,
+    ZONED,
+    read_dates,
+    read_formatted,
+)
 from mrframe.kernels.parsing.csv_numbers import BAD, BOOLEAN, EMPTY, FRACTION, HARD, MISSING, WHOLE
 
 Rows = NDArray[np.bool_]
@@ -23,6 +31,7 @@ class Notation(enum.IntEnum):
     COMMA = 1  # 1.234,5
     DAY_FIRST = 2
     MONTH_FIRST = 3
+    FORMAT = 4  # the user's own date_format
 
 
 NUMBERS, DATES = (Notation.POINT, Notation.COMMA), (Notation.DAY_FIRST, Notation.MONTH_FIRST)
@@ -63,6 +72,11 @@ def parse(fields: Fields, index: int, notation: Notation) -> Parsed:
         together = numbers.read_numbers(
             *fields.column(index), b".,"[notation], flags, wholes, floats
         )
+    elif notation is Notation.FORMAT:
+        form = np.frombuffer(str(fields.layout.options.date_format).encode(), np.uint8)
+        together = read_formatted(
+            *fields.column(index), form, np.empty(128, np.int64), flags, wholes
+        )
     elif not fields.may_hold_dates:
         flags = parse(fields, index, Notation.POINT).flags & (EMPTY | MISSING)
         flags[flags == 0], wholes[:] = BAD, 0
@@ -73,11 +87,13 @@ def parse(fields: Fields, index: int, notation: Notation) -> Parsed:
 
 
 def notations_for(type_: pa.DataType) -> tuple[Notation, ...]:
-    """There are none for a type that Arrow casts from text."""
+    """Without any of these, its values are read by `cast`."""
     if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         return NUMBERS
-    if pa.types.is_date(type_) or (pa.types.is_timestamp(type_) and type_.unit != "ns"):
-        return DATES
+    if pa.types.is_timestamp(type_) and type_.unit == "ns":
+        return (Notation.FORMAT,)
+    if pa.types.is_date(type_) or pa.types.is_timestamp(type_):
+        return (Notation.FORMAT, *DATES)
     return NUMBERS[:1] if pa.types.is_boolean(type_) else ()
 
 
@@ -133,7 +149,9 @@ def _machine_values(parsed: Parsed, type_: pa.DataType) -> tuple[NDArray[Any] | 
 def cast(array: pa.Array, type_: pa.DataType) -> tuple[pa.Array, Rows | None]:
     """Arrow does not say which values it refuses, so they are found by halves."""
     try:
-        return columns.cast(array, type_), None
+        if not columns.is_text(array.type) or array.type == type_:
+            return columns.cast(array, type_), None
+        return (from_json if pa.types.is_nested(type_) else from_text)(array, type_), None
     except pa.ArrowInvalid:
         if len(array) == 1:
             return pa.nulls(1, type_), np.ones(1, np.bool_)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -48,7 +48,7 @@ class Block:
         return self.window.place(self.text, start)
 
     def parsed(
-        self, start: int, stop: int, depth: int, wanted: Container[str] | None = None
+        self, start: int, stop: int, depth: int, wanted: Callable[[str], bool] | None = None
     ) -> dict[str, Any]:
         """Of fields that are not wanted only the syntax is checked, as by Arrow's parser."""
         record = self.text[start:stop]
@@ -121,13 +121,13 @@ def _records_in(text: Text, final: bool, state: int) -> tuple[NDArray[np.int32],
     return found[: 3 * count].reshape(count, 3), used, after
 
 
-def _decoded(text: str, wanted: Container[str] | None) -> Any:
+def _decoded(text: str, wanted: Callable[[str], bool] | None) -> Any:
     if wanted is None:
         return _DECODER.decode(text)
     pairs = _PAIRS_DECODER.decode(text)
     if not isinstance(pairs, tuple):
         return pairs
-    return _with_objects(tuple(pair for pair in pairs if pair[0] in wanted))
+    return _with_objects(tuple(pair for pair in pairs if wanted(pair[0])))
 
 
 def _with_objects(value: Any) -> Any:

@@ -1,14 +1,17 @@
 """The types of JSON values: the narrowest that holds them all, and changes none."""
 
+import json
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
-from mrframe.algebra.builtin import is_list, is_number
+from mrframe.algebra.builtin import is_number
 from mrframe.io.declared import overflows
+from mrframe.io.from_text import from_text, is_binary
 from mrframe.io.spelling import json_value
+from mrframe.kernels import columns, nesting
 from mrframe.kernels.columns import is_text
 
 # None for null, a scalar's name, a list of one shape, a dict of shapes, or a declared Arrow type.
@@ -47,6 +50,8 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
         for key, item in value.items():
             inner = widened(wider.get(key), item, f"{column}.{key}" if column else key)
             if key not in wider or inner is not wider[key]:
+                if "\0" in key:  # Arrow would end the name there
+                    raise Misfit(column, "fields, of which none may have a name with a NUL", key)
                 wider = {**wider, key: inner}
             if len(wider) > MAX_FIELDS:
                 raise Misfit(column, f"the limit of {MAX_FIELDS:,} fields", key)
@@ -90,7 +95,7 @@ def arrow_type(shape: Shape) -> pa.DataType:
 def parsed_as(shape: Shape) -> pa.DataType | None:
     """The type for Arrow's parser, if it has one that takes only what `conformed` takes."""
     if isinstance(shape, pa.DataType):
-        if pa.types.is_temporal(shape):
+        if pa.types.is_temporal(shape) or is_binary(shape) or shape == pa.uuid():
             return pa.string()
         return shape if is_number(shape) or is_text(shape) else None
     return None if _is_long(shape) else arrow_type(shape)
@@ -119,6 +124,21 @@ def conformed(shape: Shape, value: Any, column: str) -> Any:
     return number
 
 
+def array_of(values: list[Any], type_: pa.DataType) -> pa.Array:
+    """Of values that have been `conformed`."""
+    stored = nesting.with_leaves(type_, lambda leaf: getattr(leaf, "storage_type", leaf))
+    return columns.cast(pa.array(values, stored), type_)
+
+
+def from_json(text: pa.Array, type_: pa.DataType) -> pa.Array:
+    """As `from_text`, for a nested type."""
+    try:
+        values = (json.loads(value or "null", parse_float=Decimal) for value in text.to_pylist())
+        return array_of([_declared(type_, value, "") for value in values], type_)
+    except (ValueError, Misfit, RecursionError) as error:
+        raise pa.ArrowInvalid(str(error)) from None
+
+
 def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
     if value is None:
         return None
@@ -131,7 +151,7 @@ def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
             number = float(value) if _kind(value) in _NUMBERS else _cast(value, pa.float64())
             if not overflows(number, type_):
                 return number
-        elif type(value) is not bool or pa.types.is_boolean(type_):
+        elif type(value) is not bool or type_ in (pa.bool_(), pa.bool8()):
             return _cast(value, type_)
     raise Misfit(column, str(type_), value)
 
@@ -140,19 +160,28 @@ def _declared_nested(type_: pa.DataType, value: Any, column: str) -> Any:
     """Arrow would cut 1.5 to an integer, and take a string for a list of its letters."""
     if pa.types.is_struct(type_) and isinstance(value, dict):
         return {f.name: _declared(f.type, value.get(f.name), f"{column}.{f.name}") for f in type_}
-    if pa.types.is_map(type_) and isinstance(value, dict):
+    entries = list(map(list, value.items())) if isinstance(value, dict) else value
+    if pa.types.is_map(type_) and isinstance(entries, list) and all(map(_is_entry, entries)):
         return [
             (_declared(type_.key_type, key, column), _declared(type_.item_type, item, column))
-            for key, item in value.items()
+            for key, item in entries
         ]
     sized = isinstance(value, list) and len(value) == getattr(type_, "list_size", len(value))
-    if is_list(type_) and sized:
+    if hasattr(type_, "value_type") and sized and not pa.types.is_map(type_):
         return [_declared(type_.value_type, item, column) for item in value]
     raise Misfit(column, str(type_), value)
+
+
+def _is_entry(entry: Any) -> bool:
+    return isinstance(entry, list) and len(entry) == 2 and entry[0] is not None
 
 
 def _cast(value: Any, type_: pa.DataType) -> Any:
     """By way of text, from which Arrow refuses what does not fit."""
     if isinstance(value, Decimal) and abs(value.adjusted()) < MAX_DIGITS and value == int(value):
         value = int(value)
-    return pa.scalar(value if isinstance(value, str) else json_value(value)).cast(type_).as_py()
+    text = pa.array([value if isinstance(value, str) else json_value(value)])
+    found = from_text(text, columns.decoded(type_))
+    if pa.types.is_temporal(found.type):
+        return columns.values(found).item()  # Python's own types have no nanoseconds
+    return getattr(found, "storage", found)[0].as_py()

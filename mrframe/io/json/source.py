@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Needs
+from mrframe.dataflow import OTHERS, Needs
 from mrframe.errors import InputError, option
 from mrframe.io.content import checked_encoding
 from mrframe.io.declared import declared_types
@@ -29,7 +29,7 @@ _FORMS = {LINES: "an object a line", OBJECTS: "objects in sequence", ARRAY: "an 
 
 
 class JsonSource(FileSource):
-    provisional = True
+    provisional = appendable = open_ended = True
 
     def __init__(self, inputs: Inputs, types: Mapping[str, Any] | None, encoding: str | None):
         self._declared, self._encoding = declared_types(types), checked_encoding(encoding)
@@ -47,7 +47,7 @@ class JsonSource(FileSource):
             if kinds in seen and depth == 1:
                 continue  # what else it may widen, the workers find
             seen.add(kinds)
-            names |= record
+            names |= {name: None for name in record if "\0" not in name}
             spellings.note(record, block.window.range.content.file)
             shape = _widened_where_it_fits(shape, record)
             for name in record.keys() - self._remarks.keys():
@@ -86,11 +86,13 @@ class JsonSource(FileSource):
         return self._remarks
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        shape = {n: s for n, s in self._shape.items() if needs is None or n in needs}
+        used = {n: s for n, s in self._shape.items() if needs is None or n in needs}
+        all_fields = needs is None or OTHERS in needs
         split = partial(
             JsonSplit,
-            shape=shape,
-            all_fields=needs is None,
+            shape=self._shape if all_fields else used,
+            all_fields=all_fields,
+            dropped=frozenset(self._shape.keys() - used.keys() if all_fields else ()),
             max_errors=self.max_errors,
             compiled=self.size() >= MIN_COMPILED_BYTES,
         )

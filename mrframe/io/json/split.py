@@ -5,6 +5,7 @@ wanted of it, or else by Arrow's parser. Any other block is read a record at a t
 wider type or the bad record.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,22 +17,32 @@ from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
 from mrframe.dataflow import SourceRevision
-from mrframe.errors import UsageError, option
+from mrframe.errors import option
 from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text
+from mrframe.io.from_text import from_text
 from mrframe.io.json.records import MAX_DEPTH, Block, Malformed, blocks_of
 from mrframe.io.json.scalars import read_scalars
-from mrframe.io.json.shapes import Misfit, Shape, arrow_type, conformed, parsed_as, widened
+from mrframe.io.json.shapes import (
+    Misfit,
+    Shape,
+    array_of,
+    arrow_type,
+    conformed,
+    parsed_as,
+    widened,
+)
 from mrframe.io.source import FileSplit, holds_middle
 from mrframe.io.spelling import json_value
 from mrframe.kernels import columns
 from mrframe.kernels.parsing.json_records import ARRAY, LINES, UNSOUND
 from mrframe.kernels.strings.text import count_line_ends
-from mrframe.kernels.tables import batch_of, cast
+from mrframe.kernels.tables import batch_of
 from mrframe.tally import Tally
 
 BLOCK_BYTES = 1 << 20
 
+_NO_COLUMNS = pa.schema([])
 # Integers that a float does not keep as they are.
 _ODD_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,}|-0)\s*[,}\]]")
 # Words that Arrow's parser takes for numbers, and Python's does not. Apart, they are found faster.
@@ -46,6 +57,7 @@ class JsonSplit(FileSplit):
     form: int
     shape: dict[str, Shape]
     all_fields: bool  # whether a field that is not in the shape is wanted too
+    dropped: frozenset[str]  # in the shape only so that they are not taken for new fields
     max_errors: int
     compiled: bool  # whether the input is large enough to repay compiling the loops
 
@@ -54,7 +66,7 @@ class JsonSplit(FileSplit):
             span = blocks.part_of(self.body, self.start, self.stop, blocks.LINE_END)
         else:
             span = self.body if holds_middle(self.file, self.start, self.stop) else None
-        schema = pa.schema(arrow_type(self.shape))
+        schema = pa.schema(list(arrow_type(self.shape)))
         types = {name: parsed_as(shape) for name, shape in self.shape.items()}
         parsing = None if any(type_ is None for type_ in types.values()) else pa.schema(types)
         for block in blocks_of(span, self.form, BLOCK_BYTES, tally) if span else ():
@@ -67,6 +79,9 @@ class JsonSplit(FileSplit):
                 tally.rows += batch.num_rows
                 yield batch
 
+    def _is_wanted(self, name: str) -> bool:
+        return name not in self.dropped if self.all_fields else name in self.shape
+
     def _objects(self, block: Block) -> Text:
         return _blanked_between(block.text, block.records) if self.form == ARRAY else block.text
 
@@ -78,8 +93,10 @@ class JsonSplit(FileSplit):
         most = block.window.line_ends + 1 if lines else len(block.records)
         found = read_scalars(self._objects(block), most, lines, parsing, self.all_fields)
         try:
-            return None if found is None else cast(found, schema)
-        except UsageError:  # a string that is not of its declared type
+            if found is None:
+                return None
+            return batch_of({f.name: _typed(found[f.name], f.type) for f in schema}, len(found))
+        except pa.ArrowException:  # a string that is not of its declared type
             return None
 
     def _by_arrow(
@@ -94,6 +111,8 @@ class JsonSplit(FileSplit):
         nested = any(map(pa.types.is_nested, schema.types))
         # Arrow would drop an unexpected field inside a wanted one, so it is asked to show them.
         others = "error" if self.all_fields else "infer" if nested else "ignore"
+        if others == "ignore" and not self._is_json(block):  # Arrow does not check what it ignores
+            return None
         try:
             table = arrow_json.read_json(
                 pa.BufferReader(text),
@@ -101,7 +120,7 @@ class JsonSplit(FileSplit):
                 arrow_json.ParseOptions(parsing, True, others),
             ).select(schema.names)
             table.validate(full=nested or b"\\u" in text.tobytes())
-            arrays = {f.name: columns.cast(table[f.name].combine_chunks(), f.type) for f in schema}
+            arrays = {f.name: _typed(table[f.name].combine_chunks(), f.type) for f in schema}
         except (pa.ArrowException, UnicodeError):
             return None
         if table.schema != parsing or (len(schema) and table.num_rows != len(depths)):
@@ -112,11 +131,22 @@ class JsonSplit(FileSplit):
             return None
         return batch_of(arrays, len(depths))
 
+    def _is_json(self, block: Block) -> bool:
+        if self.compiled and self._by_loops(block, _NO_COLUMNS, _NO_COLUMNS) is not None:
+            return True
+        objects = (block.text[start:stop].data for start, stop, _ in block.records.tolist())
+        try:
+            json.loads(b"[%b]" % b",".join(objects), object_pairs_hook=len)
+        except ValueError:
+            return False
+        return True
+
     def _one_by_one(self, block: Block, schema: pa.Schema, tally: Tally) -> pa.RecordBatch:
         shape, reason, rows, faults = self.shape, "", [], []
+        wanted = None if self.all_fields and not self.dropped else self._is_wanted
         for start, stop, depth in block.records.tolist():
             try:
-                record = block.parsed(start, stop, depth, None if self.all_fields else shape)
+                record = block.parsed(start, stop, depth, wanted)
                 wider = widened(shape, record, "")
                 rows.append(_row(wider, record))
                 if wider is not shape:
@@ -129,8 +159,13 @@ class JsonSplit(FileSplit):
         for cause, start, stop in faults:
             text = blocks.as_string(block.text[start:stop])
             tally.reject(cause, text, block.place(start).line, self.max_errors)
-        arrays = {f.name: pa.array([row.get(f.name) for row in rows], f.type) for f in schema}
+        arrays = {f.name: array_of([row.get(f.name) for row in rows], f.type) for f in schema}
         return batch_of(arrays, len(rows))
+
+
+def _typed(array: pa.Array, type_: pa.DataType) -> pa.Array:
+    """A column that was parsed as `parsed_as` says, in its own type."""
+    return array if array.type == type_ else from_text(array, type_)
 
 
 def _blanked_between(text: Text, records: NDArray[np.int32]) -> Text:

@@ -13,14 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
+from zlib_ng import zlib_ng
 
-from mrframe.io.parquet.footers import Leaf
+from mrframe.io.parquet.footers import PHYSICAL, Leaf
 from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
+from mrframe.kernels.parsing import parquet_footer as footer
 from mrframe.kernels.parsing import parquet_pages as paging
 from mrframe.kernels.parsing.parquet_pages import (
+    CHECKSUM,
     DICTIONARY,
     INDEXED,
     KIND,
@@ -30,6 +32,7 @@ from mrframe.kernels.parsing.parquet_pages import (
     STORED,
 )
 from mrframe.kernels.parsing.parquet_values import DAMAGED, SLACK, decode
+from mrframe.kernels.strings.utf8 import is_utf8
 
 Bytes = NDArray[np.uint8]
 Table = NDArray[np.int64]
@@ -41,7 +44,7 @@ MAX_WINDOW_BYTES = 1 << 30  # decoded at once; strings get 32-bit offsets
 
 _NO_ROWS, _NO_BYTES = pa.nulls(0), np.empty(0, np.uint8)
 _INDEX = pa.int32()
-_CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")  # Arrow's others do not check the size that results
+_CODECS = {0: "UNCOMPRESSED", 1: "SNAPPY", 6: "ZSTD"}  # Arrow's others do not check the size
 
 
 class NotUnderstood(Exception):
@@ -65,16 +68,20 @@ class _Decoded(NamedTuple):
 
 
 class Chunk:
-    def __init__(self, file: Bytes, group: pq.RowGroupMetaData, leaf: Leaf, *, key: bool) -> None:
-        details = group.column(leaf.place)
+    def __init__(
+        self, file: pa.NativeFile, details: Sequence[int], leaf: Leaf, *, key: bool
+    ) -> None:
+        """`details` are the chunk's `CHUNK_FIELDS`."""
         self._type, self._optional = leaf.type, leaf.optional
         self._width = 0 if leaf.physical == "BYTE_ARRAY" else leaf.type.byte_width
-        self._codec, self.rows = details.compression, group.num_rows
-        found = details.path_in_schema, details.physical_type, details.num_values
-        if found != (leaf.name, leaf.physical, self.rows) or self._codec not in _CODECS:
+        self._codec, self.rows = _CODECS.get(details[footer.CODEC]), details[footer.VALUES]
+        start, size = details[footer.DATA], details[footer.STORED]
+        start = min(start, details[footer.DICTIONARY]) if details[footer.DICTIONARY] > 0 else start
+        known = self._codec is not None and details[footer.TYPE] == PHYSICAL.index(leaf.physical)
+        if not (known and 0 <= start <= start + size <= file.size()):
             raise NotUnderstood
-        start = min(details.data_page_offset, details.dictionary_page_offset or len(file))
-        self._data = file[max(start, 0) : max(start + details.total_compressed_size, 0)]
+        file.seek(start)
+        self._data = np.frombuffer(file.read_buffer(size), np.uint8)
         self._survey_pages()
         self._page = allocate(self._most_bytes + SLACK, np.uint8)
         self._numbers = allocate(self._most_rows + SLACK, np.uint32)
@@ -121,6 +128,7 @@ class Chunk:
         fields = self._pages.T.tolist()
         self._kinds, rows, sizes = fields[KIND], fields[ROWS], fields[SIZE]
         self._most_rows, self._most_bytes = max(rows), max(sizes)
+        self._has_checksums = max(fields[CHECKSUM]) >= 0
         has_dictionary = self._kinds[0] == DICTIONARY
         self._entries: int = rows[0] if has_dictionary else 0
         rows[0] -= self._entries
@@ -173,6 +181,10 @@ class Chunk:
 
     def _decode(self, first: int, last: int, width: int, entries: Bytes) -> _Decoded:
         data, pages = self._data, self._pages[first:last]
+        if self._has_checksums:  # here, as decoding then finds the pages in cache
+            for start, size, checksum in pages[:, [START, STORED, CHECKSUM]].tolist():
+                if checksum >= 0 and checksum != zlib_ng.crc32(data[start : start + size].data):
+                    raise NotUnderstood
         if self._codec == "ZSTD":
             data, pages = self._without_zstd(pages)
         rows = self._rows[last] - self._rows[first] or self._entries
@@ -185,6 +197,8 @@ class Chunk:
         )  # fmt: skip
         if nulls == DAMAGED:
             raise NotUnderstood
+        if not width and columns.is_text(self._type) and not _is_text(text, out[SLACK - 4 :]):
+            raise NotUnderstood
         return _Decoded(rows, nulls, out, text, valid)
 
     def _without_zstd(self, pages: Table) -> tuple[Bytes, Table]:
@@ -192,7 +206,7 @@ class Chunk:
         plain, codec = pages.copy(), pa.Codec("zstd")
         plain[:, STORED], plain[:, START] = pages[:, SIZE], pages[:, SIZE].cumsum() - pages[:, SIZE]
         parts = []
-        for _, _, start, stored, size, levels, compressed in pages.tolist():
+        for _, _, start, stored, size, levels, compressed, _ in pages.tolist():
             raw = max(levels, 0) if compressed else stored
             if raw == stored != size:
                 raise NotUnderstood
@@ -201,6 +215,15 @@ class Chunk:
                 rest = codec.decompress(self._data[start + raw : start + stored], size - raw)
                 parts.append(np.frombuffer(rest, np.uint8))
         return np.concatenate(parts, out=allocate(sum(map(len, parts)), np.uint8)), plain
+
+
+def _is_text(data: Bytes, offsets: Bytes) -> bool:
+    """Whether every string is UTF-8: all are together, and none starts inside a character."""
+    starts = offsets.view(np.int32)
+    data = data[: starts[-1]]
+    if data.max(initial=0) < 0x80:
+        return True
+    return is_utf8(data) and not (data[starts[starts < len(data)]] & 0xC0 == 0x80).any()
 
 
 def read_together(

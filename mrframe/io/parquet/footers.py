@@ -1,29 +1,36 @@
 """What a Parquet file says of itself at its end."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
+from mrframe.algebra.categories import OrderedCategories
 from mrframe.errors import InputError
 from mrframe.io.files import File
+from mrframe.io.listing import for_each
+from mrframe.io.storage import translated
+from mrframe.io.typed import ordered_names, with_categories
 from mrframe.kernels import columns
+from mrframe.kernels.parsing import parquet_footer
+from mrframe.kernels.parsing.parquet_footer import CHUNK_FIELDS, GREATEST, LEAST, SIZE, TYPE, VALUES
 
-REMOTE_THREADS = 16  # that wait for an object store at once
 END_BYTES = 1 << 14  # which most footers fit in
 OFFSET_BYTES = 4
 
+# Parquet's physical types, by their numbers.
+PHYSICAL = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY")
 _BITS = {"INT32": 32, "INT64": 64}
 
 
 class Leaf(NamedTuple):
     """A column that is not nested, and whose values are stored as Arrow holds them."""
 
-    name: str
     place: int
     physical: str
     optional: bool
@@ -35,37 +42,77 @@ class FileColumns:
     """A file's columns. Files that agree share one, so it is worked out and sent once."""
 
     schema: pa.Schema
+    places: Mapping[str, Sequence[int]]  # of each one's chunks in a row group; nested, of several
+    width: int  # the number of chunks in a row group
     leaves: Mapping[str, Leaf]
+    int96: frozenset[str]  # those that hold Hive's and Spark's old kind of timestamp
 
 
 class Footer(NamedTuple):
     columns: FileColumns
+    schema: pa.Schema  # the columns' own, with this file's categories
     group_rows: list[int]
     size: int  # uncompressed
+    length: int  # of the footer itself
 
 
 def read_footers(files: Sequence[File]) -> dict[File, Footer]:
-    last: tuple[pq.ParquetSchema, dict[bytes, bytes] | None, FileColumns] | None = None
+    last: tuple[pq.ParquetSchema, dict[bytes, bytes] | None, FileColumns, list[str]] | None = None
 
     def read(file: File) -> Footer:
         nonlocal last
-        with _opened(file) as metadata:
-            known, stored, notes = last, metadata.schema, metadata.metadata
+        with _parsing(file):
+            reader = opened(pa.BufferReader(end := _end_of(file.size, file.read)))
+            known, metadata = last, reader.metadata
+            stored, notes = metadata.schema, metadata.metadata
             if known is None or not (stored.equals(known[0]) and notes == known[1]):
-                last = known = stored, notes, _file_columns(stored)
-        groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        rows = [group.num_rows for group in groups]
-        if min(rows, default=0) < 0:
-            raise InputError(f"{file.path} is damaged: it claims {min(rows)} rows")
-        return Footer(known[2], rows, sum(group.total_byte_size for group in groups))
+                held = _file_columns(reader)
+                last = known = stored, notes, held, ordered_names(held.schema)
+            groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        held, ordered, rows = known[2], known[3], [group.num_rows for group in groups]
+        # Some old writers leave the total at zero.
+        if min(rows, default=0) < 0 or metadata.num_rows not in (0, sum(rows)):
+            counts = f"{metadata.num_rows:,} rows, and its row groups {sum(rows):,}"
+            raise InputError(f"{file.path} is damaged: its footer counts {counts}")
+        schema = held.schema
+        if ordered:
+            schema = with_categories(schema, _first_row(file, metadata, held, ordered))
+        size = sum(group.total_byte_size for group in groups)
+        return Footer(held, schema, rows, max(size, 0), _length(end))
 
-    if not any(file.remote for file in files):
-        return {file: read(file) for file in files}
-    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
-        return dict(zip(files, pool.map(read, files), strict=True))
+    return dict(zip(files, for_each(read, files), strict=True))
 
 
-def row_bytes(fields: Sequence[pa.Field], files: Sequence[File]) -> dict[str, float]:
+def opened(source: pa.NativeFile, **options: object) -> pq.ParquetReader:
+    """As `pq.ParquetFile`, without the work that is needed only to find columns by their names."""
+    reader = pq.ParquetReader()
+    reader.open(source, arrow_extensions_enabled=True, page_checksum_verification=True, **options)
+    return reader
+
+
+def chunk_table(
+    file: File, read: Callable[[int], bytes], groups: int, width: int, *, compiled: bool
+) -> NDArray[np.int64]:
+    """For the first `groups` row groups, the `CHUNK_FIELDS` of each of their `width` chunks.
+
+    `read(start)` gives the file's bytes from there to its end.
+    """
+    end, size = _end_of(file.size, read), groups * width * CHUNK_FIELDS
+    footer, depth = end[-8 - _length(end) : -8], 3 * parquet_footer.MAX_DEPTH
+    if compiled:
+        from mrframe.kernels.parsing.parquet_pages import list_chunks
+
+        table = np.full(size, -1)
+        count = list_chunks(np.frombuffer(footer, np.uint8), np.empty(depth, np.int64), table)
+    else:
+        count = parquet_footer.list_chunks(footer, [0] * depth, cells := [-1] * size)
+        table = np.array(cells, np.int64)
+    if count != groups * width:
+        raise InputError(f"{file.path} is damaged: its footer does not list all of its columns")
+    return table.reshape(groups, width, CHUNK_FIELDS)
+
+
+def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dict[str, float]:
     """About what a value of each column takes once decoded, by these files' first row groups."""
     sizes, varying = {}, []
     for field in fields:
@@ -74,60 +121,68 @@ def row_bytes(fields: Sequence[pa.Field], files: Sequence[File]) -> dict[str, fl
         except ValueError:
             sizes[field.name] = OFFSET_BYTES
             varying.append(field.name)
-    for file in files if varying else ():
-        with _opened(file) as metadata:
-            groups = map(metadata.row_group, range(metadata.num_row_groups))
-            group = next(group for group in groups if group.num_rows)
-            for name, chunk in chunks_of(group, varying):
-                sizes[name] += _decoded_bytes(chunk) / group.num_rows / len(files)
+    for file, footer in footers.items() if varying else ():
+        group = next(number for number, rows in enumerate(footer.group_rows) if rows)
+        chunks = chunk_table(file, file.read, group + 1, footer.columns.width, compiled=False)
+        for name in varying:
+            own = chunks[group, footer.columns.places.get(name, [])].tolist()
+            sizes[name] += sum(map(_decoded_bytes, own)) / footer.group_rows[group] / len(footers)
     return sizes
 
 
-def chunks_of(
-    group: pq.RowGroupMetaData, names: Sequence[str]
-) -> Iterator[tuple[str, pq.ColumnChunkMetaData]]:
-    """A nested column has several."""
-    wanted = set(names)
-    for chunk in map(group.column, range(group.num_columns)):
-        path = chunk.path_in_schema
-        if (name := path if path in wanted else path.partition(".")[0]) in wanted:
-            yield name, chunk
+def _parsing(file: File) -> AbstractContextManager[None]:
+    return translated(InputError, f"{file.path} is not a Parquet file that can be read")
 
 
-def metadata_of(source: pa.NativeFile) -> pq.FileMetaData:
-    """As `pq.read_metadata`, without the work that only reading rows needs."""
-    reader = pq.ParquetReader()
-    reader.open(source, arrow_extensions_enabled=True)
-    return reader.metadata
+def _end_of(size: int, read: Callable[[int], bytes]) -> bytes:
+    """Enough of a file's last bytes to hold its footer."""
+    end = read(max(size - END_BYTES, 0))
+    if _length(end) + 8 > len(end) and end[-4:] == b"PAR1":
+        return read(max(size - _length(end) - 8, 0))
+    return end
 
 
-@contextmanager
-def _opened(file: File) -> Iterator[pq.FileMetaData]:
-    try:
-        end = file.read(max(file.size - END_BYTES, 0))
-        if (size := int.from_bytes(end[-8:-4], "little") + 8) > len(end) and end[-4:] == b"PAR1":
-            end = file.read(max(file.size - size, 0))
-        yield metadata_of(pa.BufferReader(end))
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{file.path} is not a Parquet file that can be read: {error}") from None
+def _length(end: bytes) -> int:
+    return int.from_bytes(end[-8:-4], "little")
 
 
-def _file_columns(stored: pq.ParquetSchema) -> FileColumns:
-    fields = [(field.name, columns.workable(field.type)) for field in stored.to_arrow_schema()]
-    types, leaves = dict(fields), {}
-    for place, column in enumerate(stored):
-        name, physical = column.path, column.physical_type
-        flat = name == column.name and not column.max_repetition_level
+def _first_row(
+    file: File, metadata: pq.FileMetaData, held: FileColumns, names: Sequence[str]
+) -> pa.RecordBatch | None:
+    """None if there is none, or if it is damaged: that matters only to a job that reads it."""
+    places = [place for name in names for place in held.places[name]]
+    with suppress(pa.ArrowException, OSError), file.open_for_arrow() as data:
+        reader = opened(data, metadata=metadata, buffer_size=END_BYTES)
+        groups = range(metadata.num_row_groups)
+        first = next(reader.iter_batches(1, groups, places, use_threads=False), None)
+        if first is not None:
+            first.validate(full=True)
+        return first
+    return None
+
+
+def _file_columns(reader: pq.ParquetReader) -> FileColumns:
+    fields = [(f.name, OrderedCategories.of_field(f) or f.type) for f in reader.schema_arrow]
+    schema, stored = pa.schema(fields), reader.metadata.schema
+    types = dict(zip(schema.names, map(columns.workable, schema.types), strict=True))
+    places: dict[str, list[int]] = {name: [] for name in types}
+    leaves, int96 = {}, set()
+    for place, (name, *inner) in enumerate(reader.column_paths):
+        places[name].append(place)
+        column = stored.column(place)
+        if (physical := column.physical_type) == "INT96":
+            int96.add(name)
+        flat = not (inner or column.max_repetition_level)
         if flat and (type_ := _stored_type(physical, types[name])) is not None:
-            leaves[name] = Leaf(name, place, physical, bool(column.max_definition_level), type_)
-    return FileColumns(pa.schema(fields), leaves)
+            leaves[name] = Leaf(place, physical, bool(column.max_definition_level), type_)
+    return FileColumns(schema, places, len(stored), leaves, frozenset(int96))
 
 
 def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
     if physical == "BYTE_ARRAY":
         return type_ if columns.is_variable(type_) else None
     if physical in ("FLOAT", "DOUBLE"):
-        return type_
+        return type_ if pa.types.is_floating(type_) else None
     if physical in _BITS and (pa.types.is_integer(type_) or pa.types.is_temporal(type_)):
         if type_.bit_width == _BITS[physical]:
             return type_
@@ -135,10 +190,10 @@ def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def _decoded_bytes(chunk: pq.ColumnChunkMetaData) -> float:
+def _decoded_bytes(chunk: Sequence[int]) -> float:
     """A dictionary hides how long strings are, but the least and the greatest give a hint."""
-    width = 4.0 if chunk.physical_type in ("INT32", "FLOAT") else 8.0
-    if chunk.physical_type == "BYTE_ARRAY" and chunk.is_stats_set:
-        with suppress(TypeError):
-            width = (len(chunk.statistics.min_raw) + len(chunk.statistics.max_raw)) / 2
-    return float(max(chunk.total_uncompressed_size, width * chunk.num_values))
+    physical = PHYSICAL[chunk[TYPE]] if 0 <= chunk[TYPE] < len(PHYSICAL) else None
+    width = 4.0 if physical in ("INT32", "FLOAT") else 8.0
+    if physical == "BYTE_ARRAY" and min(chunk[LEAST], chunk[GREATEST]) >= 0:
+        width = (chunk[LEAST] + chunk[GREATEST]) / 2
+    return float(max(chunk[SIZE], width * chunk[VALUES], 0))

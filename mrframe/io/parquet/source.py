@@ -4,29 +4,23 @@ from bisect import bisect
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
-import pyarrow as pa
-
 from mrframe.dataflow import Needs, Use, even_cuts, overlaps
 from mrframe.io.files import File
-from mrframe.io.parquet.footers import (
-    FileColumns,
-    Footer,
-    read_footers,
-    row_bytes,
-)
-from mrframe.io.parquet.split import ParquetSplit
-from mrframe.io.schemas import common_schema, needed
-from mrframe.io.source import FileSource, FileSplit, Inputs
-from mrframe.kernels import tables
+from mrframe.io.parquet.footers import Footer, read_footers, row_bytes
+from mrframe.io.parquet.split import ParquetSplit, RowRange
+from mrframe.io.schemas import needed
+from mrframe.io.source import FileSplit, Inputs
+from mrframe.io.typed import TypedSource
 
 # A cut inside a row group makes the next worker decode rows only to drop them. So a cut moves to
 # the edge of a group, unless that would unbalance the parts by more than this share of one.
 MAX_IMBALANCE = 0.25
 MIN_INPUT_ROWS = 1 << 20  # Arrow has read fewer before `chunks` has compiled
+MIN_FOOTER_BYTES = 1 << 20  # the same, of Python and the files' footers
 SAMPLED_FILES = 4  # for the size of a row
 
 
-class ParquetSource(FileSource):
+class ParquetSource(TypedSource):
     def __init__(self, inputs: Inputs) -> None:
         self._footers: dict[File, Footer] = {}
         super().__init__(inputs)
@@ -34,16 +28,14 @@ class ParquetSource(FileSource):
     def _inspect(self, files: Sequence[File]) -> None:
         known = self._footers | read_footers([file for file in files if file not in self._footers])
         self._footers = {file: known[file] for file in files}
-        firsts: dict[FileColumns, File] = {}
+        firsts: dict[int, File] = {}  # files that agree share one schema
         for file, footer in self._footers.items():
-            firsts.setdefault(footer.columns, file)
-        self._schema = common_schema({file: held.schema for held, file in firsts.items()})
+            firsts.setdefault(id(footer.schema), file)
+        self._settle({file: known[file].schema for file in firsts.values()})
+        self.provisional |= any(known[file].columns.int96 for file in firsts.values())
         self._rows = sum(sum(known[file].group_rows) for file in files)
         self._stored = sum(max(file.size, known[file].size) for file in files)
         self._row_bytes: dict[str, float] = {}
-
-    def _columns(self) -> dict[str, pa.DataType]:
-        return tables.columns_of(self._schema)
 
     def size(self) -> int:
         return self._stored
@@ -53,7 +45,9 @@ class ParquetSource(FileSource):
         if unknown := [field for field in schema if field.name not in self._row_bytes]:
             filled = [file for file, footer in self._footers.items() if any(footer.group_rows)]
             sample = filled[:: -(-len(filled) // SAMPLED_FILES) or 1]
-            self._row_bytes = self._row_bytes | row_bytes(unknown, sample)
+            self._row_bytes = self._row_bytes | row_bytes(
+                unknown, {f: self._footers[f] for f in sample}
+            )
         return int(self._rows * sum(self._row_bytes[name] for name in schema.names))
 
     def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
@@ -66,14 +60,14 @@ class ParquetSource(FileSource):
             for index, rows in enumerate(footer.group_rows)
         ]
         sizes = [rows for _, _, rows in groups]
-        divided, large = [], self._rows >= MIN_INPUT_ROWS
+        divided = []
+        large = self._rows >= MIN_INPUT_ROWS or sum(f.length for f in footers) >= MIN_FOOTER_BYTES
         for part in overlaps(sizes, _cuts(sizes, parts)):
             splits = []
             for number, spans in groupby(part, lambda span: groups[span[0]][0]):
-                ranges = tuple((groups[i][1], start, stop) for i, start, stop in spans)
-                file = self.files[number]
-                leaves = footers[number].columns.leaves if large and file.remote is None else {}
-                splits.append(ParquetSplit(file, ranges, leaves, schema, keys))
+                ranges = tuple(RowRange(*groups[i][1:], start, stop) for i, start, stop in spans)
+                file, stored = self.files[number], footers[number].columns
+                splits.append(ParquetSplit(file, ranges, stored, schema, keys, large))
             divided.append(splits)
         return divided
 

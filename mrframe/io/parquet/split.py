@@ -1,23 +1,21 @@
 """Read some row groups of a Parquet file: by mrframe's own loops, or else through Arrow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mrframe.dataflow import BATCH_ROWS
 from mrframe.errors import InputError, UsageError
-from mrframe.io.files import File
-from mrframe.io.parquet.footers import (
-    Leaf,
-    chunks_of,
-    metadata_of,
-)
+from mrframe.io.parquet import int96
+from mrframe.io.parquet.footers import FileColumns, chunk_table, opened
 from mrframe.io.source import FileSplit
-from mrframe.kernels import columns, tables
+from mrframe.io.typed import conformed
+from mrframe.kernels import columns
+from mrframe.kernels.parsing.parquet_footer import DICTIONARY, SIZE, STORED, VALUES
 from mrframe.tally import Tally
 
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
@@ -26,64 +24,113 @@ MAX_INDEXED_BYTES_PER_VALUE = 2.5
 BATCH_BYTES = 1 << 23
 KEYED_BATCH_ROWS = 1 << 20  # each aggregate's states stay in cache for as long as a batch lasts
 MIN_GROUP_ROWS = 1 << 11  # Arrow reads a smaller row group as fast as `chunks`
-WHOLE_FILE_BYTES = 1 << 18  # are read sooner than mapped, or than asked for in parts
+MAX_HELD_BYTES = 1 << 27  # of a row group's columns, which `chunks` holds whole; Arrow streams them
+WHOLE_FILE_BYTES = 1 << 18  # are read sooner than they are asked for in parts
+BUFFER_BYTES = 1 << 20
+
+Chunks = Sequence[Sequence[int]]  # a row group's, each with the `CHUNK_FIELDS`
+
+
+@dataclass(frozen=True)
+class RowRange:
+    """Some rows of a row group."""
+
+    group: int
+    rows: int  # in the whole group
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
 class ParquetSplit(FileSplit):
-    ranges: tuple[tuple[int, int, int], ...]  # a row group, and the rows to take from it
-    leaves: Mapping[str, Leaf]  # the columns that need not be left to Arrow
+    ranges: tuple[RowRange, ...]
+    stored: FileColumns
     schema: pa.Schema
     keys: tuple[str, ...]  # the columns that may come as dictionaries
+    compiled: bool  # whether the input is large enough to repay compiling the loops
 
     def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+        file = self.file
         try:
-            with _opened(self.file) as mapped:
-                metadata = metadata_of(mapped)
-                for group, start, stop in self.ranges:
-                    tally.rows += stop - start
-                    for batch in self._read_by_chunks(mapped, metadata, group, start, stop):
+            small = file.size <= WHOLE_FILE_BYTES
+            with pa.BufferReader(file.read()) if small else file.open_for_arrow() as data:
+                table = chunk_table(
+                    file,
+                    lambda start: data.read_at(file.size - start, start),
+                    self.ranges[-1].group + 1,
+                    self.stored.width,
+                    compiled=self.compiled,
+                )
+                metadata = cache(lambda: opened(data).metadata)
+                for span in self.ranges:
+                    chunks, start = table[span.group].tolist(), span.start
+                    self._require_rows(chunks, span.rows)
+                    tally.rows += span.stop - start
+                    for batch in self._read_by_chunks(data, chunks, span):
                         start += batch.num_rows
                         yield batch
-                    if start < stop:
-                        yield from self._read_by_arrow(mapped, metadata, group, start, stop)
+                    if start < span.stop:
+                        yield from self._read_by_arrow(data, metadata(), chunks, span, start)
         except (pa.ArrowException, OSError, UnicodeError, UsageError) as error:
-            raise InputError(f"cannot read {self.file.path}: {error}") from None
+            raise InputError(f"cannot read {file.path}: {error}") from None
+
+    def _require_rows(self, chunks: Chunks, rows: int) -> None:
+        """A job that reads no column counts by the footer alone, so it checks any one of them."""
+        leaves = self.stored.leaves
+        for name in [n for n in self.schema.names if n in leaves] or list(leaves)[:1]:
+            if (values := chunks[leaves[name].place][VALUES]) != rows:
+                counts = f"{rows:,} rows in a row group, and {values:,} in its column {name!r}"
+                raise InputError(f"{self.file.path} is damaged: its footer counts {counts}")
 
     def _read_by_chunks(
-        self, mapped: pa.NativeFile, metadata: pq.FileMetaData, group: int, start: int, stop: int
+        self, data: pa.NativeFile, chunks: Chunks, span: RowRange
     ) -> Iterator[pa.RecordBatch]:
         """Stops at whatever it does not understand: only Arrow says that a file is damaged."""
-        details, names = metadata.row_group(group), self.schema.names
-        if details.num_rows < MIN_GROUP_ROWS or not names or not self.leaves.keys() >= set(names):
+        names, leaves = self.schema.names, self.stored.leaves
+        worthwhile = self.compiled and self.file.remote is None and span.rows >= MIN_GROUP_ROWS
+        if not (worthwhile and names and leaves.keys() >= set(names)):
+            return
+        if sum(chunks[leaves[name].place][STORED] for name in names) > MAX_HELD_BYTES:
             return
         from mrframe.io.parquet.chunks import Chunk, NotUnderstood, read_together
 
-        mapped.seek(0)
-        data = np.frombuffer(mapped.read_buffer(), np.uint8)
         with suppress(NotUnderstood):
-            chunks = [Chunk(data, details, self.leaves[n], key=n in self.keys) for n in names]
-            rows = self._batch_rows(sum(chunk.row_bytes() for chunk in chunks))
-            for arrays in read_together(chunks, start, stop, rows):
+            decoders = [
+                Chunk(data, chunks[leaves[n].place], leaves[n], key=n in self.keys) for n in names
+            ]
+            rows = self._batch_rows(sum(chunk.row_bytes() for chunk in decoders))
+            for arrays in read_together(decoders, span.start, span.stop, rows):
                 yield self._conformed(pa.RecordBatch.from_arrays(arrays, names=names))
 
     def _read_by_arrow(
-        self, mapped: pa.NativeFile, metadata: pq.FileMetaData, group: int, start: int, stop: int
+        self, data: pa.NativeFile, metadata: Any, chunks: Chunks, span: RowRange, start: int
     ) -> Iterator[pa.RecordBatch]:
-        details = metadata.row_group(group)
-        chunks = [details.column(i) for i in range(details.num_columns)]
-        indexed = [chunk.path_in_schema for chunk in chunks if self._is_indexed(chunk)]
-        reader = pq.ParquetFile(
-            mapped, metadata=metadata, read_dictionary=indexed, pre_buffer=bool(self.file.remote)
-        )
-        size = sum(c.total_uncompressed_size for _, c in chunks_of(details, self.schema.names))
-        rows, position = self._batch_rows(size / details.num_rows), 0
-        for batch in reader.iter_batches(rows, [group], self.schema.names, use_threads=False):
-            if position + batch.num_rows > start:
-                yield self._conformed(batch[max(start - position, 0) : stop - position])
-            if (position := position + batch.num_rows) >= stop:
-                return
-        raise InputError(f"{self.file.path} has fewer rows than its footer says")
+        places = self.stored.places
+        names = [name for name in self.schema.names if places.get(name)]
+        size = sum(max(chunks[place][SIZE], 0) for name in names for place in places[name])
+        rows, position = self._batch_rows(size / span.rows), 0
+        indexed = [places[name][0] for name in names if self._is_indexed(name, chunks)]
+        buffering = {"pre_buffer": True} if self.file.remote else {"buffer_size": BUFFER_BYTES}
+        reader = partial(opened, data, metadata=metadata, read_dictionary=indexed, **buffering)
+
+        def read(names: Sequence[str], unit: str | None = None) -> Iterator[pa.RecordBatch]:
+            wanted = [place for name in names for place in places[name]]
+            source = reader(coerce_int96_timestamp_unit=unit)
+            yield from source.iter_batches(rows, [span.group], wanted, use_threads=False)
+
+        batches = read(names)
+        if old := {name: self.schema.field(name).type for name in self.stored.int96 & set(names)}:
+            batches = int96.checked(batches, read, old, self.file)
+        for batch in batches:
+            batch.validate(full=True)  # the loops trust offsets, indices and text
+            if start < position + batch.num_rows <= span.rows:
+                yield self._conformed(batch[max(start - position, 0) : span.stop - position])
+            position += batch.num_rows
+            if span.stop < span.rows and span.stop <= position <= span.rows:
+                return  # the call that has the group's last row counts them all
+        if position != span.rows:
+            counts = f"{position:,} rows, where its footer says {span.rows:,}"
+            raise InputError(f"{self.file.path} is damaged: a row group has {counts}")
 
     def _batch_rows(self, width: float) -> int:
         most = KEYED_BATCH_ROWS if self.keys else BATCH_ROWS
@@ -97,18 +144,13 @@ class ParquetSplit(FileSplit):
         for place, (name, array) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
             if name in self.keys and isinstance(array, pa.DictionaryArray):
                 index = schema.get_field_index(name)
-                if array.type.value_type == schema.types[index]:
+                if array.type.value_type == schema.types[index] and not array.type.ordered:
                     schema = schema.set(index, batch.schema.field(place))
-        return tables.cast(batch, schema)
+        return conformed(batch, schema, self.file)
 
-    def _is_indexed(self, chunk: pq.ColumnChunkMetaData) -> bool:
-        return bool(
-            chunk.path_in_schema in self.keys
-            and columns.is_variable(self.schema.field(chunk.path_in_schema).type)
-            and chunk.has_dictionary_page
-            and chunk.total_uncompressed_size <= MAX_INDEXED_BYTES_PER_VALUE * chunk.num_values
-        )
-
-
-def _opened(file: File) -> pa.NativeFile:
-    return pa.BufferReader(file.read()) if file.size <= WHOLE_FILE_BYTES else file.mapped()
+    def _is_indexed(self, name: str, chunks: Chunks) -> bool:
+        if name not in self.keys or name not in self.stored.leaves:
+            return False
+        chunk = chunks[(leaf := self.stored.leaves[name]).place]
+        small = chunk[SIZE] <= MAX_INDEXED_BYTES_PER_VALUE * chunk[VALUES]
+        return columns.is_variable(leaf.type) and chunk[DICTIONARY] >= 0 and small

@@ -1,14 +1,14 @@
 """Machine operations that Numba has no spelling for, as portable LLVM IR.
 
-Offsets are in bytes from the start of a contiguous array, whatever its type. Nothing is checked,
-and nothing need be aligned. Words are little-endian.
+Offsets are in bytes from the start of a contiguous array, whatever its type. Nothing need be
+aligned, and nothing is checked unless NUMBA_BOUNDSCHECK is set. Words are little-endian.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic as _numba_intrinsic
 
@@ -17,12 +17,25 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _numba_intrinsic
 I1, I8, I32, I64, I128 = (ir.IntType(bits) for bits in (1, 8, 32, 64, 128))
 BLOCK = 64  # bytes that one comparison covers, giving a bit each
 CACHE_LINE = 64
+CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
 
 
 def address(context: Any, builder: Any, signature: Any, values: Any, at: int = 0) -> Any:
     """The byte pointer that arguments `at` (an array) and `at + 1` (an offset) denote."""
     data = context.make_array(signature.args[at])(context, builder, values[at]).data
     return builder.gep(builder.bitcast(data, I8.as_pointer()), [values[at + 1]])
+
+
+def _span(context: Any, builder: Any, signature: Any, values: Any, size: Any, at: int = 0) -> Any:
+    """The `address` of `size` bytes that are about to be read or written."""
+    if CHECKS_BOUNDS:
+        array = context.make_array(signature.args[at])(context, builder, values[at])
+        start, size = values[at + 1], I64(size) if isinstance(size, int) else size
+        room = builder.sub(builder.mul(array.nitems, array.itemsize), start)
+        negative = builder.icmp_signed("<", builder.or_(start, size), I64(0))
+        with builder.if_then(builder.or_(negative, builder.icmp_signed(">", size, room))):
+            context.call_conv.return_user_exc(builder, IndexError, ("bytes are out of bounds",))
+    return address(context, builder, signature, values, at)
 
 
 def _read(builder: Any, pointer: Any, type_: Any) -> Any:
@@ -39,7 +52,8 @@ def load(_: Any, array: Any, offset: Any, dtype: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         model = context.data_model_manager[signature.return_type]
-        pointer = address(context, builder, signature, values)
+        size = context.get_abi_sizeof(model.get_data_type())
+        pointer = _span(context, builder, signature, values, size)
         return model.from_data(builder, _read(builder, pointer, model.get_data_type()))
 
     return dtype.instance_type(array, types.int64, dtype), generate
@@ -51,7 +65,8 @@ def store(_: Any, array: Any, offset: Any, dtype: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         data = context.data_model_manager[signature.args[3]].as_data(builder, values[3])
-        _write(builder, address(context, builder, signature, values), data)
+        size = context.get_abi_sizeof(data.type)
+        _write(builder, _span(context, builder, signature, values, size), data)
 
     return types.void(array, types.int64, dtype, dtype.instance_type), generate
 
@@ -65,8 +80,8 @@ def pointer_to(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        chunk = _read(builder, address(context, builder, signature, values, 2), _vector(16))
-        _write(builder, address(context, builder, signature, values), chunk)
+        chunk = _read(builder, _span(context, builder, signature, values, 16, 2), _vector(16))
+        _write(builder, _span(context, builder, signature, values, 16), chunk)
 
     return types.void(target, types.int64, source, types.int64), generate
 
@@ -74,7 +89,7 @@ def copy16(_: Any, target: Any, at: Any, source: Any, start: Any) -> Any:
 @intrinsic
 def memcpy(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        to, from_ = (address(context, builder, signature, values, at) for at in (0, 2))
+        to, from_ = (_span(context, builder, signature, values, values[4], at) for at in (0, 2))
         cgutils.raw_memcpy(builder, to, from_, values[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
@@ -123,7 +138,7 @@ def bytes_between(_: Any, array: Any, offset: Any, low: Any, high: Any) -> Any:
             first = builder.insert_element(_vector(BLOCK)(None), byte, I32(0))
             return builder.shuffle_vector(first, first, ir.VectorType(I32, BLOCK)(None))
 
-        block = _read(builder, address(context, builder, signature, values), _vector(BLOCK))
+        block = _read(builder, _span(context, builder, signature, values, BLOCK), _vector(BLOCK))
         distance = builder.sub(block, repeated(values[2]))
         span = repeated(builder.sub(values[3], values[2]))
         return builder.bitcast(builder.icmp_unsigned("<=", distance, span), I64)
@@ -136,7 +151,9 @@ def _unpacker(loads: int) -> Any:
 
     def unpack(_: Any, target: Any, at: Any, source: Any, start: Any, bits: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            to, from_ = (address(context, builder, signature, values, at) for at in (0, 2))
+            reach = builder.add(values[4], I64(8))  # the last word starts within the `bits` bytes
+            to = _span(context, builder, signature, values, 32)
+            from_ = _span(context, builder, signature, values, reach, 2)
             words = shifts = masks = ir.VectorType(I64, 8)(None)
             mask = builder.sub(builder.shl(I64(1), values[4]), I64(1))
             for lane in range(8):

@@ -14,7 +14,7 @@ from mrframe.kernels.folding.vector_folder import VectorFolder
 
 def bind(monoid: Monoid, types: Sequence[pa.DataType]) -> Binding:
     monoid._require_no_survey()
-    return monoid._bind([columns.decoded(type_) for type_ in types])
+    return monoid._bind(monoid._input_types([columns.decoded(type_) for type_ in types]))
 
 
 def folder_of(binding: Binding) -> Folder:

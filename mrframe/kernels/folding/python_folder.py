@@ -9,7 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate
+from mrframe.algebra.categories import OrderedCategories
+from mrframe.algebra.monoid import Binding
+from mrframe.algebra.times import is_time_type
 from mrframe.errors import NumericError, UsageError
+from mrframe.kernels import nesting
 from mrframe.kernels.compiling.state_layout import States
 from mrframe.kernels.folding.folder import Columns, Folder, Ids, inputs_of
 from mrframe.kernels.python_values import from_python, to_python
@@ -17,6 +21,13 @@ from mrframe.kernels.python_values import from_python, to_python
 
 class PythonFolder(Folder):
     dtype = np.dtype(object)
+
+    def __init__(self, binding: Binding) -> None:
+        super().__init__(binding)
+        self._nanoseconds = takes_nanoseconds(binding)
+        # Whether values pass through Python as what stores them. Arrow could not rebuild others.
+        parts = () if binding.result is None else nesting.parts(binding.result)
+        self._as_stored = self._nanoseconds or any(hasattr(p, "storage_type") for p in parts)
 
     def clear(self, states: States) -> None:
         identity = self.monoid.identity
@@ -33,7 +44,7 @@ class PythonFolder(Folder):
 
     def fold_by(self, states: States, ids: Ids, arrays: Columns) -> None:
         valid, taken = inputs_of(self.binding, arrays)
-        rows: Iterator[Any] = zip(ids.tolist(), *map(to_python, taken), strict=True)
+        rows: Iterator[Any] = zip(ids.tolist(), *map(self._values, taken), strict=True)
         if len(valid):
             rows = compress(rows, valid.tolist())
         step = self.monoid._step(len(taken))
@@ -43,6 +54,18 @@ class PythonFolder(Folder):
         else:
             for group, *values in rows:
                 states[group] = step(states[group], *values)
+
+    def _values(self, array: pa.Array) -> list[Any]:
+        if isinstance(array.type, OrderedCategories):
+            return to_python(array.storage)  # only a monoid that ranks them is given these
+        return to_python(array.view(self._stored(array.type)) if self._as_stored else array)
+
+    def _stored(self, type_: pa.DataType) -> pa.DataType:
+        def stored(leaf: pa.DataType) -> pa.DataType:
+            is_fine = self._nanoseconds and is_time_type(leaf)
+            return pa.int64() if is_fine else getattr(leaf, "storage_type", leaf)
+
+        return nesting.with_leaves(type_, stored)
 
     def merge_by(self, states: States, ids: Ids, others: States) -> None:
         combine = self.monoid.combine
@@ -64,13 +87,16 @@ class PythonFolder(Folder):
         return self._column(values)
 
     def finalize(self, states: States) -> pa.Array:
-        return self._column(self.results(states))
+        return self._column([self.monoid._result(state) for state in states])
 
     def _column(self, values: list[Any]) -> pa.Array:
         dicts = [value for value in values if isinstance(value, dict)]
         # The keys of a state are data, and so are keys that differ from group to group.
         maps = self.monoid.finalize is None or any(d.keys() != dicts[0].keys() for d in dicts)
         try:
+            if self._as_stored:
+                result = self.binding.result
+                return from_python(values, self._stored(result), maps=maps).view(result)
             return from_python(values, self.binding.result, maps=maps)
         except (pa.ArrowException, OverflowError, TypeError) as error:
             too_large = self.binding.result is not None or isinstance(error, OverflowError)
@@ -78,4 +104,15 @@ class PythonFolder(Folder):
             raise kind(f"no column can hold the results of {self.monoid}: {error}") from None
 
     def results(self, states: States) -> list[Any]:
-        return [self.monoid._result(state) for state in states]
+        results = [self.monoid._result(state) for state in states]
+        if not self._as_stored:
+            return results
+        pairs = zip(results, to_python(self._column(results)), strict=True)
+        return [set(typed) if isinstance(result, set) else typed for result, typed in pairs]
+
+
+def takes_nanoseconds(binding: Binding) -> bool:
+    """Whether a built-in gets its times as integers, as Python's types have no nanoseconds."""
+    parts = [part for type_ in binding.inputs for part in nesting.parts(type_)]
+    units = {getattr(part, "unit", "days") for part in parts if is_time_type(part)}
+    return isinstance(binding.monoid, Aggregate) and units == {"ns"}

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from mrframe.algebra import exact as superaccumulator
 from mrframe.algebra import quantiles
 from mrframe.algebra.monoid import Binding
+from mrframe.algebra.times import is_time_type
 from mrframe.kernels import columns
 from mrframe.kernels.folding import exact
 from mrframe.kernels.folding.folder import Columns, Ids, inputs_of
@@ -33,6 +34,7 @@ class _Ragged(Store):
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._monoid: Any = binding.monoid
+        self._of_times = is_time_type(binding.inputs[0])
 
     def _present(self, ids: Ids, arrays: Columns) -> tuple[Ids, pa.Array]:
         valid, (array,) = inputs_of(self._binding, arrays)
@@ -42,26 +44,28 @@ class _Ragged(Store):
         ids, array = self._present(ids, arrays)
         return ids, columns.values(array).astype(np.float64, copy=False)
 
-    def _quantiles(self, at: Callable[[float], Floats], valid: NDArray[np.bool_]) -> pa.Array:
-        """`at(q)` has each group's quantile."""
+    def _quantiles(self, at: Callable[[float], Any], valid: NDArray[np.bool_]) -> pa.Array:
+        """`at(q)` has each group's quantile: a float or, for times, a number of ticks."""
         found = list(map(at, self._monoid._fractions))
+        type_ = self._binding.inputs[0] if self._of_times else pa.float64()
         if not self._monoid._listed:
-            return columns.from_numpy(found[0], valid)
-        items = columns.from_numpy(np.column_stack(found)[valid].ravel())
+            return columns.from_numpy(found[0], valid).view(type_)
+        items = columns.from_numpy(np.column_stack(found)[valid].ravel()).view(type_)
         return columns.lists(items, valid * len(found), columns.from_numpy(~valid))
 
 
 class _Log:
-    """Floats, each with its owner."""
+    """Numbers of 8 bytes, each with its owner."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: type = np.float64) -> None:
         self.size = 0
-        self._owners, self._values = [np.empty(0, np.int32)], [np.empty(0)]
+        self._owners = [np.empty(0, np.int32)]
+        self._values: list[NDArray[Any]] = [np.empty(0, dtype)]
 
-    def add(self, owners: Ids, values: Floats) -> None:
+    def add(self, owners: Ids, values: NDArray[Any]) -> None:
         self.size += len(owners)
         self._owners.append(owners)
-        self._values.append(values)
+        self._values.append(values.astype(self._values[0].dtype, copy=False))
 
     def segments(self, groups: int) -> tuple[Floats, Starts]:
         return segments.sort_pieces(self._owners, self._values, groups)
@@ -72,14 +76,15 @@ class Values(_Ragged):
 
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding)
-        self._log = _Log()
+        self._log = _Log(np.int64 if self._of_times else np.float64)
 
     @property
     def nbytes(self) -> int:
         return 12 * self._log.size
 
     def fold(self, ids: Ids, arrays: Columns) -> None:
-        self._log.add(*self._floats(ids, arrays))
+        ids, array = self._present(ids, arrays)
+        self._log.add(ids, columns.values(array))
 
     def merge(self, ids: Ids, others: pa.Array) -> None:
         owners, items = _entries(ids, others)
@@ -96,7 +101,8 @@ class Values(_Ragged):
         def at(q: float) -> Any:
             ranks, fractions = np.divmod(q * np.maximum(sizes - 1, 0), 1)
             low, high = segments.neighbours(values, starts, ranks.astype(np.int64))
-            return quantiles.interpolated(low, high, fractions)
+            between = quantiles.interpolated_ticks if self._of_times else quantiles.interpolated
+            return between(low, high, fractions)
 
         return self._quantiles(at, sizes > 0)
 
@@ -238,9 +244,11 @@ class Sketches(_Tallies):
         before = np.concatenate([[0], counts[order].cumsum()])
         sizes = np.diff(before[starts])
 
-        def at(q: float) -> Floats:
+        def at(q: float) -> Any:
             ranks = before[starts[:-1]] + (q * (sizes - 1)).astype(np.int64)
             chosen = middles.take(np.searchsorted(before, ranks, side="right") - 1, mode="clip")
+            if self._of_times:
+                return quantiles.nearest_ticks(chosen)
             return np.where(np.isnan(middles[starts[1:] - 1]), np.nan, chosen)
 
         return self._quantiles(at, sizes > 0)

@@ -14,6 +14,7 @@ from mrframe.kernels.compiling.jit import (
     OutInt64s,
     OutUInt64s,
     UInt64s,
+    helper,
     kernel,
 )
 
@@ -50,13 +51,17 @@ def sort_by_id(ids: NDArray[np.int32], groups: int) -> tuple[NDArray[Any], NDArr
 
 
 def neighbours(
-    values: NDArray[np.float64], starts: NDArray[np.int64], ranks: NDArray[np.int64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each segment's value of that rank, and the next; NaN if it has one. Reorders `values`."""
-    low, high = np.zeros((2, len(ranks)))
+    values: NDArray[Any], starts: NDArray[np.int64], ranks: NDArray[np.int64]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Each segment's value of that rank, and the next; NaN if it has one.
+
+    It reorders `values`, which are float64 or int64.
+    """
+    low, high = np.zeros((2, len(ranks)), values.dtype)
     for group in np.flatnonzero(np.diff(starts) >= LONG_SEGMENT).tolist():
         values[starts[group] : starts[group + 1]].partition(ranks[group])
-    _select(values, starts, ranks, low, high)
+    select = _select_floats if values.dtype.kind == "f" else _select_integers
+    select(values, starts, ranks, low, high)
     return low, high
 
 
@@ -75,9 +80,21 @@ def _scatter(ids: Int32s, cursors: OutInt64s, words: UInt64s, out: OutUInt64s) -
 
 
 @kernel
-def _select(
+def _select_floats(
     values: OutFloat64s, starts: Int64s, ranks: Int64s, low: OutFloat64s, high: OutFloat64s
 ) -> None:
+    _select(values, starts, ranks, low, high)
+
+
+@kernel
+def _select_integers(
+    values: OutInt64s, starts: Int64s, ranks: Int64s, low: OutInt64s, high: OutInt64s
+) -> None:
+    _select(values, starts, ranks, low, high)
+
+
+@helper
+def _select(values: Any, starts: Int64s, ranks: Int64s, low: Any, high: Any) -> None:
     for group in range(len(ranks)):
         segment, rank = values[starts[group] : starts[group + 1]], ranks[group]
         has_nan = not len(segment)

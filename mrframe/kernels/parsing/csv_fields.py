@@ -6,11 +6,13 @@ its quotes. Field `column` of row `row` is number `row * width + column`.
 
 import numpy as np
 
-from mrframe.kernels.bytes import U, copy_bytes
+from mrframe.kernels.bytes import U, copy_bytes, signed
 from mrframe.kernels.compiling.intrinsics import BLOCK, bytes_between, copy16, load, trailing_zeros
 from mrframe.kernels.compiling.jit import (
     Bytes,
+    Flags,
     Int32s,
+    Int64s,
     OutBytes,
     OutFlags,
     OutInt32s,
@@ -23,6 +25,7 @@ NO_QUOTE = -1
 UNCLOSED, TEXT_AFTER_QUOTE = -1, -2
 
 _TAB, _LF, _CR, _SPACE = 9, 10, 13, 32
+_HIDDEN = 0xFF  # which no delimiter or quote can be
 
 
 @helper
@@ -235,3 +238,62 @@ def gather_text(
                 copy_bytes(out, at, text, start, size)
             at += size
         offsets[row + 1] = at
+
+
+@kernel
+def hide_escaped(text: Bytes, escape: int, escapable: Flags, out: OutBytes) -> None:
+    """Copy the text, with each escaped byte hidden, so that it can be cut as usual."""
+    at = 0
+    while at < len(text):
+        out[at] = text[at]
+        if text[at] == escape and at + 1 < len(text) and escapable[text[at + 1]]:
+            at += 1
+            out[at] = _HIDDEN
+        at += 1
+
+
+@kernel
+def gather_escaped(
+    text: Bytes,
+    starts: Int32s,
+    ends: Int32s,
+    width: int,
+    quote: int,
+    escape: int,
+    escapable: Flags,
+    out: OutBytes,
+    offsets: OutInt32s,
+    valid: OutFlags,
+) -> None:
+    """As `gather_text`, without the escapes. If there are quotes, only a quoted field has any."""
+    used = offsets[0] = 0
+    for row in range(len(valid)):
+        at, stop = signed(starts[row * width]), signed(ends[row * width])
+        valid[row], quoted = stop > at, stop > at and text[at] == quote
+        at, stop = at + quoted, stop - quoted
+        while at < stop:
+            if at + 1 < stop and (quoted or quote == NO_QUOTE):
+                at += text[at] == quote or (text[at] == escape and escapable[text[at + 1]])
+            out[used], used, at = text[at], used + 1, at + 1
+        offsets[row + 1] = used
+
+
+@kernel
+def empty_nulls(
+    text: Bytes,
+    starts: OutInt32s,
+    ends: OutInt32s,
+    width: int,
+    quote: int,
+    words: Bytes,
+    bounds: Int64s,
+) -> None:
+    """Empty each field whose value is one of these words. A record's span stays as it is."""
+    for field in range(len(starts)):
+        start, stop = bare(text, signed(starts[field]), signed(ends[field]), quote)
+        for word in range(len(bounds) - 1):
+            size, same = bounds[word + 1] - bounds[word], 0
+            while same < size == stop - start and text[start + same] == words[bounds[word] + same]:
+                same += 1
+            if same == size == stop - start:
+                starts[field] = ends[field] = ends[field] if field % width else starts[field]

@@ -1,4 +1,4 @@
-"""Find the pages of a Parquet column chunk, by reading their headers.
+"""Find a Parquet file's column chunks, and the pages of each by reading their headers.
 
 Nothing in a file is trusted: every size is checked before it is used.
 """
@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from mrframe.kernels.bytes import U, signed, varint
 from mrframe.kernels.compiling.jit import Bytes, OutInt64s, array_type, helper, kernel
+from mrframe.kernels.parsing import parquet_footer
 
 Table = Annotated[NDArray[np.int64], array_type(np.int64, 2, writable=True)]
 
 # A table of pages has a row for each, with these fields. A page of version 2 starts with `LEVELS`
-# bytes that are never compressed; one of version 1 has -1 there.
-KIND, ROWS, START, STORED, SIZE, LEVELS, COMPRESSED = range(PAGE_FIELDS := 7)
+# bytes that are never compressed; one of version 1 has -1 there. `CHECKSUM` is the CRC-32 of
+# the stored bytes, if the writer gave one.
+KIND, ROWS, START, STORED, SIZE, LEVELS, COMPRESSED, CHECKSUM = range(PAGE_FIELDS := 8)
 DICTIONARY, PLAIN, INDEXED = range(3)
 
 MAX_PAGE_ROWS = 1 << 23  # a page is decoded whole
@@ -24,10 +26,18 @@ UNKNOWN = -1
 # A header's fields go to the places that their numbers give, and a nested struct's after those.
 _WHICH, _NESTED = 0, 9  # the first holds the number of that struct
 _YES, _NO = -2, -3  # which no field of another type may be
+_CRC = 4
 HEADER_FIELDS = 2 * _NESTED
 _TRUE, _FALSE, _I32, _I64, _BINARY, _STRUCT = 1, 2, 5, 6, 8, 12  # in Thrift's compact protocol
 _V1, _DICTIONARY, _V2 = 0, 2, 3  # page types
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8  # encodings
+
+_list_chunks = helper(parquet_footer.list_chunks)
+
+
+@kernel
+def list_chunks(footer: Bytes, stack: OutInt64s, chunks: OutInt64s) -> int:
+    return _list_chunks(footer, stack, chunks)
 
 
 @helper
@@ -54,6 +64,7 @@ def _read_header(data: Bytes, at: int, fields: OutInt64s) -> int:
             value, at = varint(data, at, len(data))
             at += min(max(value, 0), len(data)) if type_ == _BINARY else 0
             value = value >> 1 ^ -(value & 1)
+            value &= 0xFFFFFFFF if outer == _CRC else -1
         elif _TRUE <= type_ <= _FALSE:
             value = _YES if type_ == _TRUE else _NO
         else:
@@ -96,5 +107,6 @@ def list_pages(data: Bytes, rows: int, optional: bool, fields: OutInt64s, pages:
             page = pages[count]
             page[KIND], page[ROWS], page[START], page[STORED] = kind, held, at, stored
             page[SIZE], page[LEVELS], page[COMPRESSED] = size, levels, compressed
+            page[CHECKSUM] = fields[_CRC]
         at, count = at + stored, count + 1
     return count

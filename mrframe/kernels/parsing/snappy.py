@@ -7,7 +7,7 @@ next cannot be predicted, so short ones of both kinds are moved by the same inst
 import numpy as np
 
 from mrframe.kernels.bytes import U, signed, varint
-from mrframe.kernels.compiling.intrinsics import copy16, load, memcpy
+from mrframe.kernels.compiling.intrinsics import CHECKS_BOUNDS, copy16, load, memcpy
 from mrframe.kernels.compiling.jit import Bytes, OutBytes, helper
 
 _SHORT = 64  # no copy is longer, nor a literal whose tag holds its size
@@ -33,6 +33,9 @@ def decompress(data: Bytes, at: int, stop: int, out: OutBytes, first: int, last:
             near = (size <= offset) & (offset <= to - first) & (kind != 3)
             if near | (literal & size - 61 < 0):
                 source = literal & apart + at + 1 | ~literal & to - offset
+                if CHECKS_BOUNDS and literal:  # which reaches `data` by way of `out`
+                    memcpy(out, to, data, at + 1, _SHORT)
+                    source = to
                 copy16(out, to, out, source)
                 copy16(out, to + 16, out, source + 16)
                 if size > 32:
