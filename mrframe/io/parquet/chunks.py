@@ -191,13 +191,13 @@ class Chunk:
         out, valid = allocate(rows * (width or 4) + SLACK, np.uint8), allocate(rows, np.bool_)
         size = self._bytes[last] - self._bytes[first]
         text = _NO_BYTES if width else allocate(size + SLACK, np.uint8)
-        nulls = decode(
+        nulls, is_ascii = decode(
             data, pages, self._codec == "SNAPPY", self._optional, width, self._entries, entries,
             self._page, self._numbers, out, text, valid,
         )  # fmt: skip
         if nulls == DAMAGED:
             raise NotUnderstood
-        if not width and columns.is_text(self._type) and not _is_text(text, out[SLACK - 4 :]):
+        if not is_ascii and columns.is_text(self._type) and not _is_text(text, out[SLACK - 4 :]):
             raise NotUnderstood
         return _Decoded(rows, nulls, out, text, valid)
 
@@ -221,8 +221,6 @@ def _is_text(data: Bytes, offsets: Bytes) -> bool:
     """Whether every string is UTF-8: all are together, and none starts inside a character."""
     starts = offsets.view(np.int32)
     data = data[: starts[-1]]
-    if data.max(initial=0) < 0x80:
-        return True
     return is_utf8(data) and not (data[starts[starts < len(data)]] & 0xC0 == 0x80).any()
 
 

@@ -91,25 +91,25 @@ def opened(source: pa.NativeFile, **options: object) -> pq.ParquetReader:
 
 
 def chunk_table(
-    file: File, read: Callable[[int], bytes], groups: int, width: int, *, compiled: bool
+    file: File, read: Callable[[int], bytes], count: int, *, compiled: bool
 ) -> NDArray[np.int64]:
-    """For the first `groups` row groups, the `CHUNK_FIELDS` of each of their `width` chunks.
+    """The `CHUNK_FIELDS` of the file's first `count` chunks, by row group and then by column.
 
     `read(start)` gives the file's bytes from there to its end.
     """
-    end, size = _end_of(file.size, read), groups * width * CHUNK_FIELDS
+    end, size = _end_of(file.size, read), count * CHUNK_FIELDS
     footer, depth = end[-8 - _length(end) : -8], 3 * parquet_footer.MAX_DEPTH
     if compiled:
         from mrframe.kernels.parsing.parquet_pages import list_chunks
 
         table = np.full(size, -1)
-        count = list_chunks(np.frombuffer(footer, np.uint8), np.empty(depth, np.int64), table)
+        found = list_chunks(np.frombuffer(footer, np.uint8), np.empty(depth, np.int64), table)
     else:
-        count = parquet_footer.list_chunks(footer, [0] * depth, cells := [-1] * size)
+        found = parquet_footer.list_chunks(footer, [0] * depth, cells := [-1] * size)
         table = np.array(cells, np.int64)
-    if count != groups * width:
+    if found != count:
         raise InputError(f"{file.path} is damaged: its footer does not list all of its columns")
-    return table.reshape(groups, width, CHUNK_FIELDS)
+    return table.reshape(count, CHUNK_FIELDS)
 
 
 def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dict[str, float]:
@@ -123,9 +123,11 @@ def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dic
             varying.append(field.name)
     for file, footer in footers.items() if varying else ():
         group = next(number for number, rows in enumerate(footer.group_rows) if rows)
-        chunks = chunk_table(file, file.read, group + 1, footer.columns.width, compiled=False)
+        first, places = group * footer.columns.width, footer.columns.places
+        last = max((place for name in varying for place in places.get(name, ())), default=0)
+        chunks = chunk_table(file, file.read, first + last + 1, compiled=False)[first:]
         for name in varying:
-            own = chunks[group, footer.columns.places.get(name, [])].tolist()
+            own = chunks[places.get(name, [])].tolist()
             sizes[name] += sum(map(_decoded_bytes, own)) / footer.group_rows[group] / len(footers)
     return sizes
 

@@ -15,7 +15,7 @@ from mrframe.io.parquet.footers import FileColumns, chunk_table, opened
 from mrframe.io.source import FileSplit
 from mrframe.io.typed import conformed
 from mrframe.kernels import columns
-from mrframe.kernels.parsing.parquet_footer import DICTIONARY, SIZE, STORED, VALUES
+from mrframe.kernels.parsing.parquet_footer import CHUNK_FIELDS, DICTIONARY, SIZE, STORED, VALUES
 from mrframe.tally import Tally
 
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
@@ -57,10 +57,9 @@ class ParquetSplit(FileSplit):
                 table = chunk_table(
                     file,
                     lambda start: data.read_at(file.size - start, start),
-                    self.ranges[-1].group + 1,
-                    self.stored.width,
+                    (groups := self.ranges[-1].group + 1) * self.stored.width,
                     compiled=self.compiled,
-                )
+                ).reshape(groups, self.stored.width, CHUNK_FIELDS)
                 metadata = cache(lambda: opened(data).metadata)
                 for span in self.ranges:
                     chunks, start = table[span.group].tolist(), span.start

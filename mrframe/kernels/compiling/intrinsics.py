@@ -17,7 +17,7 @@ intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = _numba_intrinsic
 I1, I8, I32, I64, I128 = (ir.IntType(bits) for bits in (1, 8, 32, 64, 128))
 BLOCK = 64  # bytes that one comparison covers, giving a bit each
 CACHE_LINE = 64
-CHECKS_BOUNDS = bool(config.BOUNDSCHECK)  # type: ignore[attr-defined]
+CHECKS_BOUNDS = bool(config.BOUNDSCHECK)
 
 
 def address(context: Any, builder: Any, signature: Any, values: Any, at: int = 0) -> Any:

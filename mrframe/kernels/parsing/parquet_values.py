@@ -48,51 +48,53 @@ def decode(
     out: OutBytes,
     text: OutBytes,
     valid: OutFlags,
-) -> int:
-    """Returns the number of nulls, or `DAMAGED`. `valid` is written only if there are any.
+) -> tuple[int, bool]:
+    """Returns the number of nulls, or `DAMAGED`; and whether `text` is all ASCII.
 
     Values of `width` bytes go to `out`, after its first `SLACK`. With a width of 0 they are
     strings: their bytes go to `text`, and where each ends to `out`. Indices, which must be below
     `entries`, are looked up in the `dictionary` unless that is empty. `page` and `numbers` are
-    scratch, for any one page.
+    scratch, for any one page. `valid` is written only if there are nulls.
     """
     done = nulls = used = 0
-    step = width or 4
+    step, bits = width or 4, np.uint8(0)
     store(out, SLACK - 8, U, 0)
     for i in range(len(pages)):
         rows, stop, at, end = pages[i, ROWS], pages[i, SIZE], 0, max(pages[i, LEVELS], 0)
         if not _inflate(data, pages, i, is_snappy, page):
-            return DAMAGED
+            return DAMAGED, False
         count, to = rows, SLACK + done * step
         if optional and pages[i, KIND] != DICTIONARY:
             if pages[i, LEVELS] < 0:
                 at, end = 4, 4 + signed(load(page, 0, np.uint32))
             if end > stop:
-                return DAMAGED
+                return DAMAGED, False
             header, after = varint(page, at, end)
             if not (header == 2 * rows and after < end and page[U(after)] == 1):  # one run of ones
                 if not _unpack(page, at, end, 1, 2, rows, numbers):
-                    return DAMAGED
+                    return DAMAGED, False
                 count = _mark(numbers, rows, valid, done, 0 if nulls else done)
             elif nulls:
                 for row in range(done, done + rows):
                     valid[U(row)] = True
         if pages[i, KIND] == INDEXED:
             if not _unpack(page, end + 1, stop, signed(page[U(end)]), entries, count, numbers):
-                return DAMAGED
+                return DAMAGED, False
             _look_up(dictionary, width, numbers, count, out, to)
         elif width:
             if count * width > stop - end:
-                return DAMAGED
+                return DAMAGED, False
             memcpy(out, to, page, end, count * width)
         else:
-            used = _copy_strings(page, end, stop, count, out, to, text, used)
+            before, used = used, _copy_strings(page, end, stop, count, out, to, text, used)
             if used == DAMAGED:
-                return DAMAGED
+                return DAMAGED, False
+            for byte in range(before, used):  # while they are in cache
+                bits = np.uint8(bits | text[U(byte)])
         if count < rows:
             _spread(out, to, step, count, valid, done, rows)
         done, nulls = done + rows, nulls + rows - count
-    return nulls
+    return nulls, not bits & 0x80
 
 
 @helper

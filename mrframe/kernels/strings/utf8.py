@@ -7,15 +7,30 @@ from mrframe.kernels.compiling.jit import Bytes, kernel
 
 B = np.uint8
 _REACH = 3  # how far back a byte can be from the start of its character
+_BLOCK_BYTES = 1 << 12
 _NOTHING = bytes(_REACH)
 
 
 def is_utf8(text: NDArray[np.uint8]) -> bool:
+    if _is_ascii(text):
+        return True
     ends = (
         _NOTHING + text[:_REACH].tobytes(),
         (_NOTHING + text[-_REACH:].tobytes())[-_REACH:] + b"\0",
     )
     return _follows(text) and all(_follows(np.frombuffer(end, B)) for end in ends)
+
+
+@kernel
+def _is_ascii(text: Bytes) -> bool:
+    """Several times quicker than `_follows`, and it stops at the first block that is not."""
+    for start in range(0, len(text), _BLOCK_BYTES):
+        bits, block = B(0), text[start : start + _BLOCK_BYTES]
+        for i in range(len(block)):
+            bits = B(bits | block[i])
+        if bits & 0x80:
+            return False
+    return True
 
 
 @kernel
