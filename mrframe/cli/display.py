@@ -6,8 +6,8 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from mrframe.cli.terminal import inert
-from mrframe.io.rows import python_values
 from mrframe.io.spelling import text_value
+from mrframe.io.to_text import python_values
 from mrframe.kernels import columns
 
 BAR_WIDTH = 40

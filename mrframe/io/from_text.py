@@ -1,4 +1,4 @@
-"""Read text as a declared type: the inverse of `rows`, for the types that Arrow does not parse."""
+"""Read text as a declared type: the inverse of `to_text`."""
 
 import re
 import uuid

@@ -97,9 +97,9 @@ def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
             if plan.any_side_skips():
                 explain_not_skipped(error)
             raise
-        for source, stage in product(plan.sources(), runner.reports):
-            for tally in stage._tallies:
-                source.note(tally)
+        noted = [tally for stage in runner.reports for tally in stage._tallies if tally.spellings]
+        for source, tally in product(plan.sources(), noted):
+            source.note(tally)
         warnings = Comparisons(plan).warnings()
         report.finish(runner.reports, time.perf_counter() - started, warnings)
         return result

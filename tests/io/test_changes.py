@@ -2,8 +2,7 @@
 
 import gzip
 import os
-import pickle
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mrframe as mr
-from mrframe.io import text
-from mrframe.io.listing import find_files, patterns_of
+from mrframe.io import files, listing, text
 from mrframe.io.parquet import source
 
 ROWS = 300_000  # more than a batch
@@ -98,10 +96,17 @@ def test_a_retry_does_not_read_another_version(ray_session, saved):
         mr.read_csv(path, partitions=1).map_batches(replace_and_die).count()
 
 
-def test_another_host_leaves_a_file_of_the_same_size_to_the_driver(saved, monkeypatch):
-    (file,) = find_files(patterns_of(path := saved(content("csv", 11111))))
-    elsewhere = replace(pickle.loads(pickle.dumps(file)), host="the driver's")
-    renamed_over(path, "csv")
-    assert elsewhere.verify() is False
-    with pytest.raises(mr.InputError, match="has changed"):
-        file.verify()
+def test_the_driver_checks_a_file_that_another_host_could_take_for_a_copy(
+    ray_session, saved, monkeypatch
+):
+    def replacing(batch):
+        renamed_over(path, "csv")
+        return batch
+
+    monkeypatch.setattr(files, "this_host", lambda: "the driver's")
+    monkeypatch.setattr(listing, "File", partial(files.File, host="the driver's"))
+    frame = mr.read_csv(path := saved(content("csv", 11111)), partitions=1)
+    assert frame.count() == ROWS
+    with pytest.raises(mr.InputError, match=r"t\.csv has changed") as error:
+        frame.map_batches(replacing).count()
+    assert not hasattr(error.value, "__notes__")  # which would hold a worker's traceback

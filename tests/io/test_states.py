@@ -171,3 +171,13 @@ def test_what_cannot_be_saved_or_merged(tmp_path):
     pq.write_table(table, tmp_path / "later")
     with pytest.raises(mr.InputError, match="version 2"):
         counts.merge_states(tmp_path / "later")
+
+
+def test_version_1_states_that_hold_pythons_times_for_nanoseconds(in_process):
+    """They were saved from the times 2000 and 1000, with the witnesses a and b."""
+    new = mr.from_arrow({"k": [0, 0], "t": pa.array([1000, 1], pa.time64("ns")), "s": [*"cd"]})
+    aggregates = {"all": mr.Collect("t"), "set": mr.SetUnion("t"), "first": mr.ArgMin("t", "s")}
+    saved = VERSION_1.with_name("states-v1-times.parquet")
+    found = new.reduce_by_key("k", **aggregates).merge_states(saved).to_arrow()
+    ticks = [[time.value for time in found[name][0]] for name in ("all", "set")]
+    assert ticks == [[2000, 1000, 1000, 1], [1, 1000, 2000]] and found["first"][0].as_py() == "d"

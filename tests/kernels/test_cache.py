@@ -94,6 +94,7 @@ def folder(tmp_path, monkeypatch):
 
 def test_the_least_recently_used_entries_make_room(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(cache_folder, "MAX_BYTES", 350_000)
+    monkeypatch.setattr(cache_folder, "WRITES_PER_EVICTION", 1)
     old, theirs = tmp_path / ("a" * 16) / "older" / "x.nbi", tmp_path / "notes.py"
     old.parent.mkdir(parents=True)
     for path in (old, theirs):

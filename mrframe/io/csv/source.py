@@ -109,7 +109,7 @@ class CsvSource(FileSource):
         return {**texts, **self._unreadable}
 
     def note(self, tally: Tally) -> None:
-        paths = {file.path for file in self.files} if tally.spellings else ()
+        paths = {file.path for file in self.files}
         for (path, name), flags in tally.spellings.items():
             if path in paths:
                 self._spellings[name] = self._spellings.get(name, 0) | flags

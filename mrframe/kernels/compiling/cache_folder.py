@@ -7,7 +7,6 @@ damaged, missing or cannot be written only costs a compilation.
 import atexit
 import hashlib
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import numba
@@ -23,10 +23,14 @@ from filelock import FileLock
 
 MAX_BYTES = 1 << 28  # for all versions together: some thousands of loops
 BLOCK_BYTES = 1 << 12  # what the smallest file takes on a disk
+WRITES_PER_EVICTION = 50  # in a process, from its first; each eviction lists the whole folder
 LOCK_SECONDS = 60  # longer than a compilation, so the lock's holder has stopped
 
 # The cache may share its parent with the user's own files, which must never be evicted.
-_OURS = re.compile(r"[0-9a-f]{16}/.*\.(nb[ci]|py|cubin|ptx|sha256|lock|draft)")
+_VERSIONS = "[0-9a-f]" * 16
+_SUFFIXES = (".nbc", ".nbi", ".py", ".cubin", ".ptx", ".sha256", ".lock", ".draft")
+
+_writes = count()
 
 
 @cache
@@ -73,7 +77,8 @@ def write(name: str, data: bytes) -> None:
     """Store an entry, if the disk allows it."""
     with suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        _evict(MAX_BYTES - len(data) - 2 * BLOCK_BYTES)
+        if next(_writes) % WRITES_PER_EVICTION == 0:
+            _evict(MAX_BYTES - len(data))
         for path, content in ((name, data), (f"{name}.sha256", _checksum(name, data))):
             draft = folder() / f"{uuid.uuid4().hex}.draft"
             draft.write_bytes(content)
@@ -93,9 +98,9 @@ def _checksum(name: str, data: bytes) -> bytes:
 
 def _evict(room: int) -> None:
     """Remove the least recently used files, until the others fit in `room` bytes."""
-    root, files = folder().parent, []
-    for path in root.glob(f"{'[0-9a-f]' * 16}/**/*.*"):
-        if _OURS.fullmatch(str(path.relative_to(root))):
+    files = []
+    for path in folder().parent.glob(f"{_VERSIONS}/**/*"):
+        if path.name.endswith(_SUFFIXES):
             with suppress(OSError):
                 status = path.stat()
                 files.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))

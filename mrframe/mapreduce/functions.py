@@ -1,0 +1,128 @@
+"""Call one of Arrow's functions, on operands that are first converted to types that it takes."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.algebra.categories import OrderedCategories, require_order, value_type
+from mrframe.kernels import columns
+
+Value = Any  # a `pa.Array`, or a `pa.Scalar` that stands for every row
+
+_EXTREMES = {"min_element_wise": 0, "max_element_wise": 0}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+ORDERING = _COMPARISONS - {"equal", "not_equal"} | set(_EXTREMES)  # these use their operands' order
+# These give one of their operands, which follow this many conditions.
+_CHOICES = {"coalesce": 0, "if_else": 1, "case_when": 1, "choose": 1, **_EXTREMES}
+_UNITS = ("s", "ms", "us", "ns")
+
+
+def call(function: str, values: list[Value], options: Any) -> Value:
+    import pyarrow.compute as pc
+
+    if any(isinstance(value.type, OrderedCategories) for value in values):
+        if (result := _on_ranks(function, values, options)) is not None:
+            return result
+        values = list(map(_plain, values))
+    if function == "divide_checked" and all(map(_is_integer, values)):  # what `/` makes
+        values = [value.cast(pa.float64(), safe=False) for value in values]
+    if function in _COMPARISONS and all(pa.types.is_timestamp(value.type) for value in values):
+        values = _in_one_unit(values)
+    try:
+        return pc.call_function(function, _alike(values), options)
+    except pa.ArrowNotImplementedError:
+        plain = list(map(_plain, values))  # few functions take a dictionary
+        if function in _COMPARISONS:
+            plain = list(map(_comparable, plain))
+        return pc.call_function(function, _alike(_in_one_zone(plain)), options)
+
+
+def _on_ranks(function: str, values: list[Value], options: Any) -> Value | None:
+    """Compare ordered categories, or choose among them. None if their values must be used."""
+    import pyarrow.compute as pc
+
+    orders, chooses = function in ORDERING, function in _CHOICES
+    conditions = values[: _CHOICES.get(function, 0)]
+    operands = values[len(conditions) :]
+    types = [value.type for value in operands if isinstance(value.type, OrderedCategories)]
+    if not (types and (orders or chooses)):
+        return None
+    type_ = columns.common_type(types)
+    try:
+        ranks = [_ranks(value, type_) for value in operands]
+    except pa.ArrowException:
+        if orders and not type_.ascending:
+            raise
+        return None
+    if orders:
+        require_order(type_, function)
+    result = pc.call_function(function, [*conditions, *ranks], options)
+    return type_.wrap_array(result) if chooses else result
+
+
+def _ranks(value: Value, type_: OrderedCategories) -> Value:
+    if isinstance(value, pa.Scalar):
+        return _ranks(pa.repeat(value, 1), type_)[0]
+    columns.common_type([value.type, type_])  # or a number would be cast to text
+    return columns.cast(value, type_).storage
+
+
+def _comparable(value: Value) -> Value:
+    """Arrow compares neither half floats nor UUIDs."""
+    if value.type in (pa.uuid(), pa.json_()):
+        return value.storage if isinstance(value, pa.Array) else pa.repeat(value, 1).storage[0]
+    return value.cast(pa.float32()) if pa.types.is_float16(value.type) else value
+
+
+def _in_one_unit(values: list[Value]) -> list[Value]:
+    """Arrow compares in the finer unit, which may not reach as far as 9999-12-31."""
+    constants = [value for value in values if isinstance(value, pa.Scalar)]
+    if len(constants) != 1:
+        return values
+    constant, column = values if values[0] is constants[0] else values[::-1]
+    try:
+        found = constant.cast(pa.timestamp(column.type.unit, constant.type.tz)), column
+    except pa.ArrowInvalid:
+        if _UNITS.index(constant.type.unit) > _UNITS.index(column.type.unit):
+            return values
+        # It is beyond all of the column's values, so their last digits cannot matter.
+        found = constant, column.cast(pa.timestamp(constant.type.unit, column.type.tz), safe=False)
+    return list(found if values[0] is constant else found[::-1])
+
+
+def _in_one_zone(values: list[Value]) -> list[Value]:
+    """Few functions take times in several zones, though each is an instant."""
+    zoned = [value.type for value in values if getattr(value.type, "tz", None)]
+    return [
+        value.cast(columns.common_type(zoned)) if value.type in zoned else value for value in values
+    ]
+
+
+def _is_integer(value: Value) -> bool:
+    return bool(pa.types.is_integer(columns.decoded(value.type)))
+
+
+def _plain(value: Value) -> Value:
+    if isinstance(value, pa.Scalar):
+        return value
+    return columns.cast(value, value_type(columns.decoded(value.type)))
+
+
+def _alike(values: list[Value]) -> list[Value]:
+    """A number takes the type of the column beside it, if it is of that kind and loses nothing."""
+    types = {value.type for value in values if isinstance(value, pa.Array)} - {pa.bool_()}
+    if len(types) != 1:
+        return values
+    (type_,) = types
+    return [_as(value, type_) if isinstance(value, pa.Scalar) else value for value in values]
+
+
+def _as(scalar: pa.Scalar, type_: pa.DataType) -> pa.Scalar:
+    whole = pa.types.is_integer(scalar.type) and pa.types.is_integer(type_)
+    if whole or (pa.types.is_float32(type_) and scalar.type in (pa.int64(), pa.float64())):
+        try:
+            if (cast := scalar.cast(type_)).as_py() == scalar.as_py():
+                return cast
+        except pa.ArrowInvalid:
+            pass
+    return scalar
