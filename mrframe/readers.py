@@ -77,6 +77,7 @@ def read_csv(
     from mrframe.io.csv.source import CsvSource
 
     inputs = Inputs(paths, filesystem, path_column, partitions)
+    nulls = [null_values] if isinstance(null_values, str) else null_values
     options = CsvOptions(
         delimiter=delimiter,
         header=header,
@@ -85,7 +86,7 @@ def read_csv(
         skip_rows=skip_rows,
         totals=totals,
         encoding=checked_encoding(encoding),
-        null_values=[null_values] if isinstance(null_values, str) else null_values or (),
+        null_values=() if nulls is None else nulls,
         escape=escape,
         date_format=date_format,
     )

@@ -20,7 +20,7 @@ _METADATA_KEY = b"mrframe.categories"
 
 
 class OrderedCategories(pa.ExtensionType):  # type: ignore[misc]
-    """`agreed` is false for the union of categories whose orders do not make one order."""
+    """`agreed` is false if the input gives no one order, as when two files' orders conflict."""
 
     def __init__(self, categories: pa.Array, index_type: pa.DataType, agreed: bool = True) -> None:
         self.categories, self.agreed = categories, agreed
@@ -110,7 +110,7 @@ def require_order(type_: pa.DataType | None, what: str) -> None:
     if isinstance(type_, OrderedCategories) and not type_.agreed:
         shown = ", ".join(map(repr, type_.categories[:10].to_pylist()))
         raise UsageError(
-            f"{what} needs one order of the categories {shown}, but the parts of the input do not "
+            f"{what} needs one order of the categories {shown}, but the input does not "
             f"give one; cast the column to {type_.categories.type} for the values' own order"
         )
 

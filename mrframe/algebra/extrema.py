@@ -91,6 +91,9 @@ class Witnessed(Aggregate):
             [column, witness], nothing, combine, lift=lift, finalize=_picked, commutative=False
         )
 
+    def _input_types(self, types: Sequence[pa.DataType]) -> list[pa.DataType]:
+        return [*super()._input_types(types[:1]), *types[1:]]  # the result has the witness's type
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         value, witness = self._inputs(types, 2)
         identity = (False, blank(self._flat(value)), blank(witness))

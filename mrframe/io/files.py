@@ -9,7 +9,7 @@ import os
 import zlib
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -28,8 +28,8 @@ class File:
     folders: tuple[str, ...] = ()  # between the one that was named and the file
     remote: Location | None = field(default=None, compare=False)
     host: str = field(default_factory=this_host, compare=False)  # where it was found
-    # What tells it from another of the same size and time: on a disk, its inode and the time of
-    # that inode's last change; in a store, the `version_tag` of one that was recently written.
+    # What tells it from another of the same size and time: on a disk, its `DiskVersion`; in a
+    # store, the `version_tag` of one that was recently written.
     version: Any = None
     ends: int | None = field(default=None, compare=False)  # their checksum, if it may grow
 
@@ -93,12 +93,15 @@ class File:
         status = os.stat(self.path)  # noqa: PTH116
         if status.st_size != self.size:
             return self._has_grown(status)
-        found = status.st_mtime_ns, disk_version(status)
-        return found == (self.modified, self.version) or self.host != this_host()
+        found, listed = disk_version(status), self.version
+        # New permissions or links explain a new time of change. Otherwise the file was rewritten.
+        explained = found.changed == listed.changed or found.attributes != listed.attributes
+        same = (status.st_mtime_ns, found.inode) == (self.modified, listed.inode) and explained
+        return bool(same or self.host != this_host())
 
     def _has_grown(self, status: os.stat_result) -> bool:
         """Whether it has only been added to. A network file system keeps its inode."""
-        longer = status.st_size > self.size and status.st_ino == self.version[0]
+        longer = status.st_size > self.size and status.st_ino == self.version.inode
         return longer and self.ends is not None and self.ends == self._ends()
 
     def _ends(self) -> int:
@@ -123,7 +126,7 @@ class File:
         except OSError as error:
             problem = f"cannot see {self.path} ({error.strerror}), which {self.host} can"
         else:
-            if status.st_size == self.size or status.st_ino == self.version[0]:
+            if status.st_size == self.size or status.st_ino == self.version.inode:
                 return
             problem = (
                 f"sees {status.st_size:,} bytes in {self.path}, where {self.host} saw {self.size:,}"
@@ -131,8 +134,15 @@ class File:
         raise InputError(f"a worker on {this_host()} {problem}: {SHARE_IT}")
 
 
-def disk_version(status: os.stat_result) -> tuple[int, int]:
-    return status.st_ino, status.st_ctime_ns
+class DiskVersion(NamedTuple):
+    inode: int
+    changed: int  # unlike the time of modification, no program can set this back
+    attributes: tuple[int, ...]
+
+
+def disk_version(status: os.stat_result) -> DiskVersion:
+    attributes = status.st_mode, status.st_nlink, status.st_uid, status.st_gid
+    return DiskVersion(status.st_ino, status.st_ctime_ns, attributes)
 
 
 def version_tag(location: Location) -> tuple[int, Any]:

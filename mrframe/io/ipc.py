@@ -81,7 +81,10 @@ class ArrowSplit(FileSplit):
 
 def _schema(file: File) -> pa.Schema:
     with translated(InputError, f"{file.path} is not an Arrow file"), file.open_for_arrow() as data:
-        schema = _reader(data).schema
+        try:
+            schema = _reader(data).schema
+        except TypeError as error:  # from pandas, which rebuilds its own types
+            raise InputError(f"{file.path} has a type that cannot be read: {error}") from None
         if ordered := ordered_names(schema):
             schema = with_categories(schema, _first_batch(data, ordered)[0])
         return pa.schema(zip(schema.names, schema.types, strict=True))

@@ -15,6 +15,7 @@ from mrframe.kernels import nesting
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
+ANNOTATED = pa.uuid(), pa.json_()  # types that only say what their bytes or text mean
 MIN_POOLED_BYTES = 1 << 16  # `malloc` keeps less for reuse, and is quicker to ask
 
 # What is asked of a type for every batch is looked up by its id, where that settles it.
@@ -313,7 +314,7 @@ def _nulls_in(array: pa.Array) -> int:
 def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
     """The narrowest type for values of all these types; raises `pa.ArrowTypeError` if none is.
 
-    Times in different zones meet in UTC.
+    Times in different zones meet in UTC, and a UUID or JSON meets its plain bytes or text as those.
     """
     if all(type_ == candidates[0] for type_ in candidates):
         return candidates[0]
@@ -323,7 +324,7 @@ def common_type(candidates: Sequence[pa.DataType]) -> pa.DataType:
     try:
         common = _unified(types)
     except pa.ArrowException:
-        common = _unified([nesting.with_leaves(type_, _in_utc) for type_ in types])
+        common = _unified([nesting.with_leaves(type_, _neutral) for type_ in types])
     typed = [type_ for type_ in candidates if not pa.types.is_null(type_)]
     if all(isinstance(type_, OrderedCategories) for type_ in typed):
         return typed[0] if len(set(typed)) == 1 else merged(typed, common)
@@ -335,7 +336,9 @@ def _unified(types: Sequence[pa.DataType]) -> pa.DataType:
     return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
 
 
-def _in_utc(type_: pa.DataType) -> pa.DataType:
+def _neutral(type_: pa.DataType) -> pa.DataType:
+    if type_ in ANNOTATED:
+        return type_.storage_type
     return pa.timestamp(type_.unit, "UTC") if getattr(type_, "tz", None) else type_
 
 

@@ -17,7 +17,7 @@ from mrframe.kernels import columns, nesting
 
 # Among these, Arrow would make bytes of text, a date of a datetime, and a time of an integer.
 _UNMIXABLE = (str, dt.datetime, dt.date, dt.time, dt.timedelta)
-_FINE_TIME = pa.time64("ns")
+_DAY_NANOSECONDS = 86_400 * 10**9
 
 
 def to_python(array: pa.Array) -> list[Any]:
@@ -38,10 +38,14 @@ def to_python(array: pa.Array) -> list[Any]:
 
 
 def require_whole_times(array: pa.Array) -> None:
-    """Python's `time` has no nanoseconds, and Arrow would drop them without a word."""
-    for leaf in nesting.leaves(array) if _FINE_TIME in nesting.parts(array.type) else ():
-        if leaf.type == _FINE_TIME and (columns.values(leaf.drop_null()) % 1000).any():
-            raise UsageError("Python's time has no nanoseconds; cast the column to int64 first")
+    """Python's `time` has no nanoseconds and no 24:00, which Arrow would drop without a word."""
+    has_times = any(map(pa.types.is_time, nesting.parts(array.type)))
+    for leaf in nesting.leaves(array) if has_times else ():
+        if pa.types.is_time(leaf.type):
+            ticks = columns.values(leaf.drop_null().cast(pa.time64("ns"), safe=False))
+            if (ticks % 1000).any() or (ticks >= _DAY_NANOSECONDS).any():
+                lacks = "Python's time has no nanoseconds, and no 24:00"
+                raise UsageError(f"{lacks}; cast the column to int64 first")
 
 
 def from_python(

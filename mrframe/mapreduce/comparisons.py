@@ -5,7 +5,7 @@ A reader that has inferred a column's type can then say where the type mattered.
 
 from collections.abc import Iterable, Mapping
 
-from mrframe.algebra.containers import CountDistinct
+from mrframe.algebra.containers import CountDistinct, SetUnion
 from mrframe.algebra.hyperloglog import ApproxDistinct
 from mrframe.dataflow import Comparison, Source
 from mrframe.mapreduce.aggregation import Aggregation
@@ -100,7 +100,7 @@ class Comparisons:
             return given
         for monoid in exchange.aggregates.values():
             self._note(given, monoid._ranked_columns(), Comparison.ORDER)
-            if isinstance(monoid, CountDistinct | ApproxDistinct):
+            if isinstance(monoid, CountDistinct | ApproxDistinct | SetUnion):
                 self._note(given, monoid.columns, Comparison.KEY)
         return given if keeps_rows else {key: given[key] for key in keys if key in given}
 

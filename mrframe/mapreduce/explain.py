@@ -65,7 +65,7 @@ class _Stages:
     def _begin(self, origin: Origin, needs: Needs) -> _Stage:
         match origin:
             case Shuffle():
-                return self._shuffle(origin)
+                return self._shuffle(origin, needs)
             case Repartition(parent, partitions):
                 self.close(parent, needs)
                 line = f"deal the rows out to {partitions} partitions, in order"
@@ -100,8 +100,9 @@ class _Stages:
         known = origin.clustering if isinstance(origin, Cached) else None
         return _Stage("map", [str(origin), *read], known)
 
-    def _shuffle(self, origin: Shuffle) -> _Stage:
-        exchange, stage = origin.exchange, self._open(origin.parent, origin.exchange.needs())
+    def _shuffle(self, origin: Shuffle, needs: Needs) -> _Stage:
+        exchange = origin.exchange
+        stage = self._open(origin.parent, exchange.needs_for(needs))
         details = [f"  {line}" for line in exchange.details(origin.parent.columns())]
         details += ["  after a first pass to find the range"] * (exchange.survey() is not None)
         if (known := stage.clustering) and known.serves(exchange) and not exchange.partitions:

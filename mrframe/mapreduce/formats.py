@@ -88,7 +88,7 @@ def _numpy(table: pa.Table) -> dict[str, Any]:
 def _pandas(table: pa.Table) -> Any:
     try:
         return _data_frame(table)
-    except (ValueError, pa.ArrowNotImplementedError):
+    except (ValueError, TypeError, pa.ArrowNotImplementedError):
         # Unlike a dictionary's values, categories must differ, and none may be null or NaN.
         return _data_frame(_decoded(table))
 

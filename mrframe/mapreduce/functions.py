@@ -1,5 +1,6 @@
 """Call one of Arrow's functions, on operands that are first converted to types that it takes."""
 
+import uuid
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +25,8 @@ def call(function: str, values: list[Value], options: Any) -> Value:
         if (result := _on_ranks(function, values, options)) is not None:
             return result
         values = list(map(_plain, values))
+    if any(value.type in columns.ANNOTATED for value in values):
+        return _on_storage(function, values, options)
     if function == "divide_checked" and all(map(_is_integer, values)):  # what `/` makes
         values = [value.cast(pa.float64(), safe=False) for value in values]
     if function in _COMPARISONS and all(pa.types.is_timestamp(value.type) for value in values):
@@ -33,7 +36,7 @@ def call(function: str, values: list[Value], options: Any) -> Value:
     except pa.ArrowNotImplementedError:
         plain = list(map(_plain, values))  # few functions take a dictionary
         if function in _COMPARISONS:
-            plain = list(map(_comparable, plain))
+            plain = [v.cast(pa.float32()) if v.type == pa.float16() else v for v in plain]
         return pc.call_function(function, _alike(_in_one_zone(plain)), options)
 
 
@@ -67,11 +70,36 @@ def _ranks(value: Value, type_: OrderedCategories) -> Value:
     return columns.cast(value, type_).storage
 
 
-def _comparable(value: Value) -> Value:
-    """Arrow compares neither half floats nor UUIDs."""
-    if value.type in (pa.uuid(), pa.json_()):
-        return value.storage if isinstance(value, pa.Array) else pa.repeat(value, 1).storage[0]
-    return value.cast(pa.float32()) if pa.types.is_float16(value.type) else value
+def _on_storage(function: str, values: list[Value], options: Any) -> Value:
+    """Arrow's functions take neither UUIDs nor JSON. Beside a UUID, text is its usual spelling."""
+    import pyarrow.compute as pc
+
+    type_ = next(value.type for value in values if value.type in columns.ANNOTATED)
+
+    def stored(array: pa.Array) -> pa.Array:
+        if type_ == pa.uuid() and columns.is_text(array.type):
+            return pa.array(_parsed_uuids(array), type_.storage_type)
+        return getattr(array, "storage", array)
+
+    plain = [stored(v) if isinstance(v, pa.Array) else stored(pa.repeat(v, 1))[0] for v in values]
+    if function == "cast" and type_ == pa.uuid() and columns.is_text(wanted := _cast_type(options)):
+        return pa.array([None if v is None else str(v) for v in values[0].to_pylist()], wanted)
+    result = pc.call_function(function, plain, options)
+    keeps_type = function in _CHOICES and result.type == type_.storage_type
+    return type_.wrap_array(result) if keeps_type and isinstance(result, pa.Array) else result
+
+
+def _parsed_uuids(texts: pa.Array) -> list[bytes | None]:
+    try:
+        return [None if text is None else uuid.UUID(text).bytes for text in texts.to_pylist()]
+    except ValueError:
+        raise pa.ArrowInvalid("a text beside a UUID is not one") from None
+
+
+def _cast_type(options: Any) -> pa.DataType:
+    import pyarrow.compute as pc
+
+    return pc.call_function("cast", [pa.nulls(0)], options).type
 
 
 def _in_one_unit(values: list[Value]) -> list[Value]:

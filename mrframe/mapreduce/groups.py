@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Batch, Columns
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Needs
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
 from mrframe.mapreduce.formats import Converter, returned
@@ -33,6 +33,9 @@ class Groups(Route):
         super().columns(given)
         self._ordering().columns(given)
         return None
+
+    def needs_for(self, wanted: Needs) -> Needs:
+        return None  # the function may use any column
 
     def clustering(self, partitions: int | None) -> None:
         return None

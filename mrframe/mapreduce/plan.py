@@ -101,6 +101,10 @@ class Exchange(ABC):
     def needs(self) -> Needs:
         return None
 
+    def needs_for(self, wanted: Needs) -> Needs:
+        """Its `needs`, if only the `wanted` columns of its output are used."""
+        return self.needs()
+
     def details(self, given: Columns) -> Iterator[str]:
         """Further lines for `explain`."""
         return iter(())

@@ -139,7 +139,7 @@ class _Flows:
             case Cached():
                 return Flow.reading(origin.blocks, origin.clustering, needs)
             case Shuffle(parent, exchange):
-                flow = self.of(parent, exchange.needs())
+                flow = self.of(parent, exchange.needs_for(needs))
                 if isinstance(exchange, AllColumns) and not flow.provisional:
                     exchange = exchange.by(names) if (names := parent.columns()) else exchange
                 return exchanged(runner, flow, exchange)

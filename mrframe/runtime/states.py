@@ -6,6 +6,7 @@ The stored format is described in docs/saved-states.md. Every later release must
 import base64
 import json
 import uuid
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar
@@ -15,13 +16,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mrframe.algebra.builtin import is_number
+from mrframe.algebra.categories import OrderedCategories
 from mrframe.algebra.extrema import Pick
 from mrframe.algebra.histogram import Histogram
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.products import Product
 from mrframe.algebra.sums import Sum
 from mrframe.dataflow import Batch, Columns
-from mrframe.errors import InputError, UsageError
+from mrframe.errors import InputError, InputWarning, UsageError
 from mrframe.io.files import File
 from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem, translated
@@ -155,7 +157,14 @@ def resumed(plan: Plan, paths: Paths, filesystem: FileSystem) -> Plan:
     saved = (*found, *exchange.saved)
     if len({one.file.path for one in saved}) < len(saved):
         raise UsageError("merge_states was given the same states twice")
-    schema = exchange.revised([one.schema for one in saved]).schema
+    schema: pa.Schema = exchange.revised([one.schema for one in saved]).schema
+    for name in {n: None for m in exchange.aggregates.values() for n in m._ranked_columns()}:
+        ordered = not getattr((parent.columns() or {}).get(name), "ascending", True)
+        if ordered and not isinstance(schema.field(name).type, OrderedCategories):
+            plain = f"the saved states hold plain values of {name!r}"
+            warnings.warn(
+                InputWarning(f"{plain}, so its categories' order is not used"), stacklevel=3
+            )
     return Plan(Shuffle(parent, replace(exchange, saved=saved, schema=schema)))
 
 

@@ -84,6 +84,12 @@ def test_a_log_that_grows_is_read_as_it_was(in_process, saved, monkeypatch):
         frame.map_batches(once(lambda: append(path, member))).count()
 
 
+def test_new_permissions_and_links_are_no_change(in_process, saved):
+    frame = mr.read_csv(path := saved("v\n1\n"))
+    for action in (lambda: path.chmod(0o400), lambda: path.with_name("backup").hardlink_to(path)):
+        assert frame.map_batches(once(action)).count() == 1
+
+
 def test_a_retry_does_not_read_another_version(ray_session, saved):
     def replace_and_die(batch):
         if batch["value"][0].as_py() == 11111:

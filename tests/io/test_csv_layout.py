@@ -119,6 +119,8 @@ def test_row_names_as_r_writes_them(saved):
     with pytest.warns(mr.InputWarning, match="line 1 has a name fewer .* names="):
         assert mr.read_csv(path).records("b").collect() == [3, 6, 9]
     assert mr.read_csv(path, names=[*"abc"]).records("c").collect() == [3, 6, 9]
+    with pytest.raises(mr.InputError):  # a short first row is no header
+        mr.read_csv(saved("1,bob\n2,al,x\n3,cy,y\n"), names=[*"abc"]).to_arrow()
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,8 @@ def test_row_names_as_r_writes_them(saved):
         ("size,36,37,38\na,5,6,1\n", False, True),
         ("0,1,2\n5,6,1\n", False, True),
         ("1,2\n3,4\n", False, False),
+        ("0,1\n0,2\n1,2\n", False, False),
+        ("1,a\n1.2.3,b\n1.2.4,c\n", False, False),
         ("a,1,2\nb,5,6\na,7,8\n", False, False),
         ("a,5,6\nb,7,8\n", False, False),
         ("id,1,2\n10,5,6\n", True, False),

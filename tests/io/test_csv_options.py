@@ -96,7 +96,18 @@ def test_dates_that_are_ordered_as_text_are_said(saved, query):
     ORDERED[query](dated := mr.read_csv(path, date_format="%d-%b-%y"))
     assert dated.reduce(m=mr.Max("d")) == {"m": date(2024, 12, 10)}
     ORDERED[query](mr.read_csv(path, types={"d": str}))
-    ORDERED[query](mr.read_csv(saved("d,v\n2024-03-09,1\nsoon,2\nroom 12,3\n")))
+    for text in ("2024-03-09 or so", "1.2.10", "40-47-84", "12 Main 1234", "Mark 12"):
+        ORDERED[query](mr.read_csv(saved(f"d,v\n{text},1\n")))
+    for text in ("Mar-24", "March 2024", "09.03.24", "3/9/24 10:00", "Sat, Mar 9, 24", "09MAR2024"):
+        with pytest.warns(mr.InputWarning, match="date_format="):
+            ORDERED[query](mr.read_csv(saved(f'd,v\n"{text}",1\n')))
+
+
+def test_no_guess_overrules_a_date_format(saved):
+    path, form = saved("d\n01/02/2024\n13/02/2024\n"), "%m/%d/%Y"
+    assert rows(mr.read_csv(path, date_format=form)) == [("01/02/2024",), ("13/02/2024",)]
+    with pytest.raises(mr.InputError, match="line 3: column 'd' needs date32"):
+        mr.read_csv(path, date_format=form, types={"d": "date"}).to_arrow()
 
 
 @given(

@@ -1,4 +1,8 @@
+import uuid
+
+import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from pyarrow import fs
@@ -81,3 +85,21 @@ def test_a_delta_table_is_not_read_as_a_folder_of_parts(saved, tmp_path, filesys
     with pytest.raises(mr.InputError, match="holds a Delta Lake table"):
         mr.read_parquet(tmp_path, filesystem=filesystem)
     assert rows(mr.read_parquet(tmp_path / "*.parquet", filesystem=filesystem)) == [(1,)]
+
+
+def test_the_types_of_sql(tmp_path):
+    id_, u, path = uuid.UUID(int=2**127 + 1), mr.col("u"), tmp_path / "t.parquet"
+    values = f"'{id_}'::uuid u, '[1]'::json j, time '24:00:00' t, 'infinity'::date d"
+    duckdb.sql(f"copy (select {values}) to '{path}'")
+    frame = mr.read_parquet(path)
+    assert frame.schema.types[:2] == [pa.uuid(), pa.string()]
+    for condition in (u == id_, u == str(id_), u == id_.bytes, u.isin([id_.bytes]), u.is_valid()):
+        assert frame.filter(condition).count() == 1
+    changed = frame.with_columns(a=pc.coalesce(u, u), b=u.cast("string")).select("a", "b", "j")
+    assert rows(changed) == [(id_, str(id_), "[1]")]
+    assert frame.join(mr.from_arrow({"u": pa.array([id_.bytes], pa.binary(16))}), "u").count() == 1
+    assert frame.reduce_by_key("t", n=mr.Count()).count() == 1
+    with pytest.raises(mr.UsageError, match="no 24:00"):
+        frame.records("t").collect()
+    with pytest.raises(mr.NumericError, match=r"Mean\(d\) cannot take a value"):
+        frame.reduce(m=mr.Mean("d"))

@@ -66,6 +66,7 @@ def test_a_column_fails_only_the_jobs_that_use_it(tmp_path, fault):
     assert changed.to_arrow().column_names == ["k", "v"]
     other = mr.from_arrow({"k": ["b"], "w": [5]})
     assert rows(frame.join(other, "k").sort("v").select("v", "w")) == [(2, 5)]
+    assert rows(frame.repartition(2, by="k").select("v")) == [(1,), (2,)]
     for using in (frame, frame.select("note"), frame.reduce_by_key("note", n=mr.Count())):
         with pytest.raises(mr.InputError, match=message):
             using.to_arrow()
@@ -101,7 +102,9 @@ AS_NUMBERS = {
 def test_keys_that_merge_because_of_what_else_is_asked_are_said(saved, query):
     path = saved("k,v\n1.1,1\n1.10,2\n")
     assert rows(mr.read_csv(path).reduce_by_key("k", **N)) == [("1.1", 1), ("1.10", 1)]
-    with pytest.warns(mr.InputWarning, match=r"line 3 has '1.10' .* one key with '1.1'; types="):
+    with pytest.warns(
+        mr.InputWarning, match=r"line 3 has '1.10' .* one key with another spelling of 1.1; types="
+    ):
         AS_NUMBERS[query](mr.read_csv(path)).to_arrow()
     AS_NUMBERS[query](mr.read_csv(path, types={"k": float})).to_arrow()  # in silence
     AS_NUMBERS[query](mr.read_csv(saved("k,v\n1.1,1\n1.20,2\n"))).to_arrow()
@@ -114,10 +117,16 @@ def test_keys_that_merge_far_into_the_file_are_said(saved):
     assert frame.reduce(s=mr.Max("k")) == {"s": 1.1}
 
 
+def test_a_cache_outlives_its_files(saved):
+    cached = mr.read_csv(path := saved("k,v\na,1.5\nb,2.50\n")).cache()
+    path.unlink()
+    assert cached.sort("k").reduce_by_key("v", **N).count() == 2
+
+
 def test_keys_that_were_grouped_as_text_do_not_merge_later_without_a_word(saved):
     groups = mr.read_csv(saved("k\n1.1\n1.10\n")).reduce_by_key("k", **N)
     other = mr.from_arrow({"k": [1.1], "n": [5]})
     with pytest.raises(mr.UsageError, match="cannot join 'k', which holds string"):
         groups.join(other, "k").to_arrow()
-    with pytest.warns(mr.InputWarning, match="one key with '1.1'"):
+    with pytest.warns(mr.InputWarning, match="one key with another spelling of 1.1"):
         groups.union(other).to_arrow()

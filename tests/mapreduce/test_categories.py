@@ -138,3 +138,20 @@ def test_saved_states_follow_categories_that_grow(tmp_path):
 
     tops(["high"], ["mid", "high"]).write_states(tmp_path / "states")
     assert rows(tops(["mid"]).merge_states(tmp_path / "states")) == [(0, "high")]
+    plain = mr.from_arrow({"k": [0], "level": ["mid"]}).reduce_by_key("k", top=mr.Max("level"))
+    plain.write_states(tmp_path / "plain")
+    with pytest.warns(mr.InputWarning, match="categories' order is not used"):
+        tops(["high"]).merge_states(tmp_path / "plain")
+
+
+def test_a_witness_keeps_its_order():
+    frame = mr.from_pandas(levels(["high", "low"], k=[0, 1], name=["a", "b"]))
+    for by in ("k", "name"):
+        assert in_order(frame.reduce_by_key("k", level=mr.ArgMax(by, "level"))) == ["low", "high"]
+
+
+def test_parquet_with_no_dictionary_has_lost_the_order(tmp_path):
+    levels(["mid", "high", "low"]).to_parquet(tmp_path / "t", use_dictionary=False)
+    assert mr.read_parquet(tmp_path).records("level").collect() == ["mid", "high", "low"]
+    with pytest.raises(mr.UsageError, match="needs one order of the categories"):
+        in_order(mr.read_parquet(tmp_path))

@@ -16,6 +16,7 @@ import pyarrow as pa
 from mrframe.errors import option
 from mrframe.io.blocks import Place
 from mrframe.io.csv.fields import Fields
+from mrframe.io.csv.headers import LIKE_A_DATE
 from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse
 from mrframe.kernels.parsing.csv_dates import CLOCK, LOCAL, ZONED
 from mrframe.kernels.parsing.csv_numbers import (
@@ -42,12 +43,6 @@ Evidence = tuple[int, ...]  # for each notation, the flags of all the values rea
 _NO_EVIDENCE = (0,) * len(Notation)
 _SPELLING = WHOLE | POINT_ZERO | ZERO_END
 _DECORATED_NUMBER = re.compile(r"(?=.*[$€£¥₹%(])[-+\u2212($€£¥₹\s]*\d[\d.,'\s]*[$€£¥₹%)\s]*")
-# One that starts with its year is left out: it sorts as text just as it should.
-LIKE_A_DATE = re.compile(
-    r"(\w+,? )?(\d\d?([-/. ])(\d\d?|[a-z]{3,9})\3|[a-z]{3,9}[-. ]\d\d?,?[- ]|\d\d?[a-z]{3})"
-    r"(\d\d){1,2}([ T:,].*)?",
-    re.IGNORECASE,
-)
 
 
 class Witness(NamedTuple):
@@ -148,6 +143,10 @@ class Column:
         fitting = [n for n in candidates if not evidence[n] & BAD]
         if FORMAT in fitting and (evidence[FORMAT] & (LOCAL | ZONED) or len(candidates) == 1):
             return FORMAT, ""
+        if {FORMAT, *DATES} <= set(candidates) and any(
+            evidence[n] & EITHER for n in fitting if n in DATES
+        ):
+            return FORMAT if self.strict else None, ""  # no guess may overrule the user's format
         numbers, dates = ([n for n in fitting if n in kind] for kind in (NUMBERS, DATES))
         mark, either = self.marks.get(delimiter), self.witnesses.get(EITHER)
         if len(numbers) == 2 and (evidence[POINT] | evidence[COMMA]) & EITHER:

@@ -18,6 +18,7 @@ from mrframe.io.csv.headers import (
     column_names,
     has_counted_row_names,
     has_row_names,
+    has_word_above_values,
     is_header,
     meaning_of_repeat,
     row_names_warning,
@@ -69,8 +70,11 @@ def _layout(
     quoted = all(lines[record.first_line][0] == options.quote for record in records)
     if options.skip_rows is None and not (quoted and has_counted_row_names(records)):
         records = records[table_start(file, records, options, known) :]
-    if row_names := options.header is not False and has_row_names(records):
-        records[0] = records[0]._replace(cells=["", *records[0].cells])
+    padded = records[0]._replace(cells=["", *records[0].cells])
+    row_names = options.header is not False and has_row_names(records)
+    if options.names and options.header is None:  # with those, a header must prove itself
+        row_names = row_names and has_word_above_values(padded, records[1:])
+    records[0] = padded if row_names else records[0]
     first, *rows = records
     others = [row for row in rows if [*map(folded, row.cells)] != [*map(folded, first.cells)]]
     repeat = meaning_of_repeat(first, others)

@@ -21,9 +21,20 @@ _MISSING = {"", "-", "--", "?", *MISSING_WORDS}  # none of which is a name
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _YEAR = re.compile(r"(19|20)\d\d([-/]\d\d){0,2}")
 _LABEL = re.compile(r"0|[1-9][0-9]{0,2}")
-_NO_NUMBER = re.compile(
-    r"[a-z]{3,}[ ]|true|false|\d+([-/. ])\w+\1\d{1,4}$|\d{4}-\d\d-\d\d", re.IGNORECASE
+_DAY, _MONTH = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])"
+_NAME = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?"
+    r"|sept?(ember)?|oct(ober)?|nov(ember)?|dec(ember)?)"
 )
+# One that starts with its year is left out, as it sorts well as text; and so is a version, 1.2.10.
+LIKE_A_DATE = re.compile(
+    r"([a-z]+,? )?(?!\d\.\d+\.\d\d$|\d+\.\d\.\d\d$)"
+    rf"({_DAY}[-/.]{_MONTH}[-/.]|{_MONTH}[-/.]{_DAY}[-/.]"
+    rf"|({_DAY}[-/. ]?)?{_NAME}[-/. ]?|{_NAME}[-. ]{_DAY},?[- ])"
+    r"(\d\d){1,2}([ T:,].*)?",
+    re.IGNORECASE,
+)
+_NO_NUMBER = re.compile(rf"true|false|\d{{4}}-\d\d-\d\d.*|{LIKE_A_DATE.pattern}", re.IGNORECASE)
 _SETTLES = f"{option('header')} settles it"
 
 
@@ -112,12 +123,14 @@ def _are_labels(first: Record, rows: Sequence[Record], places: Sequence[int]) ->
     words = [(i, cell) for i, cell in enumerate(first.cells) if not _VALUE.fullmatch(cell)]
     if any(row.cells[i : i + 1] == [word] for row in rows for i, word in words):
         return False
-    return numbers[0] == 0 or (bool(words) and (numbers[0] == 1 or len(numbers) > 2))
+    if not words:
+        return numbers[:3] == [0, 1, 2]
+    return numbers[0] <= 1 or len(numbers) > 2
 
 
 def _is_misplaced(cell: str, below: Sequence[str]) -> bool:
     """Whether it is a small number above dates or booleans."""
-    return bool(_LABEL.fullmatch(cell)) and all(map(_NO_NUMBER.match, below))
+    return bool(_LABEL.fullmatch(cell)) and all(map(_NO_NUMBER.fullmatch, below))
 
 
 def has_row_names(records: Sequence[Record]) -> bool:

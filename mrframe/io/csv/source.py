@@ -8,6 +8,7 @@ cut is not inside quotes; otherwise the driver finds the true boundaries, in one
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -86,6 +87,7 @@ class CsvSource(FileSource):
         columns = columns or {name: self._column(name) for name in self._options.names or ()}
         marks = decimal_marks(columns.values())
         self._layouts, self._spellings = layouts, dict[str, int]()
+        self._warnings: dict[tuple[str, bool], str | None] = {}
         self._unreadable = {n: f"{why}; give {option('names')}" for n, why in unreadable.items()}
         self._found = {name: replace(column, marks=marks) for name, column in columns.items()}
         self._boundaries: dict[File, list[int]] | None = None  # None until a cut falls in quotes
@@ -117,14 +119,17 @@ class CsvSource(FileSource):
     def warning(self, name: str, comparison: Comparison) -> str | None:
         if (column := self._found.get(name)) is None or column.declared is not None:
             return None
-        if comparison is Comparison.ORDER:
-            is_text = column.reading().notations is None
-            return warnings.ranked_dates(column, self._layouts.values()) if is_text else None
-        # A column that is only grouped by stays text, if numbers would merge two of its keys.
-        as_numbers = comparison is Comparison.JOIN or column.numeric or name in self._used_as_values
-        if as_numbers and column.may_merge(self._spellings.get(name, 0)):
-            return warnings.merged_keys(column, self._layouts.values())
-        return None
+        if ordered := comparison is Comparison.ORDER:
+            doubtful = column.reading().notations is None
+        else:  # a column that is only grouped by stays text, if numbers could merge its keys
+            as_numbers = column.numeric or name in self._used_as_values
+            as_numbers |= comparison is Comparison.JOIN
+            doubtful = as_numbers and column.may_merge(self._spellings.get(name, 0))
+        if doubtful and (name, ordered) not in self._warnings:
+            check = warnings.ranked_dates if ordered else warnings.merged_keys
+            with suppress(InputError):  # the rows may be a cache's, whose files have since gone
+                self._warnings[name, ordered] = check(column, self._layouts.values())
+        return self._warnings.get((name, ordered)) if doubtful else None
 
     def has_numbers(self, name: str) -> bool:
         return name in self._found and self._found[name].has_numbers

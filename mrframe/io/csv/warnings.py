@@ -11,34 +11,41 @@ import numpy as np
 
 from mrframe.errors import option
 from mrframe.io.csv import values
-from mrframe.io.csv.columns import LIKE_A_DATE, Column, Witness
+from mrframe.io.csv.columns import Column, Witness
 from mrframe.io.csv.fields import Fields, scan
+from mrframe.io.csv.headers import LIKE_A_DATE
 from mrframe.io.csv.layout import CsvLayout
 from mrframe.kernels import columns
 
-MAX_WINDOWS = 256  # of a MiB each, that are searched for two spellings of one number
-MAX_SPELLINGS = 1 << 20
+# The search for two spellings of one number gives up after this much.
+MAX_WINDOWS = 1 << 10  # of a MiB each
+MAX_TABLE_BYTES = 1 << 28
 SAMPLED_ROWS = 100
 
 
 def merged_keys(column: Column, layouts: Iterable[CsvLayout]) -> str | None:
     """Of a key that is read as numbers, if two of its spellings are one value, as 1.1 and 1.10."""
-    reading, seen = column.reading(), dict[str, str]()
+    import pyarrow.compute as pc
+
+    from mrframe.kernels.grouping import keys
+    from mrframe.kernels.grouping.hash_table import KeyTable
+
+    reading, numbers, spellings = column.reading(), KeyTable(), KeyTable()
     assert reading.notations is not None
     cure = f"{option('types')} can declare the column as 'string' or as '{reading.type}'"
     for count, (fields, index) in enumerate(_windows(column.name, layouts)):
-        if count == MAX_WINDOWS or len(seen) > MAX_SPELLINGS:
+        if count == MAX_WINDOWS or spellings.nbytes > MAX_TABLE_BYTES:
             return f"keys in column {column.name!r} that are one number were merged, if any; {cure}"
         parsed = values.parse(fields, index, reading.notations[fields.layout.delimiter])
-        numbers, encoded = values.convert(parsed, reading.type)[0], fields.strings(index)
-        ids = columns.values(encoded.dictionary_encode("encode").indices)
-        rows = np.sort(np.unique(ids, return_index=True)[1])
-        found = numbers.take(columns.from_numpy(rows)).to_pylist()
-        for row, number in zip(rows.tolist(), found, strict=True):
-            cell = fields.cell(row, index)
-            if number is not None and (first := seen.setdefault(repr(number + 0), cell)) != cell:
-                witness = Witness(fields.place(row), cell, column.name)
-                return f"{witness}, which as a number is one key with {first!r}; {cure}"
+        found = values.convert(parsed, reading.type)[0]
+        rows = columns.from_numpy(np.flatnonzero(columns.values(found.is_valid())))
+        found, texts = found.take(rows), pc.utf8_trim_whitespace(fields.strings(index).take(rows))
+        # Ids count up as keys are first met, so the two agree until a number has a second spelling.
+        apart = numbers.ids(keys.encode([found])) != spellings.ids(keys.encode([found, texts]))
+        if apart.any():
+            row, number = rows[apart.argmax()].as_py(), found[apart.argmax()].as_py()
+            witness = Witness(fields.place(row), fields.cell(row, index), column.name)
+            return f"{witness}, which is one key with another spelling of {number}; {cure}"
     return None
 
 
@@ -51,7 +58,7 @@ def ranked_dates(column: Column, layouts: Iterable[CsvLayout]) -> str | None:
         dates = [row for row, cell in cells.items() if LIKE_A_DATE.fullmatch(cell)]
         if 2 * len(dates) > len(cells):
             witness = Witness(fields.place(dates[0]), cells[dates[0]], column.name)
-            cure = f"give their {option('date_format')}, and any {option('null_values')}"
+            cure = f"every one must fit the {option('date_format')} or the {option('null_values')}"
             return f"{witness}, which is text, and was ordered as text; if those are dates, {cure}"
         if len(rows):
             break
@@ -60,5 +67,6 @@ def ranked_dates(column: Column, layouts: Iterable[CsvLayout]) -> str | None:
 
 def _windows(name: str, layouts: Iterable[CsvLayout]) -> Iterator[tuple[Fields, int]]:
     for layout in layouts:
+        layout.content.file.verify()
         for fields in scan(layout) if name in layout.names else ():
             yield fields, layout.names.index(name)

@@ -16,9 +16,17 @@ from mrframe.io.files import File
 from mrframe.io.listing import for_each
 from mrframe.io.storage import translated
 from mrframe.io.typed import ordered_names, with_categories
-from mrframe.kernels import columns
+from mrframe.kernels import columns, nesting
 from mrframe.kernels.parsing import parquet_footer
-from mrframe.kernels.parsing.parquet_footer import CHUNK_FIELDS, GREATEST, LEAST, SIZE, TYPE, VALUES
+from mrframe.kernels.parsing.parquet_footer import (
+    CHUNK_FIELDS,
+    DICTIONARY,
+    GREATEST,
+    LEAST,
+    SIZE,
+    TYPE,
+    VALUES,
+)
 
 END_BYTES = 1 << 14  # which most footers fit in
 OFFSET_BYTES = 4
@@ -77,6 +85,7 @@ def read_footers(files: Sequence[File]) -> dict[File, Footer]:
         schema = held.schema
         if ordered:
             schema = with_categories(schema, _first_row(file, metadata, held, ordered))
+            schema = _without_lost_orders(file, schema, held, rows)
         size = sum(group.total_byte_size for group in groups)
         return Footer(held, schema, rows, max(size, 0), _length(end))
 
@@ -163,8 +172,32 @@ def _first_row(
     return None
 
 
+def _without_lost_orders(
+    file: File, schema: pa.Schema, held: FileColumns, rows: Sequence[int]
+) -> pa.Schema:
+    """A column with no dictionary page has lost its order. Arrow lists its values as they come."""
+    first = next((group * held.width for group, count in enumerate(rows) if count), None)
+    if first is None:
+        return schema
+    chunks = chunk_table(file, file.read, first + held.width, compiled=False)[first:]
+    for name in ordered_names(held.schema):
+        type_ = schema.field(index := schema.get_all_field_indices(name)[0]).type
+        if chunks[held.places[name][0], DICTIONARY] < 0 and len(getattr(type_, "categories", ())):
+            unordered = OrderedCategories(type_.categories, type_.storage_type, agreed=False)
+            schema = schema.set(index, pa.field(name, unordered))
+    return schema
+
+
 def _file_columns(reader: pq.ParquetReader) -> FileColumns:
-    fields = [(f.name, OrderedCategories.of_field(f) or f.type) for f in reader.schema_arrow]
+    of_arrow = b"ARROW:schema" in (reader.metadata.metadata or {})
+
+    def type_of(field: pa.Field) -> pa.DataType:
+        """JSON is text, unless the file was written from a column of Arrow's type for it."""
+        if of_arrow:
+            return OrderedCategories.of_field(field) or field.type
+        return nesting.with_leaves(field.type, lambda t: pa.string() if t == pa.json_() else t)
+
+    fields = [(field.name, type_of(field)) for field in reader.schema_arrow]
     schema, stored = pa.schema(fields), reader.metadata.schema
     types = dict(zip(schema.names, map(columns.workable, schema.types), strict=True))
     places: dict[str, list[int]] = {name: [] for name in types}

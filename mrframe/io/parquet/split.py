@@ -121,7 +121,8 @@ class ParquetSplit(FileSplit):
         if old := {name: self.schema.field(name).type for name in self.stored.int96 & set(names)}:
             batches = int96.checked(batches, read, old, self.file)
         for batch in batches:
-            batch.validate(full=True)  # the loops trust offsets, indices and text
+            for column in batch.columns:  # the loops trust offsets, indices, text and precision
+                column.validate(full=not pa.types.is_time(column.type))  # SQL has a 24:00:00
             if start < position + batch.num_rows <= span.rows:
                 yield self._conformed(batch[max(start - position, 0) : span.stop - position])
             position += batch.num_rows

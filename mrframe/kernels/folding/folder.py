@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.monoid import Binding
+from mrframe.errors import NumericError
 from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.compiling.state_layout import States
@@ -29,7 +30,10 @@ def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], lis
     plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
     valid = columns.validity(plain) if binding.sources is None else columns.ALL_VALID
     taken = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.taken]
-    return valid, list(map(columns.cast, taken, binding.inputs))
+    try:
+        return valid, list(map(columns.cast, taken, binding.inputs))
+    except pa.ArrowInvalid as error:
+        raise NumericError(f"{binding.monoid} cannot take a value: {error}") from None
 
 
 class Folder(ABC):
