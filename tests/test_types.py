@@ -249,6 +249,8 @@ REFUSED = dict.fromkeys(NESTED, BY_KEY + BY_ORDER) | {
     "list of times": BY_KEY + BY_ORDER + IN_PYTHON,
     "list of uuids": [*BY_KEY, *BY_ORDER, "pandas", "numpy"],
 }
+if pa.__version__.startswith("25."):  # which cannot read a null vector from Parquet
+    REFUSED["vector"] = [*REFUSED["vector"], "parquet", "our decoder"]
 
 
 @pytest.mark.parametrize("name", TYPES)

@@ -126,6 +126,8 @@ def conformed(shape: Shape, value: Any, column: str) -> Any:
 
 def array_of(values: list[Any], type_: pa.DataType) -> pa.Array:
     """Of values that have been `conformed`."""
+    if pa.types.is_dictionary(type_):
+        return array_of(values, type_.value_type).dictionary_encode().cast(type_)
     stored = nesting.with_leaves(type_, lambda leaf: getattr(leaf, "storage_type", leaf))
     return columns.cast(pa.array(values, stored), type_)
 
