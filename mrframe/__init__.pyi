@@ -49,6 +49,7 @@ from .errors import UsageError as UsageError
 from .errors import WorkerError as WorkerError
 from .frame import Frame as Frame
 from .frame import col as col
+from .metrics import BadRecord as BadRecord
 from .readers import from_arrow as from_arrow
 from .readers import from_items as from_items
 from .readers import from_numpy as from_numpy
@@ -71,6 +72,5 @@ from .runtime.report import last_report as last_report
 from .runtime.session import init as init
 from .runtime.session import shutdown as shutdown
 from .runtime.shards import Shard as Shard
-from .tally import BadRecord as BadRecord
 
 __version__: str

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.errors import UsageError
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
 BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and a step may multiply them
@@ -21,7 +21,7 @@ Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
 Columns = Mapping[str, "pa.DataType | None"] | None
 
 
-class Use(enum.Enum):
+class ColumnUse(enum.Enum):
     """All that is done with a column. A reader may deliver any form that serves that use."""
 
     VALUES = enum.auto()
@@ -29,7 +29,7 @@ class Use(enum.Enum):
     WORDS = enum.auto()  # only split into words: rows may be joined or cut at any white space
 
 
-Needs = Mapping[str, Use] | None  # None: the values of every column
+Projection = Mapping[str, ColumnUse] | None  # None: the values of every column
 OTHERS = "\0others"  # among needs: the columns that an `open_ended` source has yet to discover
 
 
@@ -41,19 +41,21 @@ class Comparison(enum.Enum):
     ORDER = enum.auto()
 
 
-def merged(*needs: Needs) -> Needs:
-    together: dict[str, Use] = {}
-    for need in needs:
+def merged(*projection: Projection) -> Projection:
+    together: dict[str, ColumnUse] = {}
+    for need in projection:
         if need is None:
             return None
         for name, use in need.items():
-            together[name] = use if together.get(name, use) is use else Use.VALUES
+            together[name] = use if together.get(name, use) is use else ColumnUse.VALUES
     return together
 
 
-def whole_rows(wanted: Needs) -> Needs:
+def whole_rows(wanted: Projection) -> Projection:
     """Dropping rows must not see lines that a reader has joined for the sake of their words."""
-    return wanted and {n: Use.VALUES if use is Use.WORDS else use for n, use in wanted.items()}
+    return wanted and {
+        n: ColumnUse.VALUES if use is ColumnUse.WORDS else use for n, use in wanted.items()
+    }
 
 
 def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
@@ -72,7 +74,7 @@ def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
             raise UsageError(f"more than one column is named {name!r}")
 
 
-class Revision(Exception):
+class PlanMismatch(Exception):
     """Raised on a worker when the data is not as the plan assumed, such as a column's type.
 
     The driver passes `finding` to the exchange's `revised`, and runs the stage again. Every
@@ -84,7 +86,7 @@ class Revision(Exception):
         self.finding = finding
 
 
-class SourceRevision(Revision):
+class SourceMismatch(PlanMismatch):
     """A revision whose finding goes to the source's `revise`."""
 
 
@@ -92,14 +94,14 @@ class Split(ABC):
     """A piece of the input that one worker reads. Its `str` says which, in error messages."""
 
     @abstractmethod
-    def read(self, tally: Tally) -> Iterator[Batch]: ...
+    def read(self, metrics: Metrics) -> Iterator[Batch]: ...
 
 
 class Source(ABC):
     """Where a plan's rows come from. Its `str` is its line in `explain`."""
 
     partitions: int | None = None  # the number of map calls, if the user chose it
-    provisional = False  # whether a split's failure may be due to an earlier one's `SourceRevision`
+    provisional = False  # whether a split's failure may be due to an earlier one's `SourceMismatch`
     open_ended = False  # whether a revision may add columns
     infers_from_text = False  # whether it may have a `warning`
 
@@ -113,7 +115,7 @@ class Source(ABC):
     def size(self) -> int:
         """About how many bytes there are to read."""
 
-    def size_of(self, needs: Needs) -> int:
+    def size_of(self, projection: Projection) -> int:
         """About how many bytes those columns take in memory."""
         return self.size()
 
@@ -122,11 +124,11 @@ class Source(ABC):
         """The most parts that are each worth a call."""
 
     @abstractmethod
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
         """About equal parts that together hold every row once, in order."""
 
     def revise(self, finding: Any) -> str:
-        """Act on a `SourceRevision` that a split raised, and say what was found."""
+        """Act on a `SourceMismatch` that a split raised, and say what was found."""
         raise NotImplementedError
 
     def skipping(self, max_errors: int) -> "Source":
@@ -137,7 +139,7 @@ class Source(ABC):
         """Why some columns have a type that the user may not expect."""
         return {}
 
-    def note(self, tally: Tally) -> None:  # noqa: B027
+    def note(self, metrics: Metrics) -> None:  # noqa: B027
         """Learn from a call of a job that has ended, whichever sources it read."""
 
     def warning(self, name: str, comparison: Comparison) -> str | None:

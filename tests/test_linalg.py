@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 
 import mrframe as mr
 from mrframe.kernels.linalg.matrices import Interpreted
-from mrframe.kernels.linalg.semiring_authoring import PANEL_ROWS, ROW_BYTES
+from mrframe.kernels.linalg.semiring_codegen import PANEL_ROWS, ROW_BYTES
 from mrframe.linalg import (
     DivergenceError,
     closure,

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import mrframe as mr
 from benchmarks.workloads import WordCount
-from mrframe.dataflow import Use
+from mrframe.dataflow import ColumnUse
 from mrframe.mapreduce.plan import Step
 
 READERS = {"parquet": mr.read_parquet, "csv": mr.read_csv, "jsonl": mr.read_json}
@@ -74,10 +74,10 @@ class Engine:
     def floor(self, workload):
         """Reading and decoding alone."""
         if isinstance(workload, WordCount):
-            needs = {"line": Use.VALUES if workload.lambdas else Use.WORDS}
+            needs = {"line": ColumnUse.VALUES if workload.lambdas else ColumnUse.WORDS}
         else:
-            needs = dict.fromkeys(workload.keys, Use.KEY)
-            needs |= dict.fromkeys(workload.values, Use.VALUES)
+            needs = dict.fromkeys(workload.keys, ColumnUse.KEY)
+            needs |= dict.fromkeys(workload.values, ColumnUse.VALUES)
         frame = self._read(workload)
         return frame._next(frame._plan.then(Discard(needs))).to_arrow()
 

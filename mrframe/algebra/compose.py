@@ -81,9 +81,9 @@ class _Composed(Monoid):
         results = [part._result(state) for part, state in zip(self._parts, states, strict=True)]
         return _named(self._names, tuple(results)) if self._names else tuple(results)
 
-    def _survey(self) -> Monoid | None:
+    def _first_pass(self) -> Monoid | None:
         for part in self._parts:
-            part._require_no_survey()
+            part._require_single_pass()
         return None
 
     def _parameters(self) -> dict[str, Any]:

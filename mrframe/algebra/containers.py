@@ -91,7 +91,7 @@ class CountDistinct(Aggregate):
         )
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return Binding(self, (self._flat(self._only(types)),), pa.int64(), ragged_store="distinct")
+        return Binding(self, (self._flat(self._only(types)),), pa.int64(), ragged_buffer="distinct")
 
 
 def append(values: list[Any], value: Any) -> list[Any]:

@@ -92,11 +92,11 @@ class Histogram(Aggregate):
         type_ = self._numeric(self._only(types))
         return Binding(self._variant(**self._definition(np.dtype(machine_dtype(type_)))), (type_,))
 
-    def _survey(self) -> Monoid | None:
+    def _first_pass(self) -> Monoid | None:
         known = self._range is not None or self._extremes is not None
         return None if known or not isinstance(self._bins, int) else _FiniteExtent(self)
 
-    def _informed(self, finding: Any) -> Monoid:
+    def _after_first_pass(self, finding: Any) -> Monoid:
         informed = self.on(*self.columns)
         informed._extremes = tuple(value for seen, value in finding if seen)
         informed._define_for_python()
@@ -172,9 +172,9 @@ def _tally(edges: NDArray[Any], ruler: Ruler, counts: Counts, value: Any) -> Cou
     return counts
 
 
-def _tally_python(tally: Any, counts: Counts, value: Any) -> Counts:
+def _tally_python(metrics: Any, counts: Counts, value: Any) -> Counts:
     """A Decimal cannot be multiplied by a float, and a float32 would stay one."""
-    return tally(counts, value if isinstance(value, int) else real(value))  # type: ignore[no-any-return]
+    return metrics(counts, value if isinstance(value, int) else real(value))  # type: ignore[no-any-return]
 
 
 def _present(edges: NDArray[Any], counts: Counts) -> HistogramResult:

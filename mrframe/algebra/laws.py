@@ -55,8 +55,8 @@ def check_laws(
             raise UsageError(f"sequential= is for a Monoid, and {monoid} is a Semiring")
         _check_semiring(monoid, samples)
         return
-    if (survey := monoid._survey()) is not None:
-        monoid = monoid._informed(survey.reduce(samples))
+    if (first_pass := monoid._first_pass()) is not None:
+        monoid = monoid._after_first_pass(first_pass.reduce(samples))
     checker = _Checker(monoid)
     checker.run([sample if len(monoid.columns) > 1 else (sample,) for sample in samples])
     if sequential is not None:

@@ -79,9 +79,9 @@ class Monoid:
 
         When several columns are bound, each value is a tuple with an item for each.
         """
-        if (survey := self._survey()) is not None:
+        if (first_pass := self._first_pass()) is not None:
             values = list(values)
-            return self._informed(survey.reduce(values)).reduce(values)
+            return self._after_first_pass(first_pass.reduce(values)).reduce(values)
         return self._result(self._fold(values))
 
     def __repr__(self) -> str:
@@ -152,15 +152,15 @@ class Monoid:
 
         return Binding(self, tuple(map(computable, types) if self.compiled else types))
 
-    def _survey(self) -> Monoid | None:
-        """A reduction of the whole input whose result `_informed` needs first, if there is one."""
+    def _first_pass(self) -> Monoid | None:
+        """A reduction of the whole input whose result `_after_first_pass` takes, if one is due."""
         return None
 
-    def _require_no_survey(self) -> None:
-        if self._survey() is not None:
+    def _require_single_pass(self) -> None:
+        if self._first_pass() is not None:
             raise UsageError(f"{self} needs a range or edges here, as there can be no first pass")
 
-    def _informed(self, finding: Any) -> Monoid:
+    def _after_first_pass(self, finding: Any) -> Monoid:
         return self
 
     def _description(self) -> dict[str, Any]:
@@ -189,7 +189,7 @@ class Binding:
     # If given, no row is skipped, and input k is column sources[k], or the validity of its `~`.
     sources: tuple[int, ...] | None = None
     coordinates: int | None = None  # for vectors: the above is about each of this many numbers
-    ragged_store: str | None = None  # the name of one that holds its states better, by key
+    ragged_buffer: str | None = None  # the name of one that holds its states better, by key
 
     @property
     def taken(self) -> Sequence[int]:
@@ -198,7 +198,7 @@ class Binding:
 
     @property
     def compiled(self) -> bool:
-        return self.monoid.compiled or self.ragged_store is not None
+        return self.monoid.compiled or self.ragged_buffer is not None
 
     @property
     def column_type(self) -> pa.DataType | None:

@@ -47,7 +47,7 @@ class _Quantiles(Aggregate):
             type_ = self._numeric(type_)
         each = type_ if times.is_time_type(type_) else pa.float64()
         return Binding(
-            monoid, (type_,), pa.list_(each) if self._listed else each, ragged_store=store
+            monoid, (type_,), pa.list_(each) if self._listed else each, ragged_buffer=store
         )
 
 

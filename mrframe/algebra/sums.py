@@ -71,7 +71,7 @@ class Sum(Coordinatewise):
                 return bound(pa.float64(), identity=0.0)
             parts = superaccumulator.for_floats()
             binding = bound(pa.float64(), **parts, finalize=superaccumulator.sum_of)
-            return replace(binding, ragged_store="exact_sum")
+            return replace(binding, ragged_buffer="exact_sum")
         if pa.types.is_boolean(type_) or (pa.types.is_integer(type_) and type_.bit_width < 64):
             return bound(pa.int64(), combine=integers.add_narrow)
         if pa.types.is_uint64(type_):
@@ -115,7 +115,7 @@ class Mean(Coordinatewise):
             monoid = self._variant(identity=(0, 0.0), lift=total_of, finalize=_mean)
         elif pa.types.is_floating(type_):
             monoid = self._variant(**superaccumulator.for_floats())
-            return Binding(monoid, (type_,), pa.float64(), ragged_store="exact_mean")
+            return Binding(monoid, (type_,), pa.float64(), ragged_buffer="exact_mean")
         else:
             monoid = self._variant(**wide, update=None, finalize=_wide_mean)
         return Binding(monoid, (type_,), pa.float64())

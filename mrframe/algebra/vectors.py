@@ -22,7 +22,7 @@ class Coordinatewise(Aggregate):
         if not is_list(type_ := self._only(types)):
             return self._bind_number(type_)
         binding = self._bind_number(self._only([type_.value_type]))
-        return replace(binding, coordinates=getattr(type_, "list_size", 0), ragged_store=None)
+        return replace(binding, coordinates=getattr(type_, "list_size", 0), ragged_buffer=None)
 
     @abstractmethod
     def _bind_number(self, type_: pa.DataType) -> Binding: ...

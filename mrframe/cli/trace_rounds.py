@@ -94,7 +94,7 @@ def _show(
 ) -> None:
     from mrframe.kernels.folding.trees import run_rounds
 
-    folder, (count,) = operands.folder, operands.shape
+    folder, (count,) = operands.kernel, operands.shape
     slots, work, span = folder.empty(size), 0, 0
     slots[:count] = folder.lift(operands.columns)
     _print("input", operands.results(slots[:count]))

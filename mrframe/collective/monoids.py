@@ -17,7 +17,7 @@ from mrframe.collective.reductions import Reduction, narrow, widen
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.compiling.capture import fingerprint
-from mrframe.kernels.folding.binding import bind, folder_of
+from mrframe.kernels.folding.binding import bind, kernel_of
 
 _OBJECT = np.dtype(object)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -76,13 +76,13 @@ class _OfMonoid(Reduction):
         results = self._of_nothing(int(np.prod(shape))).reshape(shape)
         if out is None:
             return self.present(results)
-        self.store(results, out)
+        self.buffer(results, out)
         return out
 
     def _of_nothing(self, count: int) -> Array:
         return _objects([self._monoid._result(self._monoid._empty()) for _ in range(count)])
 
-    def store(self, results: Array, out: Array) -> None:
+    def buffer(self, results: Array, out: Array) -> None:
         """Floats may be rounded to fit. Nothing else may change."""
         results = results if out.dtype == _OBJECT else _numeric(results)
         rounds = results.dtype.kind in "biuf" and (out.dtype.kind == "f" or out.dtype == BFLOAT16)
@@ -106,44 +106,44 @@ class Compiled(_OfMonoid):
             raise UsageError(f"{monoid} is compiled, so it takes numbers, not {dtype_name(dtype)}")
         self._input = np.dtype(np.float32) if dtype == BFLOAT16 else dtype.newbyteorder("=")
         self._monoid = monoid
-        self._folder = folder_of(bind(monoid, [pa.from_numpy_dtype(self._input)]))
-        self.state = np.dtype(f"V{self._folder.dtype.itemsize}")
+        self._kernel = kernel_of(bind(monoid, [pa.from_numpy_dtype(self._input)]))
+        self.state = np.dtype(f"V{self._kernel.dtype.itemsize}")
         if self.state.itemsize > SEGMENT_BYTES:
             raise UsageError(f"a state of {monoid} is over the limit of {SEGMENT_BYTES} bytes")
         # Every loop compiles now, while failing to does not leave the other ranks halfway.
         nothing = np.empty(0, self.state)
         self.lift(np.empty(0, dtype), nothing)
         self.combine(nothing, nothing, nothing)
-        type_ = self._folder.finalize(self._records(nothing)).type
+        type_ = self._kernel.finalize(self._records(nothing)).type
         self.result = np.dtype(type_.to_pandas_dtype()) if is_number(type_) else _OBJECT
 
     def lift(self, values: Array, states: Array) -> None:
         if values.dtype == BFLOAT16:
             values = _as_singles(values)
         records = self._records(states)
-        self._folder.clear(records)
+        self._kernel.clear(records)
         column = columns.from_numpy(values.astype(self._input, copy=False).ravel())
-        self._folder.fold_each(records, [column])
+        self._kernel.fold_each(records, [column])
 
     def combine(self, left: Array, right: Array, out: Array) -> None:
         # `left` is either `out` or a message that is ours to overwrite.
-        self._folder.merge(self._records(left), self._records(right))
+        self._kernel.merge(self._records(left), self._records(right))
         if out is not left:
             out[...] = left
 
     def lower(self, states: Array, out: Array) -> None:
-        self.store(self._results(self._records(states)).reshape(out.shape), out)
+        self.buffer(self._results(self._records(states)).reshape(out.shape), out)
 
     def _of_nothing(self, count: int) -> Array:
-        return self._results(self._folder.empty(count))
+        return self._results(self._kernel.empty(count))
 
     def _records(self, states: Array) -> Array:
-        return states.reshape(-1).view(self._folder.dtype)
+        return states.reshape(-1).view(self._kernel.dtype)
 
     def _results(self, records: Array) -> Array:
         if self.result == _OBJECT:
-            return _objects(self._folder.results(records))
-        column = self._folder.finalize(records)
+            return _objects(self._kernel.results(records))
+        column = self._kernel.finalize(records)
         results = columns.storage(column).view(self.result)
         if not column.null_count:
             return results
@@ -171,7 +171,7 @@ class Interpreted(_OfMonoid):
 
     def lower(self, states: Array, out: Array) -> None:
         results = _objects([self._monoid._result(state) for state in states.ravel()])
-        self.store(results.reshape(out.shape), out)
+        self.buffer(results.reshape(out.shape), out)
 
     def present(self, results: Array) -> Array:
         return _numeric(results)

@@ -17,7 +17,7 @@ from mrframe.errors import InputError, option
 from mrframe.io.content import CHUNK_BYTES, Content, is_windows_1252
 from mrframe.io.source import holds_middle
 from mrframe.kernels import columns
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 Text = NDArray[np.uint8]
 
@@ -114,7 +114,7 @@ class Window:
         self._counted = at, ends + count_line_ends(text[known:at])
         return Place(self.range, self.lines_before + self._counted[1])
 
-    def decoded(self, tally: Tally) -> tuple[Text, bool]:
+    def decoded(self, metrics: Metrics) -> tuple[Text, bool]:
         """The bytes used, as UTF-8, and whether they are valid. If not, see `encoding_fault`."""
         from mrframe.kernels.strings.utf8 import is_utf8
 
@@ -125,7 +125,7 @@ class Window:
                 return text, True
             if encoding or not is_windows_1252(content):
                 return text, False
-            tally.warn(
+            metrics.warn(
                 f"{content.file.path} is not UTF-8, and was read as Windows-1252; "
                 f"{option('encoding')} says that it is, or names another"
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import BATCH_ROWS, Needs
+from mrframe.dataflow import BATCH_ROWS, Projection
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.listing import for_each
@@ -16,7 +16,7 @@ from mrframe.io.source import FileSplit, holds_middle
 from mrframe.io.storage import translated
 from mrframe.io.typed import TypedSource, conformed, ordered_names, with_categories
 from mrframe.kernels import tables
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 
 class ArrowSource(TypedSource):
@@ -24,16 +24,16 @@ class ArrowSource(TypedSource):
         self._settle(dict(zip(files, for_each(_schema, files), strict=True)))
         self._shares: dict[str, float] | None = None
 
-    def size_of(self, needs: Needs) -> int:
+    def size_of(self, projection: Projection) -> int:
         if self._shares is None:
             self._shares = _shares(max(self.files, key=lambda file: file.size))
-        names = needed(self._schema, needs).names
+        names = needed(self._schema, projection).names
         return int(
             self.size() * sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
         )
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        schema = needed(self._schema, needs)
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+        schema = needed(self._schema, projection)
         return [[ArrowSplit(*span, schema) for span in part] for part in self._byte_ranges(parts)]
 
     def __str__(self) -> str:
@@ -46,9 +46,9 @@ class ArrowSplit(FileSplit):
     stop: int
     schema: pa.Schema
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         for batch in tables.rebatched(self._batches(), BATCH_ROWS):
-            tally.rows += batch.num_rows
+            metrics.rows += batch.num_rows
             yield batch
 
     def _batches(self) -> Iterator[pa.RecordBatch]:

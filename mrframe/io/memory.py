@@ -7,9 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import BATCH_RECORDS, BATCH_ROWS, Columns, Needs, Source, Split, even_cuts
+from mrframe.dataflow import (
+    BATCH_RECORDS,
+    BATCH_ROWS,
+    Columns,
+    Projection,
+    Source,
+    Split,
+    even_cuts,
+)
 from mrframe.kernels import tables
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 MIN_PART_ROWS = 1 << 12
 ITEM_BYTES = 128  # a guess
@@ -29,8 +37,8 @@ class TableSource(Source):
     def useful_parts(self) -> int:
         return int(self.table.num_rows) // MIN_PART_ROWS
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
-        table = self.table if needs is None else self.table.select(list(needs))
+    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
+        table = self.table if projection is None else self.table.select(list(projection))
         cuts = pairwise(even_cuts(table.num_rows, parts))
         return [[TableSplit(table[start:stop].to_batches(), start, stop)] for start, stop in cuts]
 
@@ -44,8 +52,8 @@ class TableSplit(Split):
     start: int
     stop: int
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        tally.rows += self.stop - self.start
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
+        metrics.rows += self.stop - self.start
         return tables.rebatched(self.batches, BATCH_ROWS)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,7 +77,7 @@ class ItemSource(Source):
     def useful_parts(self) -> int:
         return len(self.items)  # one item may stand for hours of work
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
         cuts = pairwise(even_cuts(len(self.items), parts))
         return [[ItemSplit(self.items[start:stop], start)] for start, stop in cuts]
 
@@ -82,8 +90,8 @@ class ItemSplit(Split):
     items: list[Any]
     start: int
 
-    def read(self, tally: Tally) -> Iterator[list[Any]]:
-        tally.rows += len(self.items)
+    def read(self, metrics: Metrics) -> Iterator[list[Any]]:
+        metrics.rows += len(self.items)
         for first in range(0, len(self.items), BATCH_RECORDS):
             yield self.items[first : first + BATCH_RECORDS]
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS, Needs
+from mrframe.dataflow import BATCH_ROWS, Projection
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.schemas import needed
 from mrframe.io.source import FileSplit
 from mrframe.io.typed import TypedSource
 from mrframe.kernels import tables
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 BATCH_BYTES = 1 << 24
 MAX_HEADER_BYTES = 1 << 16  # more than NumPy accepts
@@ -57,8 +57,8 @@ class NumpySource(TypedSource):
         }
         self._settle(schemas)
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        schema = needed(self._schema, needs)
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+        schema = needed(self._schema, projection)
         return [
             [
                 NumpySplit(file, start, stop, self._headers[file], schema)
@@ -78,7 +78,7 @@ class NumpySplit(FileSplit):
     header: _Header
     schema: pa.Schema
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         rows = self.header.shape[0]
         first, last = (cut * rows // self.file.size for cut in (self.start, self.stop))
         step = max(1, min(BATCH_ROWS, BATCH_BYTES * rows // self.file.size))
@@ -86,7 +86,7 @@ class NumpySplit(FileSplit):
             for start in range(first, last, step):
                 with self.file.reading():
                     array = self.header.rows(stream, start, min(start + step, last))
-                tally.rows += len(array)
+                metrics.rows += len(array)
                 for batch in _table(array, self.file).to_batches():
                     yield tables.cast(batch, self.schema)
 

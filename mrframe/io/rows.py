@@ -14,7 +14,7 @@ from mrframe.io.from_text import has_empty_value
 from mrframe.io.spelling import json_value
 from mrframe.io.to_text import python_values, string_array, to_text
 from mrframe.kernels import columns
-from mrframe.tally import Tally, current_tally
+from mrframe.metrics import Metrics, current_metrics
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what a spreadsheet would compute rather than show
 
@@ -59,7 +59,7 @@ def _marked_null_rows(cells: dict[str, pa.Array], schema: pa.Schema) -> dict[str
     others = [f.name for f in schema if not has_empty_value(f.type)]
     name = [*others, *cells][0]
     if blank.true_count and not others:
-        current_tally.get(Tally()).warn(
+        current_metrics.get(Metrics()).warn(
             f'a row of nothing but nulls was written with "" in column {name!r}, which reads back '
             f"as empty text unless that is among the {option('null_values')}"
         )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
-from mrframe.dataflow import Needs
+from mrframe.dataflow import Projection
 from mrframe.errors import InputWarning
 from mrframe.io.files import File
 from mrframe.kernels import columns
@@ -66,5 +66,5 @@ def repeated_names(names: Collection[str], file: File) -> dict[str, str]:
     return {name: f"{file.path} has two columns of one name, {name!r}" for name in repeated}
 
 
-def needed(schema: pa.Schema, needs: Needs) -> pa.Schema:
-    return pa.schema([field for field in schema if needs is None or field.name in needs])
+def needed(schema: pa.Schema, projection: Projection) -> pa.Schema:
+    return pa.schema([field for field in schema if projection is None or field.name in projection])

@@ -13,10 +13,10 @@ import pyarrow as pa
 
 from mrframe.dataflow import (
     Columns,
-    Needs,
+    ColumnUse,
+    Projection,
     Source,
     Split,
-    Use,
     checked_partitions,
     even_cuts,
     overlaps,
@@ -27,7 +27,7 @@ from mrframe.io.kinds import is_compressed_name
 from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.path_columns import folder_types, folder_values, one_value, with_column
 from mrframe.io.storage import FileSystem
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
 COMPRESSION_RATIO = 5  # a guess, to plan by
@@ -87,7 +87,7 @@ class FileSource(Source):
     def _columns(self) -> dict[str, pa.DataType]: ...
 
     @abstractmethod
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]: ...
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]: ...
 
     def skipping(self, max_errors: int) -> Self:
         twin = copy.copy(self)  # so what a source learns must be replaced, never changed in place
@@ -107,14 +107,16 @@ class FileSource(Source):
     def remarks(self) -> Mapping[str, str]:
         return self._unreadable
 
-    def divide(self, parts: int, needs: Needs) -> Sequence[Sequence[Split]]:
+    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
         for name, cause in self._unreadable.items():
-            if needs is None or name in needs:
+            if projection is None or name in projection:
                 raise InputError(cause)
-        added = {n: t for n, t in self._added().items() if needs is None or n in needs}
-        keys = frozenset(name for name in added if needs and needs[name] is Use.KEY)
+        added = {n: t for n, t in self._added().items() if projection is None or n in projection}
+        keys = frozenset(name for name in added if projection and projection[name] is ColumnUse.KEY)
         doubled = [
-            n for n in self._folder_types if n not in added and (needs is None or n in needs)
+            n
+            for n in self._folder_types
+            if n not in added and (projection is None or n in projection)
         ]
 
         def labelled(split: FileSplit) -> Split:
@@ -123,7 +125,7 @@ class FileSource(Source):
             named = tuple(name for name in doubled if values.get(name) is not None)
             return _Labelled(split.file, split, constants, keys, named)
 
-        return [list(map(labelled, part)) for part in self._divide(parts, needs)]
+        return [list(map(labelled, part)) for part in self._divide(parts, projection)]
 
     def size(self) -> int:
         return self._size
@@ -153,15 +155,17 @@ class _Labelled(FileSplit):
     keys: frozenset[str]  # the columns that may come as dictionaries
     doubled: tuple[str, ...]  # the files' own columns that this one's folders name too
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
-        tally.path = self.file.path
-        tally.files.append(self.file)
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
+        metrics.path = self.file.path
+        metrics.files.append(self.file)
         values = {name: one_value(*constant) for name, constant in self.constants.items()}
-        for batch in self.split.read(tally):
+        for batch in self.split.read(metrics):
             for name in self.doubled:
                 if batch[name].null_count:
                     nulls = f"{self.file.path} has nulls in column {name!r}"
-                    tally.warn(f"{nulls}: the files have that column, so no folder's name fills it")
+                    metrics.warn(
+                        f"{nulls}: the files have that column, so no folder's name fills it"
+                    )
             for name, value in values.items():
                 batch = with_column(batch, name, value, key=name in self.keys)
             yield batch

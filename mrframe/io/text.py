@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Needs, Use
+from mrframe.dataflow import ColumnUse, Projection
 from mrframe.io import blocks
 from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels import columns
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 BLOCK_BYTES = (
     1 << 20
@@ -29,9 +29,9 @@ class TextSource(FileSource):
     def _columns(self) -> dict[str, pa.DataType]:
         return {"line": pa.string()}
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
         # What is skipped is a line, so it must be seen whole.
-        whole_lines = needs != {"line": Use.WORDS} or self.max_errors > 0
+        whole_lines = projection != {"line": ColumnUse.WORDS} or self.max_errors > 0
         return [
             [TextSplit(*span, self._encoding, whole_lines, self.max_errors) for span in part]
             for part in self._byte_ranges(parts)
@@ -49,7 +49,7 @@ class TextSplit(FileSplit):
     whole_lines: bool  # if not, a row is a block of any number of words
     max_errors: int
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         from mrframe.kernels.strings.text import count_line_ends, split_lines
 
         mark, unit = (blocks.LINE_END, "line") if self.whole_lines else (blocks.WHITE_SPACE, "word")
@@ -59,9 +59,9 @@ class TextSplit(FileSplit):
         unended = False
         for window in span.windows(BLOCK_BYTES):
             window.cut_after_last(mark)
-            text, valid = window.decoded(tally)
+            text, valid = window.decoded(metrics)
             if not valid:
-                text = self._without_bad_lines(window, text, tally)
+                text = self._without_bad_lines(window, text, metrics)
             if self.whole_lines:
                 rows = split_lines(text)
                 lines = len(rows)
@@ -69,12 +69,12 @@ class TextSplit(FileSplit):
                 rows = columns.from_spans(pa.large_string(), text, np.array([0, len(text)]))
                 lines = count_line_ends(text)
                 unended = int(text[-1]) not in b"\r\n" if len(text) else unended
-            tally.rows, window.line_ends = tally.rows + lines, lines if valid else 0
+            metrics.rows, window.line_ends = metrics.rows + lines, lines if valid else 0
             yield pa.RecordBatch.from_arrays([rows], names=["line"])
-        tally.rows += unended and span.stop is None
+        metrics.rows += unended and span.stop is None
 
     def _without_bad_lines(
-        self, window: blocks.Window, text: blocks.Text, tally: Tally
+        self, window: blocks.Window, text: blocks.Text, metrics: Metrics
     ) -> blocks.Text:
         kept = []
         for number, line in enumerate(text.tobytes().splitlines(), window.place(text, 0).line):
@@ -82,7 +82,7 @@ class TextSplit(FileSplit):
             if not line.isascii() and (
                 fault := blocks.encoding_fault(record, window.range.content)
             ):
-                tally.reject(fault, blocks.as_string(record), number, self.max_errors)
+                metrics.reject(fault, blocks.as_string(record), number, self.max_errors)
             else:
                 kept.append(line + b"\n")
         return np.frombuffer(b"".join(kept), np.uint8)

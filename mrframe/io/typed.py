@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from mrframe.algebra.categories import OrderedCategories, is_ordered_dictionary
-from mrframe.dataflow import SourceRevision
+from mrframe.dataflow import SourceMismatch
 from mrframe.io.files import File
 from mrframe.io.schemas import common_schema
 from mrframe.io.source import FileSource
@@ -53,5 +53,5 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, file: File) -> pa.Record
         if isinstance(known := schema.field(name).type, OrderedCategories):
             found = tables.working_type(pa.chunked_array([batch[name]]))
             if (wider := columns.common_type([known, found])) != known:
-                raise SourceRevision(({name: wider}, f"{file.path} has other categories"))
+                raise SourceMismatch(({name: wider}, f"{file.path} has other categories"))
     return tables.cast(batch, schema)

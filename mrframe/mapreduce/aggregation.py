@@ -15,7 +15,7 @@ import pyarrow as pa
 from mrframe.algebra.builtin import Aggregate, element_dtype, is_list, machine_dtype
 from mrframe.algebra.monoid import Monoid, function_name
 from mrframe.algebra.vectors import Coordinatewise
-from mrframe.dataflow import Batch, Columns, Needs, Use, merged, require
+from mrframe.dataflow import Batch, Columns, ColumnUse, Projection, merged, require
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.clustering import Clustering
@@ -52,9 +52,11 @@ class Aggregation(Exchange):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"the result would have two columns named {repeated[0]!r}")
 
-    def needs(self) -> Mapping[str, Use]:
+    def needs(self) -> Mapping[str, ColumnUse]:
         values = chain.from_iterable(monoid.columns for monoid in self.aggregates.values())
-        needs: Needs = merged(dict.fromkeys(self.keys, Use.KEY), dict.fromkeys(values, Use.VALUES))
+        needs: Projection = merged(
+            dict.fromkeys(self.keys, ColumnUse.KEY), dict.fromkeys(values, ColumnUse.VALUES)
+        )
         return needs or {}
 
     def columns(self, given: Columns) -> Columns:
@@ -74,13 +76,13 @@ class Aggregation(Exchange):
         return replace(self, schema=schema)
 
     def survey(self) -> Exchange | None:
-        surveys = {name: monoid._survey() for name, monoid in self.aggregates.items()}
+        surveys = {name: monoid._first_pass() for name, monoid in self.aggregates.items()}
         wanted = {name: survey for name, survey in surveys.items() if survey is not None}
         return Total(aggregates=wanted) if wanted else None
 
     def informed(self, findings: Mapping[str, Any]) -> Self:
         informed = {
-            name: self.aggregates[name]._informed(found) for name, found in findings.items()
+            name: self.aggregates[name]._after_first_pass(found) for name, found in findings.items()
         }
         return replace(self, aggregates={**self.aggregates, **informed})
 
@@ -219,7 +221,7 @@ class Total(Aggregation):
         for shard in shards:
             if shard.had_rows:
                 totals.merge(1, np.zeros(1, np.int32), shard.contents)
-        results = [store.results()[0] for store in totals.stores]
+        results = [buffer.results()[0] for buffer in totals.buffers]
         yield [dict(zip(self.aggregates, results, strict=True))]
 
     def __str__(self) -> str:

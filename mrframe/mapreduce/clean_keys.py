@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.categories import OrderedCategories
-from mrframe.dataflow import Columns, Needs, require
+from mrframe.dataflow import Columns, Projection, require
 from mrframe.kernels import columns
 from mrframe.mapreduce.plan import Step
 
@@ -32,7 +32,7 @@ class CleanKeys(Step):
         require(self.keys, given)
         return given
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         return self, wanted
 
     def __str__(self) -> str:

@@ -11,14 +11,23 @@ import pyarrow as pa
 
 from mrframe.algebra.categories import value_type
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, OTHERS, Columns, Needs, Use, merged, require, whole_rows
+from mrframe.dataflow import (
+    BATCH_ROWS,
+    OTHERS,
+    Columns,
+    ColumnUse,
+    Projection,
+    merged,
+    require,
+    whole_rows,
+)
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.expression import Expression
 from mrframe.mapreduce.formats import Converter, returned
 from mrframe.mapreduce.plan import Step
 from mrframe.mapreduce.record_steps import failure, skip
-from mrframe.tally import Tally, current_tally
+from mrframe.metrics import Metrics, current_metrics
 
 Batches = Iterator[pa.RecordBatch]
 
@@ -39,9 +48,9 @@ class Select(Step):
         require(self.names, given)
         return {name: None if given is None else given[name] for name in self.names}
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         if wanted is None:
-            return self, dict.fromkeys(self.names, Use.VALUES)
+            return self, dict.fromkeys(self.names, ColumnUse.VALUES)
         needs = {name: wanted[name] for name in self.names if name in wanted}
         return Select(tuple(needs)), needs
 
@@ -66,17 +75,17 @@ class Rename(Step):
     def columns(self, given: Columns) -> Columns:
         return given and {new: given[old] for new, old in self._kept(given).items()}
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         if given is None or (wanted is None and None not in self.names.values()):
             return self, None
         if wanted is None:  # what is dropped need not be read
-            wanted = dict.fromkeys([*self._kept(given), OTHERS], Use.VALUES)
+            wanted = dict.fromkeys([*self._kept(given), OTHERS], ColumnUse.VALUES)
         kept = {new: old for new, old in self._kept(given).items() if new in wanted}
         changes = {old: new for new, old in kept.items() if new != old}
         # An earlier step may give more than it is asked for, and those must not take these names.
         others = {name: None for name in given if name not in kept.values()}
         needs = {old: wanted[new] for new, old in kept.items()}
-        needs |= {OTHERS: Use.VALUES} if OTHERS in wanted else {}
+        needs |= {OTHERS: ColumnUse.VALUES} if OTHERS in wanted else {}
         return Rename(changes | others, strict=False, order=tuple(kept)), needs
 
     def _kept(self, existing: Iterable[str]) -> dict[str, str]:
@@ -112,7 +121,7 @@ class Filter(Step):
         require(self.condition.names, given)
         return given
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         return self, merged(whole_rows(wanted), _mentioned([self.condition]))
 
     def __str__(self) -> str:
@@ -139,7 +148,7 @@ class WithColumns(Step):
         require(_mentioned(self.expressions.values()) or (), given)
         return None if given is None else {**given, **dict.fromkeys(self.expressions)}
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         if wanted is None:
             return self, None
         kept = {name: value for name, value in self.expressions.items() if name in wanted}
@@ -184,10 +193,10 @@ class Words(Step):
             raise UsageError(f"words needs text, but column {self.column!r} holds {type_}")
         return {name: (given or {}).get(name) for name in self.keep} | tables.columns_of(_WORDS)
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         if self.keep:
-            return self, dict.fromkeys([self.column, *self.keep], Use.VALUES)
-        return self, {self.column: Use.WORDS}
+            return self, dict.fromkeys([self.column, *self.keep], ColumnUse.VALUES)
+        return self, {self.column: ColumnUse.WORDS}
 
     def __str__(self) -> str:
         return f"words of {self.column}" + (", in lower case" if self.lower else "")
@@ -226,23 +235,23 @@ class MapBatches(Step):
                 empty = batch
         if empty is not None and not called:
             # Only to learn the columns. A function need not be ready for no rows.
-            token = current_tally.set(Tally())  # so this call counts for nothing
+            token = current_metrics.set(Metrics())  # so this call counts for nothing
             try:
                 results = self._apply(empty)
             except Error:
                 return
             finally:
-                current_tally.reset(token)
+                current_metrics.reset(token)
             yield next(results).slice(0, 0)
 
     def _sound(self, batch: pa.RecordBatch) -> Batches:
         """Find the rows that the function raises on by halves, and leave those out."""
-        tally = current_tally.get()
-        counters = tally.counters.copy()
+        metrics = current_metrics.get()
+        counters = metrics.counters.copy()
         try:
             results = self._apply(batch)
         except TaskError as error:
-            cause, tally.counters = error.__cause__, counters  # those rows will be counted again
+            cause, metrics.counters = error.__cause__, counters  # those rows will be counted again
             if isinstance(cause, MemoryError) or not isinstance(cause, Exception):
                 raise
             if batch.num_rows == 1:
@@ -270,5 +279,5 @@ def _empty_batch(given: Columns) -> pa.RecordBatch | None:
     return tables.empty_batch(pa.schema(given.items()))
 
 
-def _mentioned(expressions: Iterable[Expression]) -> Needs:
-    return {name: Use.VALUES for expression in expressions for name in expression.names}
+def _mentioned(expressions: Iterable[Expression]) -> Projection:
+    return {name: ColumnUse.VALUES for expression in expressions for name in expression.names}

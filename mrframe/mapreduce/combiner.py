@@ -29,12 +29,12 @@ class Combiner:
     def __init__(self, folds: Folds, budget: int | None) -> None:
         """With no `budget` there is one run, whatever the data."""
         self._folds, self._budget = folds, budget or math.inf
-        self._folders = [maker.folder for maker in folds.makers if maker.folder is not None]
-        self._state_bytes = sum(folder.dtype.itemsize for folder in self._folders)
+        self._kernels = [maker.kernel for maker in folds.makers if maker.kernel is not None]
+        self._state_bytes = sum(kernel.dtype.itemsize for kernel in self._kernels)
         self._may_bypass = (
             budget is not None
-            and len(self._folders) == len(folds.makers)
-            and not any(folder.dtype.hasobject for folder in self._folders)
+            and len(self._kernels) == len(folds.makers)
+            and not any(kernel.dtype.hasobject for kernel in self._kernels)
             and self._state_bytes < MAX_BYPASS_STATE_BYTES
         )
 
@@ -87,9 +87,9 @@ class Combiner:
         size = 0
         for batch in batches:
             encoded = keys.encode(self._folds.key_arrays(batch))
-            inputs = zip(self._folders, self._folds.inputs(batch), strict=True)
+            inputs = zip(self._kernels, self._folds.inputs(batch), strict=True)
             yield Partials(
-                encoded, [folder.lift(arrays, encoded.rows) for folder, arrays in inputs]
+                encoded, [kernel.lift(arrays, encoded.rows) for kernel, arrays in inputs]
             )
             size += len(encoded.data) + encoded.rows * (8 + self._state_bytes)
             if size > self._budget:

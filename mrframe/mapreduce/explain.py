@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mrframe.dataflow import OTHERS, Needs
+from mrframe.dataflow import OTHERS, Projection
 from mrframe.mapreduce import clustering
 from mrframe.mapreduce.clustering import Clustering
 from mrframe.mapreduce.plan import (
@@ -41,12 +41,12 @@ class _Stages:
         self.closed: list[_Stage] = []
         self._reused = dict.fromkeys(reused, 0)  # the number of the stage that keeps each
 
-    def close(self, plan: Plan, wanted: Needs) -> int:
+    def close(self, plan: Plan, wanted: Projection) -> int:
         """The number of the plan's last stage."""
         self.closed.append(self._open(plan, wanted))
         return len(self.closed)
 
-    def _open(self, plan: Plan, wanted: Needs) -> _Stage:
+    def _open(self, plan: Plan, wanted: Projection) -> _Stage:
         mapper, needs = plan.narrowed(wanted)
         if (origin := id(plan.origin)) not in self._reused:
             stage = self._begin(plan.origin, needs)
@@ -62,7 +62,7 @@ class _Stages:
         stage.clustering = clustering.after(mapper.steps, stage.clustering)
         return stage
 
-    def _begin(self, origin: Origin, needs: Needs) -> _Stage:
+    def _begin(self, origin: Origin, needs: Projection) -> _Stage:
         match origin:
             case Shuffle():
                 return self._shuffle(origin, needs)
@@ -100,7 +100,7 @@ class _Stages:
         known = origin.clustering if isinstance(origin, Cached) else None
         return _Stage("map", [str(origin), *read], known)
 
-    def _shuffle(self, origin: Shuffle, needs: Needs) -> _Stage:
+    def _shuffle(self, origin: Shuffle, needs: Projection) -> _Stage:
         exchange = origin.exchange
         stage = self._open(origin.parent, exchange.needs_for(needs))
         details = [f"  {line}" for line in exchange.details(origin.parent.columns())]

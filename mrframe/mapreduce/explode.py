@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import is_list
-from mrframe.dataflow import Columns, Needs, Use, require
+from mrframe.dataflow import Columns, ColumnUse, Projection, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.nested import is_list_view
@@ -47,10 +47,10 @@ class Explode(Step):
             raise UsageError(f"explode needs lists, but column {self.column!r} holds {lists}")
         return found | {self.column: columns.decoded(lists.value_type)}
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         if wanted is None:
             return self, None
-        needs = dict.fromkeys([*wanted, self.column], Use.VALUES)
+        needs = dict.fromkeys([*wanted, self.column], ColumnUse.VALUES)
         return replace(self, unwanted=frozenset(given or ()).difference(needs)), needs
 
     def __str__(self) -> str:

@@ -7,15 +7,15 @@ import pyarrow as pa
 from mrframe.algebra.monoid import Monoid
 from mrframe.kernels.bytes import Keys
 from mrframe.kernels.folding.binding import bind
-from mrframe.kernels.folding.folder import Ids
-from mrframe.kernels.folding.stores import Packed, StoreMaker
+from mrframe.kernels.folding.buffers import BufferFactory, Packed
+from mrframe.kernels.folding.kernel import Ids
 from mrframe.kernels.grouping import keys, runs
 
 
 class Folds:
     """An aggregation, bound to the types of its input.
 
-    With `ragged=False` every aggregate runs as its definition says, and so has a `Folder`.
+    With `ragged=False` every aggregate runs as its definition says, and so has a `FoldKernel`.
     """
 
     def __init__(
@@ -30,7 +30,7 @@ class Folds:
         self._key_types = [schema.field(name).type for name in key_names] or [pa.null()]
         self._columns = [monoid.columns for monoid in aggregates.values()]
         self.makers = [
-            StoreMaker(
+            BufferFactory(
                 bind(monoid, [schema.field(name).type for name in monoid.columns]),
                 keyed=bool(key_names),
                 ragged=ragged,
@@ -55,34 +55,34 @@ class GroupStates:
 
     def __init__(self, folds: Folds, expected: int = 0) -> None:
         self._folds = folds
-        self.stores = [make(expected) for make in folds.makers]
+        self.buffers = [make(expected) for make in folds.makers]
 
     @property
     def nbytes(self) -> int:
-        return sum(store.nbytes for store in self.stores)
+        return sum(buffer.nbytes for buffer in self.buffers)
 
     def extend(self, groups: int) -> None:
-        for store in self.stores:
-            store.extend(groups)
+        for buffer in self.buffers:
+            buffer.extend(groups)
 
     def fold(self, groups: int, ids: Ids, batch: pa.RecordBatch) -> None:
         self.extend(groups)
         offsets = runs.counting(ids)
-        for store, arrays in zip(self.stores, self._folds.inputs(batch), strict=True):
+        for buffer, arrays in zip(self.buffers, self._folds.inputs(batch), strict=True):
             if offsets is None:
-                store.fold(ids, arrays)
+                buffer.fold(ids, arrays)
             else:
-                store.fold_sorted(ids, offsets, arrays)
+                buffer.fold_sorted(ids, offsets, arrays)
 
     def fold_all(self, batch: pa.RecordBatch) -> None:
         self.extend(1)
-        for store, arrays in zip(self.stores, self._folds.inputs(batch), strict=True):
-            store.fold_all(batch.num_rows, arrays)
+        for buffer, arrays in zip(self.buffers, self._folds.inputs(batch), strict=True):
+            buffer.fold_all(batch.num_rows, arrays)
 
     def merge(self, groups: int, ids: Ids, others: Sequence[Packed]) -> None:
         self.extend(groups)
-        for store, other in zip(self.stores, others, strict=True):
-            store.merge(ids, other)
+        for buffer, other in zip(self.buffers, others, strict=True):
+            buffer.merge(ids, other)
 
     def packed(self) -> list[Packed]:
-        return [store.packed() for store in self.stores]
+        return [buffer.packed() for buffer in self.buffers]

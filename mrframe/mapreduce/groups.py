@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Needs
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Projection
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import tables
 from mrframe.mapreduce.formats import Converter, returned
@@ -34,7 +34,7 @@ class Groups(Route):
         self._ordering().columns(given)
         return None
 
-    def needs_for(self, wanted: Needs) -> Needs:
+    def needs_for(self, wanted: Projection) -> Projection:
         return None  # the function may use any column
 
     def clustering(self, partitions: int | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.categories import value_type
-from mrframe.dataflow import Batch, Columns, Needs, Use, require
+from mrframe.dataflow import Batch, Columns, ColumnUse, Projection, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.aggregation import key_type
@@ -86,8 +86,8 @@ class Joiner(ABC):
         return None
 
     def narrowed(
-        self, left: Columns, right: Columns, wanted: Needs
-    ) -> tuple[Self, Sequence[Needs]]:
+        self, left: Columns, right: Columns, wanted: Projection
+    ) -> tuple[Self, Sequence[Projection]]:
         return self, (None, None)
 
 
@@ -118,13 +118,15 @@ class FrameJoiner(Joiner):
         return {n: types.get(n, type_ and columns.decoded(type_)) for n, type_ in found.items()}
 
     def narrowed(
-        self, left: Columns, right: Columns, wanted: Needs
-    ) -> tuple[Self, Sequence[Needs]]:
+        self, left: Columns, right: Columns, wanted: Projection
+    ) -> tuple[Self, Sequence[Projection]]:
         if wanted is None or left is None or right is None:
             return self, (None, None)
         outputs = {n: c for n, c in self._outputs(left, right).items() if n in wanted}
         names = [[c.name for c in outputs.values() if c.side == side] for side in SIDES]
-        needs = [dict.fromkeys([*self.keys[side], *names[side]], Use.VALUES) for side in SIDES]
+        needs = [
+            dict.fromkeys([*self.keys[side], *names[side]], ColumnUse.VALUES) for side in SIDES
+        ]
         return replace(self, outputs=outputs), needs
 
     def is_settled(self, given: Columns) -> bool:

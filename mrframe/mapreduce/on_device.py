@@ -15,7 +15,7 @@ from mrframe.mapreduce.aggregation import Aggregation, ByKey, Total, binding_for
 from mrframe.mapreduce.plan import Exchange
 
 if TYPE_CHECKING:
-    from mrframe.kernels.cuda.stores import DeviceStore
+    from mrframe.kernels.cuda.buffers import DeviceBuffer
     from mrframe.kernels.grouping.partition import Partials
     from mrframe.mapreduce.folds import Folds
 
@@ -26,12 +26,12 @@ class _OnDevice(Aggregation):
 
     def columns(self, given: Columns) -> Columns:
         """Refuses what a GPU cannot run. That takes no GPU, so it happens on the driver too."""
-        from mrframe.kernels.cuda.folder import DeviceFolder
+        from mrframe.kernels.cuda.fold_kernel import DeviceKernel
 
         result = super().columns(given)
         for monoid in self.aggregates.values():
             if (binding := binding_for(monoid, given)) is not None:
-                DeviceFolder(binding)
+                DeviceKernel(binding)
             elif not monoid.compiled:
                 raise CompileError(f"{monoid} cannot run on a GPU, as it is not compiled")
         return result
@@ -54,40 +54,40 @@ class DeviceByKey(_OnDevice, ByKey):
         from mrframe.kernels.grouping.partition import Partials
 
         while True:
-            grouper, stores = Grouper(), _stores(folds)
+            grouper, buffers = Grouper(), _buffers(folds)
             for batch in batches:
                 ids = grouper.ids(folds.key_arrays(batch))
-                _fold(stores, folds, batch, ids, grouper.table.count)
-                if budget and grouper.table.nbytes + sum(s.nbytes for s in stores) > budget:
+                _fold(buffers, folds, batch, ids, grouper.table.count)
+                if budget and grouper.table.nbytes + sum(s.nbytes for s in buffers) > budget:
                     break
             if not grouper.table.count:
                 return
-            yield [Partials(grouper.table.keys(), [store.packed() for store in stores])], True
+            yield [Partials(grouper.table.keys(), [buffer.packed() for buffer in buffers])], True
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceTotal(_OnDevice, Total):
     def _totals(self, folds: "Folds", batches: Iterator[Batch]) -> list[Any]:
-        stores = _stores(folds)
+        buffers = _buffers(folds)
         for batch in batches:
-            _fold(stores, folds, batch, None, 1)
-        return [store.packed() for store in stores]
+            _fold(buffers, folds, batch, None, 1)
+        return [buffer.packed() for buffer in buffers]
 
 
-def _stores(folds: "Folds") -> list["DeviceStore"]:
+def _buffers(folds: "Folds") -> list["DeviceBuffer"]:
+    from mrframe.kernels.cuda.buffers import DeviceBuffer
     from mrframe.kernels.cuda.device import require_gpu
-    from mrframe.kernels.cuda.stores import DeviceStore
 
     require_gpu()
-    return [DeviceStore(maker.binding, keyed=bool(folds.key_names)) for maker in folds.makers]
+    return [DeviceBuffer(maker.binding, keyed=bool(folds.key_names)) for maker in folds.makers]
 
 
 def _fold(
-    stores: Sequence["DeviceStore"], folds: "Folds", batch: Batch, ids: Any, groups: int
+    buffers: Sequence["DeviceBuffer"], folds: "Folds", batch: Batch, ids: Any, groups: int
 ) -> None:
-    from mrframe.kernels.cuda.stores import DeviceBatch
+    from mrframe.kernels.cuda.buffers import DeviceBatch
 
     sent = DeviceBatch(len(batch), ids)
-    for store, arrays in zip(stores, folds.inputs(batch), strict=True):
-        store.extend(groups)
-        store.fold(sent, arrays)
+    for buffer, arrays in zip(buffers, folds.inputs(batch), strict=True):
+        buffer.extend(groups)
+        buffer.fold(sent, arrays)

@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from itertools import chain
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from mrframe.dataflow import OTHERS, Batch, Columns, Needs, Source
+from mrframe.dataflow import OTHERS, Batch, Columns, Projection, Source
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Step(ABC):
         """What comes out. Raises `UsageError` if the step cannot work on `given`."""
         return None
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         """A step that may give no more than is `wanted`, and what that one needs."""
         return self, None
 
@@ -98,10 +98,10 @@ class Exchange(ABC):
     def columns(self, given: Columns) -> Columns:
         return None
 
-    def needs(self) -> Needs:
+    def needs(self) -> Projection:
         return None
 
-    def needs_for(self, wanted: Needs) -> Needs:
+    def needs_for(self, wanted: Projection) -> Projection:
         """Its `needs`, if only the `wanted` columns of its output are used."""
         return self.needs()
 
@@ -280,7 +280,7 @@ class Plan:
                     raise UsageError(f"{error}: {remark}") from None
             raise
 
-    def narrowed(self, wanted: Needs) -> tuple[Mapper, Needs]:
+    def narrowed(self, wanted: Projection) -> tuple[Mapper, Projection]:
         """The steps without the work that nobody wants, and what they need of the origin."""
         steps: list[Step] = []
         history = self.columns_by_step() if self.steps else []

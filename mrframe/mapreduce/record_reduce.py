@@ -81,12 +81,14 @@ class _Reducing(Exchange):
 
     def survey(self) -> Exchange | None:
         operation = self.reduction.operation
-        survey = operation._survey() if isinstance(operation, Monoid) else None
+        survey = operation._first_pass() if isinstance(operation, Monoid) else None
         return None if survey is None else Whole(Reduction(survey), isinstance(self, Pairs))
 
     def informed(self, findings: Any) -> Self:
         assert isinstance(self.reduction.operation, Monoid)
-        return replace(self, reduction=Reduction(self.reduction.operation._informed(findings)))
+        return replace(
+            self, reduction=Reduction(self.reduction.operation._after_first_pass(findings))
+        )
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,19 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import BATCH_RECORDS, Columns, Needs, Use, checked_function, require
+from mrframe.dataflow import (
+    BATCH_RECORDS,
+    Columns,
+    ColumnUse,
+    Projection,
+    checked_function,
+    require,
+)
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import tables
 from mrframe.kernels.python_values import from_python, to_python
 from mrframe.mapreduce.plan import Step
-from mrframe.tally import current_tally, skippable
+from mrframe.metrics import current_metrics, skippable
 
 Lists = Iterator[list[Any]]
 
@@ -72,7 +79,7 @@ def skip(error: Exception, record: Any, step: Step, max_errors: int) -> None:
     """Leave out a record that the user's function raised on."""
     cause = f"{step} raised {type(error).__name__}: {error}"
     text = record if isinstance(record, str) else repr(record)
-    current_tally.get().reject(cause, text, None, max_errors)
+    current_metrics.get().reject(cause, text, None, max_errors)
 
 
 @dataclass(frozen=True)
@@ -213,8 +220,8 @@ class ToRecords(Step):
         require([] if self.column is None else [self.column], given)
         return None
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
-        return self, None if self.column is None else {self.column: Use.VALUES}
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
+        return self, None if self.column is None else {self.column: ColumnUse.VALUES}
 
     def __str__(self) -> str:
         return f"records of {self.column or 'rows'}"

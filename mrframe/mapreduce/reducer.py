@@ -52,7 +52,7 @@ class Reducer:
         return keys, states
 
     def _batch(self, keys: Keys, states: GroupStates) -> pa.RecordBatch:
-        arrays = [*self._folds.decode(keys), *(store.finalize() for store in states.stores)]
+        arrays = [*self._folds.decode(keys), *(buffer.finalize() for buffer in states.buffers)]
         return pa.RecordBatch.from_arrays(arrays, names=self._folds.key_names + self._folds.names)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Needs, Use, require
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns, ColumnUse, Projection, require
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce import record_keys
 from mrframe.mapreduce.aggregation import Partitioning, Shard, key_type
@@ -66,8 +66,8 @@ class Route(Exchange):
             key_type(name, (given or {}).get(name))
         return given and {name: type_ and columns.decoded(type_) for name, type_ in given.items()}
 
-    def needs_for(self, wanted: Needs) -> Needs:
-        return None if wanted is None else dict.fromkeys([*wanted, *self.keys], Use.VALUES)
+    def needs_for(self, wanted: Projection) -> Projection:
+        return None if wanted is None else dict.fromkeys([*wanted, *self.keys], ColumnUse.VALUES)
 
     def grouping(self) -> tuple[str, ...] | None:
         return None if self.partitioner else self.keys

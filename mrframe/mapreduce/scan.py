@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Columns, Needs, Use, merged
+from mrframe.dataflow import Batch, Columns, ColumnUse, Projection, merged
 from mrframe.errors import UsageError
 from mrframe.kernels import tables
 from mrframe.mapreduce.aggregation import ByKey, Shard
 from mrframe.mapreduce.plan import Exchange, Scattered
 
 if TYPE_CHECKING:
-    from mrframe.kernels.folding.stores import ArrayStore
+    from mrframe.kernels.folding.buffers import ArrayBuffer
     from mrframe.mapreduce.folds import Folds, GroupStates
 
 RUNNING_BYTES = 1 << 22
@@ -35,7 +35,7 @@ class Running(ByKey):
         if not self.aggregates:
             raise UsageError("a scan needs an aggregate, as in scan(total=mr.Sum('x'))")
         for monoid in self.aggregates.values():
-            monoid._require_no_survey()
+            monoid._require_single_pass()
 
     def columns(self, given: Columns) -> Columns:
         results = super().columns(given) or {}
@@ -48,9 +48,9 @@ class Running(ByKey):
         if taken := [name for name in self.aggregates if name in existing]:
             raise UsageError(f"a scan adds columns, but there is already one named {taken[0]!r}")
 
-    def needs_for(self, wanted: Needs) -> Needs:
-        passed = wanted and {n: Use.VALUES for n in wanted if n not in self.aggregates}
-        return merged(passed, dict.fromkeys(self.needs(), Use.VALUES))
+    def needs_for(self, wanted: Projection) -> Projection:
+        passed = wanted and {n: ColumnUse.VALUES for n in wanted if n not in self.aggregates}
+        return merged(passed, dict.fromkeys(self.needs(), ColumnUse.VALUES))
 
     def scatter(
         self, batches: Iterator[Batch], partitions: int, budget: int | None
@@ -71,7 +71,7 @@ class Running(ByKey):
             for run in shard.contents:
                 ids = table.ids(run.partials.keys)
                 states.extend(table.count)
-                before = [store.folder.copies(store.packed(), ids) for store in _arrays(states)]
+                before = [buffer.kernel.copies(buffer.packed(), ids) for buffer in _arrays(states)]
                 carries.append(Partials(run.partials.keys, before))
                 states.merge(table.count, ids, run.partials.states)
             yield [carries]
@@ -88,16 +88,16 @@ class Running(ByKey):
             ids = grouper.table.ids(carry.keys)
             states.merge(grouper.table.count, ids, carry.states)
         # Every row has a state of its own for a moment, and states can be wide.
-        width = sum(store.folder.dtype.itemsize for store in _arrays(states))
+        width = sum(buffer.kernel.dtype.itemsize for buffer in _arrays(states))
         for batch in tables.rebatched(block, max(RUNNING_BYTES // width, 1)):
             self._require_new(batch.schema.names)
             inputs = tables.cast(self._sized(batch), schema)
             ids = grouper.ids(folds.key_arrays(inputs))
             states.extend(grouper.table.count)
-            for name, store, arrays in zip(
+            for name, buffer, arrays in zip(
                 folds.names, _arrays(states), folds.inputs(inputs), strict=True
             ):
-                running = store.folder.running(store.packed(), ids, arrays, self.exclusive)
+                running = buffer.kernel.running(buffer.packed(), ids, arrays, self.exclusive)
                 batch = batch.append_column(name, running)
             yield batch
 
@@ -111,9 +111,9 @@ class Running(ByKey):
         return f"{'exclusive_' * self.exclusive}scan{by}"
 
 
-def _arrays(states: "GroupStates") -> list["ArrayStore"]:
+def _arrays(states: "GroupStates") -> list["ArrayBuffer"]:
     """With no ragged ones, every store is one."""
-    return cast(list["ArrayStore"], states.stores)
+    return cast(list["ArrayBuffer"], states.buffers)
 
 
 class ToBlocks(Exchange):

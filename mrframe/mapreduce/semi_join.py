@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from mrframe.dataflow import Batch, Columns, Needs, Use
+from mrframe.dataflow import Batch, Columns, ColumnUse, Projection
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.join import LEFT, RIGHT, FrameJoiner
 from mrframe.mapreduce.picking import Pickable
@@ -26,10 +26,12 @@ class SemiJoiner(FrameJoiner):
         return left and {name: type_ and columns.decoded(type_) for name, type_ in left.items()}
 
     def narrowed(
-        self, left: Columns, right: Columns, wanted: Needs
-    ) -> tuple[Self, Sequence[Needs]]:
-        own = None if wanted is None else dict.fromkeys([*self.keys[LEFT], *wanted], Use.VALUES)
-        return self, (own, dict.fromkeys(self.keys[RIGHT], Use.VALUES))
+        self, left: Columns, right: Columns, wanted: Projection
+    ) -> tuple[Self, Sequence[Projection]]:
+        own = (
+            None if wanted is None else dict.fromkeys([*self.keys[LEFT], *wanted], ColumnUse.VALUES)
+        )
+        return self, (own, dict.fromkeys(self.keys[RIGHT], ColumnUse.VALUES))
 
     def __call__(
         self, indexed: Iterator[Batch], streamed: Iterator[Batch], side: int

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from mrframe.dataflow import Revision, require
+from mrframe.dataflow import PlanMismatch, require
 from mrframe.kernels import columns, tables
 
 
@@ -52,5 +52,5 @@ def _conformed(
             elif (wider := tables.common_schema([schema, found])) == schema:
                 batch = tables.cast(batch, schema)
             else:
-                raise Revision(wider)
+                raise PlanMismatch(wider)
         yield batch

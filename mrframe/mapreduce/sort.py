@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.categories import require_order
-from mrframe.dataflow import BATCH_ROWS, Batch, Columns, Needs, Use, merged, require
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns, ColumnUse, Projection, merged, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
 from mrframe.mapreduce.picking import Pickable
@@ -109,8 +109,8 @@ class ByColumns(Ordering):
             require_order(type_, f"a sort by {name!r}")
         return given and {name: type_ and columns.decoded(type_) for name, type_ in given.items()}
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
-        return self, merged(values_of(wanted), dict.fromkeys(self.keys, Use.VALUES))
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
+        return self, merged(values_of(wanted), dict.fromkeys(self.keys, ColumnUse.VALUES))
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         if (rows := Pickable(list(batches))).columns:
@@ -197,9 +197,9 @@ def _compared(
     return columns.values(later), columns.values(equal)
 
 
-def values_of(wanted: Needs) -> Needs:
+def values_of(wanted: Projection) -> Projection:
     """For a step that counts or moves rows, which must then be the rows as they are."""
-    return wanted and dict.fromkeys(wanted, Use.VALUES)
+    return wanted and dict.fromkeys(wanted, ColumnUse.VALUES)
 
 
 def first_rows(plan: Plan, rows: int) -> Plan:
@@ -246,7 +246,7 @@ class Best(Step):
     def columns(self, given: Columns) -> Columns:
         return self.ordering.columns(given)
 
-    def narrowed(self, given: Columns, wanted: Needs) -> tuple[Step, Needs]:
+    def narrowed(self, given: Columns, wanted: Projection) -> tuple[Step, Projection]:
         return self, self.ordering.narrowed(given, wanted)[1]
 
     def __str__(self) -> str:

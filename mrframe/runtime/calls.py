@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Revision
+from mrframe.dataflow import Batch, PlanMismatch
 from mrframe.errors import Error, TaskError, WorkerError
 from mrframe.kernels import tables
 from mrframe.mapreduce.plan import Exchange
 from mrframe.mapreduce.weights import weigh
+from mrframe.metrics import Metrics, current_metrics
 from mrframe.runtime.handles import Shared
-from mrframe.tally import Tally, current_tally
 
 PIECE_BYTES = 1 << 22  # of a block: worth a pickle of its own, and little to unpickle at once
 
@@ -33,7 +33,7 @@ Pieces = Iterator[tuple[int, Any]]  # each with the number of the output that it
 class Outcome:
     """What a call tells the driver. Its rows travel apart from this."""
 
-    tally: Tally = field(default_factory=Tally)
+    metrics: Metrics = field(default_factory=Metrics)
     rows: int = 0  # that reached an exchange
     records: int = 0  # in its outputs
     weights: list[int] = field(default_factory=list)  # of each output
@@ -41,7 +41,7 @@ class Outcome:
     size: int = 0  # of its outputs in the object store
     schemas: list[pa.Schema] = field(default_factory=list)  # of its block
     assumed: Any = None  # by the exchange
-    revision: Revision | None = None
+    revision: PlanMismatch | None = None
     restarts: int = 0  # within the call, with wider types
     sources: list[int] = field(default_factory=list)  # the ids of those that it read, in order
     worker: str = field(default_factory=lambda: _PROCESS)
@@ -71,10 +71,10 @@ class Call:
     def perform(self, emit: Callable[[int, Any], None]) -> Outcome:
         """Hand `emit` each piece of each output, as soon as it is made."""
         outcome = Outcome(weights=[0] * self.sink.outputs)
-        token = current_tally.set(outcome.tally)
+        token = current_metrics.set(outcome.metrics)
         try:
             self._drain(emit, outcome)
-        except Revision as revision:
+        except PlanMismatch as revision:
             outcome.revision = revision
         except TaskError as error:
             error.args = (f"{error}, {outcome.where}".rstrip(", "),)
@@ -86,7 +86,7 @@ class Call:
         except (Exception, SystemExit) as error:
             raise TaskError.of(error, outcome.where) from error
         finally:
-            current_tally.reset(token)
+            current_metrics.reset(token)
         return outcome
 
     def _drain(self, emit: Callable[[int, Any], None], outcome: Outcome) -> None:
@@ -96,9 +96,9 @@ class Call:
                 emit(output, piece)
                 del piece
         except Exception:
-            outcome.tally.verify_files()  # a file that has changed is the likelier cause
+            outcome.metrics.verify_files()  # a file that has changed is the likelier cause
             raise
-        outcome.tally.verify_files()
+        outcome.metrics.verify_files()
 
 
 LESS_MEMORY = (

@@ -212,7 +212,7 @@ class Dispatch:
         if isinstance(outcome, Failure):
             self._ended[number] = outcome
         else:
-            outcome.tally.verify_files()
+            outcome.metrics.verify_files()
             remember = self._rebuild is not None
             handles = task.finish(outcome, attempt.outputs, attempt.member.node, remember)
             self._ended[number] = Result(outcome, handles, self._retries[number])

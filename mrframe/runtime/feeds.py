@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, Revision, SourceRevision, Split
+from mrframe.dataflow import Batch, PlanMismatch, SourceMismatch, Split
 from mrframe.kernels import tables
 from mrframe.mapreduce.join import Joiner
 from mrframe.mapreduce.plan import Exchange, Mapper
@@ -24,12 +24,12 @@ class Splits(Feed):
     schema: pa.Schema | None  # so that a part with no rows still has columns
 
     def batches(self, outcome: Outcome) -> Iterator[Batch]:
-        before = outcome.tally.rows
+        before = outcome.metrics.rows
         outcome.sources.append(self.source)
         for split in self.splits:
             outcome.where = f"while reading {split}"
-            yield from split.read(outcome.tally)
-        if self.schema is not None and outcome.tally.rows == before:
+            yield from split.read(outcome.metrics)
+        if self.schema is not None and outcome.metrics.rows == before:
             yield tables.empty_batch(self.schema)
 
     def __str__(self) -> str:
@@ -92,7 +92,7 @@ class Mapped(_Wrapping):
         return self.mapper.value(self.feed.batches(outcome))
 
 
-class Outgrown(Revision):
+class Outgrown(PlanMismatch):
     """A call's own groups are too many for it to reduce, so they must be shuffled after all."""
 
 
@@ -104,17 +104,17 @@ class InPlace(_Wrapping):
     budget: int
 
     def batches(self, outcome: Outcome) -> Iterator[Batch]:
-        exchange, counted = self.exchange.value, copy.deepcopy(outcome.tally)
+        exchange, counted = self.exchange.value, copy.deepcopy(outcome.metrics)
         while True:
             try:
                 shards = self._shards(exchange, outcome)
                 break
-            except (SourceRevision, Outgrown):
+            except (SourceMismatch, Outgrown):
                 raise
-            except Revision as revision:  # no other call need agree, so it is settled here
+            except PlanMismatch as revision:  # no other call need agree, so it is settled here
                 exchange = exchange.revised([revision.finding])
                 outcome.restarts += 1
-                vars(outcome.tally).update(vars(copy.deepcopy(counted)))
+                vars(outcome.metrics).update(vars(copy.deepcopy(counted)))
         outcome.where = f"in {exchange}"
         yield from exchange.gather(shards)
 

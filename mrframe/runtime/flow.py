@@ -6,7 +6,7 @@ from typing import Self
 
 import pyarrow as pa
 
-from mrframe.dataflow import Columns, Needs
+from mrframe.dataflow import Columns, Projection
 from mrframe.mapreduce.clustering import Clustering
 from mrframe.mapreduce.plan import Mapper, Step
 from mrframe.runtime.blocks import Block, columns_of
@@ -36,7 +36,7 @@ class Flow:
 
     @classmethod
     def reading(
-        cls, blocks: Sequence[Block], clustering: Clustering | None = None, needs: Needs = None
+        cls, blocks: Sequence[Block], clustering: Clustering | None = None, needs: Projection = None
     ) -> Self:
         """A call for each block, all of whose rows have the same types."""
         schema = needed(columns_of(blocks), needs)
@@ -74,7 +74,7 @@ class Flow:
         return replace(self, feeds=lambda: [Chain(feeds())], calls=1, clustering=None, blocks=None)
 
 
-def needed(columns: Columns, needs: Needs) -> pa.Schema | None:
+def needed(columns: Columns, needs: Projection) -> pa.Schema | None:
     if columns is None:
         return None
     return pa.schema([column for column in columns.items() if needs is None or column[0] in needs])

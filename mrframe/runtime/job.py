@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import product
 from typing import TypeVar
 
-from mrframe.dataflow import Batch, Columns, Needs, Source, whole_rows
+from mrframe.dataflow import Batch, Columns, Projection, Source, whole_rows
 from mrframe.errors import Error
 from mrframe.mapreduce import clustering
 from mrframe.mapreduce.comparisons import Comparisons
@@ -32,6 +32,7 @@ from mrframe.mapreduce.plan import (
 )
 from mrframe.mapreduce.sort import values_of
 from mrframe.mapreduce.union import Conform, united
+from mrframe.metrics import explain_not_skipped
 from mrframe.runtime import report
 from mrframe.runtime.blocks import Block, columns_of, even_slices
 from mrframe.runtime.calls import Feed
@@ -43,7 +44,6 @@ from mrframe.runtime.sampling import sampled
 from mrframe.runtime.scan import scanned
 from mrframe.runtime.shuffle import exchanged
 from mrframe.runtime.sorts import limited, sorted_flow
-from mrframe.tally import explain_not_skipped
 
 T = TypeVar("T")
 
@@ -97,9 +97,11 @@ def _run(plan: Plan, finish: Callable[[Runner, Flow], T]) -> T:
             if plan.any_side_skips():
                 explain_not_skipped(error)
             raise
-        noted = [tally for stage in runner.reports for tally in stage._tallies if tally.spellings]
-        for source, tally in product(plan.sources(), noted):
-            source.note(tally)
+        noted = [
+            metrics for stage in runner.reports for metrics in stage._tallies if metrics.spellings
+        ]
+        for source, metrics in product(plan.sources(), noted):
+            source.note(metrics)
         warnings = Comparisons(plan).warnings()
         report.finish(runner.reports, time.perf_counter() - started, warnings)
         return result
@@ -110,7 +112,7 @@ class _Flows:
         self._runner = runner
         self._reused: dict[int, Flow | None] = dict.fromkeys(plan.reused())
 
-    def of(self, plan: Plan, wanted: Needs) -> Flow:
+    def of(self, plan: Plan, wanted: Projection) -> Flow:
         (mapper, needs), origin = plan.narrowed(wanted), plan.origin
         if isinstance(origin, Source):
             flow = self._read(plan, origin, wanted)
@@ -133,7 +135,7 @@ class _Flows:
             clustering=clustering.after(mapper.steps, flow.clustering),
         )
 
-    def _begin(self, origin: Origin, needs: Needs) -> Flow:
+    def _begin(self, origin: Origin, needs: Projection) -> Flow:
         runner = self._runner
         match origin:
             case Cached():
@@ -164,7 +166,7 @@ class _Flows:
         assert isinstance(origin, Union)
         return self._union(origin, needs)
 
-    def _read(self, plan: Plan, source: Source, wanted: Needs) -> Flow:
+    def _read(self, plan: Plan, source: Source, wanted: Projection) -> Flow:
         size = source.size_of(plan.narrowed(wanted)[1])
         small = source.size() < TRIVIAL_BYTES and size < TRIVIAL_BLOCK_BYTES
         trivial = not source.partitions and small and _is_compiled(plan)
@@ -178,7 +180,7 @@ class _Flows:
 
         return Flow("map", feeds, parts, size, trivial=trivial, provisional=source.provisional)
 
-    def _union(self, union: Union, needs: Needs) -> Flow:
+    def _union(self, union: Union, needs: Projection) -> Flow:
         parents = union.parents
         typed = all(is_typed(parent.columns()) for parent in parents)
         flows = [self.of(parent, values_of(needs) if typed else None) for parent in parents]
@@ -214,5 +216,5 @@ def _is_compiled(plan: Plan) -> bool:
     return all(map(is_typed, plan.columns_by_step()))
 
 
-def _only(columns: Columns, needs: Needs) -> Columns:
+def _only(columns: Columns, needs: Projection) -> Columns:
     return columns and {n: type_ for n, type_ in columns.items() if needs is None or n in needs}

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from mrframe.errors import InputWarning, UsageError
+from mrframe.metrics import KEPT_BAD_RECORDS, BadRecord, Metrics, current_metrics, too_many_errors
 from mrframe.runtime.executor import Result
-from mrframe.tally import KEPT_BAD_RECORDS, BadRecord, Tally, current_tally, too_many_errors
 
 SHOWN_WARNINGS = 10
 
@@ -25,7 +25,7 @@ class StageReport:
     bytes_shuffled: int  # through Ray's object store, so none in process
     retries: int  # calls run again, after a death, a loss or a widened type, or beside a straggler
     seconds: float
-    _tallies: Sequence[Tally] = field(default=(), repr=False, compare=False)
+    _tallies: Sequence[Metrics] = field(default=(), repr=False, compare=False)
 
     def _uncounted(self) -> "StageReport":
         """For a first pass, which meets the same records as the pass after it."""
@@ -90,27 +90,27 @@ def of_stage(
         name,
         calls=len(outcomes),
         workers=len({outcome.worker for outcome in outcomes}),
-        rows_read=sum(outcome.tally.rows for outcome in outcomes),
+        rows_read=sum(outcome.metrics.rows for outcome in outcomes),
         records_shuffled=sum(outcome.records for outcome in shuffled),
         bytes_shuffled=sum(outcome.size for outcome in shuffled),
         retries=repeated + sum(result.retries + result.outcome.restarts for result in results),
         seconds=seconds,
-        _tallies=[outcome.tally for outcome in outcomes],
+        _tallies=[outcome.metrics for outcome in outcomes],
     )
 
 
 def finish(stages: Sequence[StageReport], seconds: float, own_warnings: Sequence[str]) -> None:
     """Raises if the calls together skipped more than the limit."""
-    tallies = [tally for stage in stages for tally in stage._tallies]
+    tallies = [metrics for stage in stages for metrics in stage._tallies]
     counters = Counter[str]()
-    for tally in tallies:
-        counters.update(tally.counters)
-    skipped = sum(tally.skipped for tally in tallies)
+    for metrics in tallies:
+        counters.update(metrics.counters)
+    skipped = sum(metrics.skipped for metrics in tallies)
     bad = tuple(islice(chain.from_iterable(t.bad_records for t in tallies), KEPT_BAD_RECORDS))
-    if skipped > (max_errors := max((tally.max_errors for tally in tallies), default=0)):
+    if skipped > (max_errors := max((metrics.max_errors for metrics in tallies), default=0)):
         raise too_many_errors(max_errors, bad[0])
     _latest.set(Report(tuple(stages), seconds, dict(sorted(counters.items())), skipped, bad))
-    messages = list(dict.fromkeys(chain(own_warnings, *(tally.warnings for tally in tallies))))
+    messages = list(dict.fromkeys(chain(own_warnings, *(metrics.warnings for metrics in tallies))))
     if len(messages) > SHOWN_WARNINGS:
         messages[SHOWN_WARNINGS:] = [f"and {len(messages) - SHOWN_WARNINGS:,} more warnings"]
     for message in messages:
@@ -124,9 +124,9 @@ def increment(name: str, by: int = 1) -> None:
     """
     if not isinstance(name, str) or not (type(by) is int or isinstance(by, numbers.Integral)):
         raise UsageError(f"increment takes a name and an integer, not {name!r} and {by!r}")
-    if (tally := current_tally.get(None)) is None:
+    if (metrics := current_metrics.get(None)) is None:
         raise UsageError("increment works only in a function that a job runs, on the job's thread")
-    tally.counters[name] += int(by)
+    metrics.counters[name] += int(by)
 
 
 def last_report() -> Report | None:

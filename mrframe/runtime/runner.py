@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from itertools import chain, count
 
-from mrframe.dataflow import MAX_REDUCERS, Batch, SourceRevision
+from mrframe.dataflow import MAX_REDUCERS, Batch, SourceMismatch
 from mrframe.errors import UsageError
 from mrframe.mapreduce.plan import Exchange, Plan
 from mrframe.runtime import report, session
@@ -123,7 +123,7 @@ class Runner:
         if isinstance(outcome.revision, Outgrown):
             self.in_place = False
             self._start_over(len(results))
-        if not isinstance(outcome.revision, SourceRevision):
+        if not isinstance(outcome.revision, SourceMismatch):
             return False
         reason = self._sources[source := outcome.sources[-1]].revise(outcome.revision.finding)
         try:

@@ -29,7 +29,7 @@ from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem, translated
 from mrframe.kernels import columns, tables
 from mrframe.kernels.bytes import Keys
-from mrframe.kernels.folding.python_folder import PythonFolder, takes_nanoseconds
+from mrframe.kernels.folding.python_kernel import PythonKernel, takes_nanoseconds
 from mrframe.kernels.grouping import keys
 from mrframe.kernels.grouping.partition import Partials
 from mrframe.mapreduce.aggregation import ByKey, Shard
@@ -38,7 +38,7 @@ from mrframe.mapreduce.partitioner import Partitioner, Run
 from mrframe.mapreduce.plan import Plan, Scattered, Shuffle
 from mrframe.mapreduce.reducer import Reducer
 from mrframe.mapreduce.state_columns import from_column, to_column, with_nanoseconds
-from mrframe.tally import current_tally
+from mrframe.metrics import current_metrics
 
 VERSION = 1
 METADATA_KEY = b"mrframe.states"
@@ -103,7 +103,7 @@ class Resumable(ByKey):
 
     def _load(self, saved: Saved, schema: pa.Schema) -> Iterator[Partials]:
         then, now = self._folds(saved.schema), self._folds(schema)
-        current_tally.get().files.append(saved.file)
+        current_metrics.get().files.append(saved.file)
         with saved.file.reading(), saved.file.open_for_arrow() as data:
             reader = pq.ParquetFile(data, page_checksum_verification=True)
             for batch in reader.iter_batches(BATCH_STATES, use_threads=False):
@@ -176,7 +176,7 @@ def _resumable(plan: Plan, method: str) -> tuple[Plan, Resumable]:
     if not exchange.keys or exchange.device != "cpu":
         raise UsageError(f"{method} must directly follow a reduce_by_key that runs on the CPU")
     for monoid in exchange.aggregates.values():
-        monoid._require_no_survey()
+        monoid._require_single_pass()
     _description(exchange)
     return origin.parent, Resumable(**{f.name: getattr(exchange, f.name) for f in fields(exchange)})
 
@@ -214,27 +214,27 @@ def _widened(
     column: pa.Array, monoid: Monoid, then: Any, now: Any, types: list[tuple[Any, Any]]
 ) -> Any:
     """States that were folded from columns of some types, as if those had been the wider ones."""
-    store, ids = now(), np.arange(len(column), dtype=np.int32)
+    buffer, ids = now(), np.arange(len(column), dtype=np.int32)
     changed = [(old, new) for old, new in types if old != new]
     if any(pa.types.is_null(old) for old, _ in changed):  # every row was skipped
-        store.extend(len(column))
-        return store.packed()
-    retyped = changed and then.folder is not None and now.binding.coordinates is None
+        buffer.extend(len(column))
+        return buffer.packed()
+    retyped = changed and then.kernel is not None and now.binding.coordinates is None
     if isinstance(monoid, Sum | Product) and all(is_number(old) for old, _ in changed):
-        retyped = retyped and (now.folder is None or then.folder.dtype != now.folder.dtype)
+        retyped = retyped and (now.kernel is None or then.kernel.dtype != now.kernel.dtype)
     if retyped and isinstance(monoid, Sum | Product | Pick):
         # These results can stand for the values that made them.
         (before := then()).extend(len(column))
         before.merge(ids, from_column(column, then().packed(), monoid))
-        store.extend(len(column))
-        store.fold(ids, [before.finalize()])
-        return store.packed()
+        buffer.extend(len(column))
+        buffer.fold(ids, [before.finalize()])
+        return buffer.packed()
     for old, new in changed if now.binding.inputs else ():
         alike = any(is_kind(old) and is_kind(new) for is_kind in (is_number, columns.is_text))
         # NumPy gives float32 values float32 edges, which are other bins.
         if not alike or (isinstance(monoid, Histogram) and pa.types.is_floating(old)):
             raise ValueError(f"they are of {old}, and the column is now {new}")
-    states = from_column(column, store.packed(), monoid)
-    if isinstance(now.folder, PythonFolder) and takes_nanoseconds(now.binding):
+    states = from_column(column, buffer.packed(), monoid)
+    if isinstance(now.kernel, PythonKernel) and takes_nanoseconds(now.binding):
         return np.fromiter(map(with_nanoseconds, states), object, len(states))
     return states

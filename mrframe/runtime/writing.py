@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mrframe.dataflow import Revision
+from mrframe.dataflow import PlanMismatch
 from mrframe.errors import Error, OutputError, TaskError
 from mrframe.io.formats import Csv, Format, Json, compressed
 from mrframe.io.kinds import COMPRESSIONS
@@ -69,7 +69,7 @@ def _own_errors(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """What the job raises while a part is open must not pass for a failure to write."""
     try:
         yield from batches
-    except (Error, Revision):
+    except (Error, PlanMismatch):
         raise
     except Exception as error:
         raise TaskError.of(error, "") from error

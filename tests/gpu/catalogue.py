@@ -7,7 +7,7 @@ import numpy as np
 
 import mrframe as mr
 from mrframe.algebra.named import NAMES, named_monoid
-from mrframe.kernels.cuda.array_methods import array_folder
+from mrframe.kernels.cuda.array_methods import array_kernel
 
 DTYPES = list(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 
@@ -27,15 +27,15 @@ BUILT_IN = {
 PAIRED = ("Covariance", "Correlation")
 
 
-def folder_of(op, *dtypes):
+def kernel_of(op, *dtypes):
     """As `mr.arrays` makes it."""
     dtypes = tuple(map(np.dtype, dtypes))
     monoid = named_monoid(op, dtypes[0])[0] if isinstance(op, str) else op
-    return array_folder(monoid, dtypes)
+    return array_kernel(monoid, dtypes)
 
 
 def sources_of(op, *dtypes):
-    program = folder_of(op, *dtypes).program
+    program = kernel_of(op, *dtypes).program
     results = [] if program.counts_bins else [program.results[0]]
     return [unit.source for unit in (program.rows, program.states, *results)]
 

@@ -83,7 +83,7 @@ def widest(a, b):
 WEIGHTS = np.array([0.5, 2.0, 8.0])
 
 
-def tally(scale, totals, x):
+def metrics(scale, totals, x):
     for weight in WEIGHTS[1:]:
         totals[-1] += weight * scale
     totals[x % 2] += x
@@ -109,7 +109,7 @@ OVER_INTEGERS = {
         Span(math.inf, -math.inf), widest, lift=lambda x: Span(x, x), compiled=True
     ),
     "array in place": mr.Monoid(
-        np.zeros(3), operator.iadd, update=partial(tally, 0.25), compiled=True
+        np.zeros(3), operator.iadd, update=partial(metrics, 0.25), compiled=True
     ),
     "new arrays": mr.Monoid(
         np.array([0.0, 9.0, 0.0]),

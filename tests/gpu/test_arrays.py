@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import mrframe as mr
-from mrframe.kernels.cuda import folder
+from mrframe.kernels.cuda import fold_kernel
 from mrframe.kernels.cuda.array_methods import DeviceOperands
-from mrframe.kernels.cuda.folder import RUN, TILE
+from mrframe.kernels.cuda.fold_kernel import RUN, TILE
 from tests.gpu import catalogue, definitions
 from tests.gpu.catalogue import AFFINE, fetched, is_standin, same
 
@@ -29,8 +29,8 @@ def whole_numbers(*shape):
 
 @pytest.mark.parametrize("size", [0, 1, 7, 8, 9, *AROUND, 2 * TILE + 1, 5 * TILE + 300])
 def test_the_tree_at_the_edges_of_warps_blocks_and_grids(cp, size, monkeypatch):
-    monkeypatch.setattr(folder, "MIN_TREE_ROWS", 1)
-    monkeypatch.setattr(folder, "MAX_BLOCKS", 2)  # so that the longest go round the grid
+    monkeypatch.setattr(fold_kernel, "MIN_TREE_ROWS", 1)
+    monkeypatch.setattr(fold_kernel, "MAX_BLOCKS", 2)  # so that the longest go round the grid
     x = whole_numbers(size)
     same(arrays.reduce(cp.asarray(x)).get(), x.sum())
     x = x.astype(np.int64)

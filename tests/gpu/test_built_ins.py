@@ -9,8 +9,8 @@ import pytest
 import mrframe as mr
 from mrframe import algebra
 from mrframe.algebra.builtin import Aggregate
-from mrframe.kernels.cuda import folder as device_folder
-from mrframe.kernels.cuda.folder import TILE, Rows, Segments
+from mrframe.kernels.cuda import fold_kernel
+from mrframe.kernels.cuda.fold_kernel import TILE, Rows, Segments
 from tests.gpu import catalogue
 from tests.gpu.catalogue import BUILT_IN, DTYPES, PAIRED, fetched
 from tests.support import close
@@ -23,7 +23,7 @@ _states_seen = set()
 @pytest.fixture(autouse=True)
 def every_length_takes_the_tree(cp, monkeypatch):
     catalogue.prepare(cp, catalogue.built_in_sources())
-    monkeypatch.setattr(device_folder, "MIN_TREE_ROWS", 1)
+    monkeypatch.setattr(fold_kernel, "MIN_TREE_ROWS", 1)
 
 
 def values(name, dtype, size, seed):
@@ -57,9 +57,9 @@ def plain(result, index=()):
 def test_a_built_in_agrees_with_its_definition(cp, name):
     op = BUILT_IN[name]
     for dtype in DTYPES:
-        folder = catalogue.folder_of(op, *[dtype] * (1 + (name in PAIRED)))
+        kernel = catalogue.kernel_of(op, *[dtype] * (1 + (name in PAIRED)))
         # The kernels over states are shared between dtypes, and need a second block only once.
-        new = (key := (cp, folder.program.states.tag)) not in _states_seen
+        new = (key := (cp, kernel.program.states.tag)) not in _states_seen
         _states_seen.add(key)
         size = TILE + 77 if new else 301
         columns = [values(name, dtype, size, seed) for seed in range(1 + (name in PAIRED))]
@@ -76,10 +76,10 @@ def test_a_built_in_agrees_with_its_definition(cp, name):
         if new:
             rows = Rows([cp.asarray(column[:140]) for column in columns])
             if name not in ("ArgMin", "ArgMax"):  # whose positions would start again in each half
-                halves = folder.reduce(rows, Segments.lanes(2, 70), left=True)
-                folder.merge(halves[:1], halves[1:], halves[1:])
+                halves = kernel.reduce(rows, Segments.lanes(2, 70), left=True)
+                kernel.merge(halves[:1], halves[1:], halves[1:])
                 want = expected(name, op, [column[:140] for column in columns])
-                check(plain(folder.finalize(halves[1:]), 0), want)
+                check(plain(kernel.finalize(halves[1:]), 0), want)
 
 
 def test_the_catalogue_has_every_built_in_but_those_that_are_refused(cp):

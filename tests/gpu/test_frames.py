@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import mrframe as mr
-from mrframe.kernels.cuda.stores import DeviceStore
+from mrframe.kernels.cuda.buffers import DeviceBuffer
 from tests.support import close, frame_of, rows
 
 pytestmark = pytest.mark.usefixtures("cp", "in_process")
@@ -66,8 +66,8 @@ def test_states_stay_on_the_device_until_the_budget_is_used(monkeypatch, limit, 
     def noting(method):
         return lambda *arguments: calls.append(method.__name__) or method(*arguments)
 
-    for method in DeviceStore.fold, DeviceStore.packed:
-        monkeypatch.setattr(DeviceStore, method.__name__, noting(method))
+    for method in DeviceBuffer.fold, DeviceBuffer.packed:
+        monkeypatch.setattr(DeviceBuffer, method.__name__, noting(method))
     mr.init(workers=0, memory_limit=limit)
     data = pa.concat_tables(table(20_000, 9000 * k, k) for k in (1, 2, 3))
     frame = mr.from_arrow(data, partitions=1).with_options(device="cuda")

@@ -31,7 +31,7 @@ def widest(a, b):
     return Span(min(a.low, b.low), max(a.high, b.high))
 
 
-def tally(counts, x):
+def metrics(counts, x):
     counts[int(x) % 3] += 1
     return counts
 
@@ -72,7 +72,7 @@ MONOIDS = {
         ["x"],
     ),
     "array, in place": (
-        {"identity": np.zeros(3, np.int64), "combine": operator.iadd, "update": tally},
+        {"identity": np.zeros(3, np.int64), "combine": operator.iadd, "update": metrics},
         ["y"],
     ),
     "matrix and a null result": (

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import mrframe as mr
-from mrframe.kernels.folding.binding import bind, folder_of
+from mrframe.kernels.folding.binding import bind, kernel_of
 
 
 def test_coordinates_that_are_python_objects_scan(in_process):
@@ -17,6 +17,6 @@ def test_coordinates_that_are_python_objects_scan(in_process):
 
 
 def test_a_coordinates_id_cannot_wrap():
-    folder = folder_of(bind(mr.Sum(), [pa.list_(pa.float64(), 1024)]))
+    kernel = kernel_of(bind(mr.Sum(), [pa.list_(pa.float64(), 1024)]))
     with pytest.raises(mr.UsageError, match="use more partitions"):
-        folder.merge_by(folder.empty(1), np.int32([2**21]), folder.empty(1))
+        kernel.merge_by(kernel.empty(1), np.int32([2**21]), kernel.empty(1))

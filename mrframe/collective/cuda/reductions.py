@@ -18,7 +18,7 @@ from mrframe.collective.reductions import Arithmetic, Reduction, WeightedMean, W
 from mrframe.errors import UsageError
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.device import synchronize
-from mrframe.kernels.cuda.folder import DeviceFolder, Rows
+from mrframe.kernels.cuda.fold_kernel import DeviceKernel, Rows
 from mrframe.kernels.cuda.program import Output
 from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.folding.binding import bind
@@ -41,10 +41,10 @@ def device_reduction(op: str | Monoid, count: int, scale: int, dtype: np.dtype[A
 
 class _OnDevice(Reduction):
     on_device = True
-    _folder: DeviceFolder
+    _kernel: DeviceKernel
 
     def combine(self, left: Any, right: Any, out: Any) -> None:
-        self._folder.merge(left.raw, right.raw, out.raw)
+        self._kernel.merge(left.raw, right.raw, out.raw)
 
     def of_nothing(self, shape: tuple[int, ...], out: Any) -> Any:
         out = DeviceArray.empty(shape, self.result) if out is None else out
@@ -61,8 +61,8 @@ class DeviceArithmetic(_OnDevice):
         self._host = host = Arithmetic(op, dtype, count)
         self.state, self.result, self.direct = host.state, host.result, host.direct
         monoid = Monoid(self.state.type(0), _COMBINES.get(op, operator.add), compiled=True, name=op)
-        self._folder = DeviceFolder(bind(monoid, [pa.from_numpy_dtype(self.state)]))
-        compiler.load(self._folder.program.states.source)
+        self._kernel = DeviceKernel(bind(monoid, [pa.from_numpy_dtype(self.state)]))
+        compiler.load(self._kernel.program.states.source)
         if op == "mean" or not self.direct:
             for pair in (dtype, self.state), (self.state, self.state), (self.state, self.result):
                 compiler.load(rescaling(*pair).source)
@@ -98,15 +98,15 @@ class OfMonoid(_OnDevice):
         if len(monoid.columns) > 1:
             raise UsageError(f"{monoid} takes several columns, but an array gives one at a time")
         type_ = pa.float32() if dtype == BFLOAT16 else pa.from_numpy_dtype(dtype)
-        self._folder = folder = DeviceFolder.over(bind(monoid, [type_]), [dtype], [0])
-        program = folder.program
+        self._kernel = kernel = DeviceKernel.over(bind(monoid, [type_]), [dtype], [0])
+        program = kernel.program
         form = None if program.counts_bins else program.results[1]
         if not isinstance(form, Output) or form.width is not None:
             raise UsageError(f"on a GPU each element's result must be a number, unlike {monoid}'s")
-        self.state = np.dtype(f"V{folder.dtype.itemsize}")
+        self.state = np.dtype(f"V{kernel.dtype.itemsize}")
         if self.state.itemsize > SEGMENT_BYTES:
             raise UsageError(f"a state of {monoid} is over the limit of {SEGMENT_BYTES} bytes")
-        self.result = folder.finalize(folder.empty(0)).dtype
+        self.result = kernel.finalize(kernel.empty(0)).dtype
         for unit in program.rows, program.states, program.results[0]:
             compiler.load(unit.source)
 
@@ -116,14 +116,14 @@ class OfMonoid(_OnDevice):
             super().check_out(out)
 
     def lift(self, values: Any, states: Any) -> None:
-        self._folder.lift(Rows([values.ravel().raw]), states.ravel().raw)
+        self._kernel.lift(Rows([values.ravel().raw]), states.ravel().raw)
 
     def lower(self, states: Any, out: Any) -> None:
-        results = DeviceArray(self._folder.finalize(states.ravel().raw), self.result)
+        results = DeviceArray(self._kernel.finalize(states.ravel().raw), self.result)
         _rescale(results.reshape(out.shape), out)
 
     def _fill_with_nothing(self, out: Any) -> None:
-        self.lower(DeviceArray(self._folder.empty(out.size), self.state), out)
+        self.lower(DeviceArray(self._kernel.empty(out.size), self.state), out)
 
 
 def _divide(divisor: float, states: Any) -> None:

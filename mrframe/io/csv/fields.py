@@ -16,7 +16,7 @@ from mrframe.io.csv.layout import CsvLayout, Repeat
 from mrframe.io.csv.sample import quoting_hint
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.parsing import csv_fields
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 BLOCK_BYTES = 1 << 20
 SEARCHED_BYTES = 1 << 16
@@ -81,16 +81,16 @@ class Fields:
     def place(self, row: int) -> Place:
         return self.window.place(self.text, int(self.starts[row, 0]))
 
-    def reject(self, faults: Iterable[Fault], tally: Tally, max_errors: int) -> None:
+    def reject(self, faults: Iterable[Fault], metrics: Metrics, max_errors: int) -> None:
         for start, stop, cause in sorted([*self.faults, *faults]):
             line = self.window.place(self.text, start).line
-            tally.reject(cause, as_string(self.text[start:stop]), line, max_errors)
+            metrics.reject(cause, as_string(self.text[start:stop]), line, max_errors)
 
 
-def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
+def cut(layout: CsvLayout, window: Window, metrics: Metrics) -> Fields:
     """Sets how much of the window is used. The last record of a range is in its final window."""
     fields, window.used = _split(layout, window, window.data, window.final)
-    text, valid = window.decoded(tally)
+    text, valid = window.decoded(metrics)
     if len(text) != window.used:
         fields, _ = _split(layout, window, text, True)
     if not valid:
@@ -100,7 +100,7 @@ def cut(layout: CsvLayout, window: Window, tally: Tally) -> Fields:
     if not text.min(initial=1):
         faults = [f._replace(cause=zeros(text[f.start : f.stop]) or f.cause) for f in fields.faults]
         fields = _without_faulty(replace(fields, faults=faults), text == 0, zeros)
-    fields = _without_headers(fields, tally) if layout.header else fields
+    fields = _without_headers(fields, metrics) if layout.header else fields
     if words := [word.strip(" \t").encode() for word in layout.options.null_values]:
         spans = fields.starts.reshape(-1), fields.ends.reshape(-1), len(layout.names)
         joined, bounds = np.frombuffer(b"".join(words), np.uint8), np.cumsum([0, *map(len, words)])
@@ -129,7 +129,7 @@ def _without_faulty(
     return replace(fields.only(sound), faults=faults)
 
 
-def _without_headers(fields: Fields, tally: Tally) -> Fields:
+def _without_headers(fields: Fields, metrics: Metrics) -> Fields:
     layout, width = fields.layout, len(fields.layout.names)
     names = _names(layout.header, layout.delimiter, _quote(layout), width, layout.slack)
     if names is None:
@@ -141,7 +141,7 @@ def _without_headers(fields: Fields, tally: Tally) -> Fields:
     as_data = f"if it is data, give {option('names')} and {option('skip_rows')}, and no header"
     if layout.repeat is Repeat.LIKELY_DATA:
         again = f"{layout.content.file.path} repeats its header in a row, which was read as data"
-        tally.warn(f"{again}; if files were joined, read them apart, and {as_data}")
+        metrics.warn(f"{again}; if files were joined, read them apart, and {as_data}")
         return fields
     if reordered >= 0:  # not a bad record: to skip it would mix up the columns below it
         again = f"{fields.place(reordered)} repeats the header in another order"
@@ -169,7 +169,7 @@ def _names(
 
 def scan(layout: CsvLayout) -> Iterator[Fields]:
     """The whole of a file, with no report of its faults."""
-    return (cut(layout, window, Tally()) for window in layout.body.windows(BLOCK_BYTES))
+    return (cut(layout, window, Metrics()) for window in layout.body.windows(BLOCK_BYTES))
 
 
 def _quote(layout: CsvLayout) -> int:

@@ -13,7 +13,7 @@ from mrframe.io.blocks import LINE_END, Range, Window
 from mrframe.io.content import Content
 from mrframe.io.csv.layout import CsvOptions
 from mrframe.io.files import File
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 SAMPLE_BYTES = 1 << 16
 SAMPLE_RECORDS = 100  # of which a title may take up half
@@ -52,7 +52,7 @@ def first_window(content: Content, skipped: int) -> Window | None:
 
 def first_lines(window: Window, skipped: int) -> list[str]:
     """With their ends. A record may take several."""
-    text = str(window.decoded(Tally())[0].data, "utf-8", "surrogateescape")
+    text = str(window.decoded(Metrics())[0].data, "utf-8", "surrogateescape")
     lines = islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)
     return [line[0].lstrip("\ufeff") for line in lines]
 

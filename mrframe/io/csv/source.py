@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Comparison, Needs, Use, require
+from mrframe.dataflow import ColumnUse, Comparison, Projection, require
 from mrframe.errors import InputError, UsageError, option
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values, warnings
@@ -30,7 +30,7 @@ from mrframe.io.files import File
 from mrframe.io.schemas import folded, repeated_names
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.parsing.csv_numbers import BAD
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 SAMPLED_FILES = 16  # for the types, of those that start alike; the workers verify the rest
 
@@ -81,7 +81,7 @@ class CsvSource(FileSource):
             layout = replace(layout, names=_matched(layout, list(columns)))
             layouts[file], template = layout, Template.of(layout) if stride > 1 else None
             unreadable = repeated_names(layout.names, file) | unreadable
-            sample = without_totals(cutting.cut(layout, window, Tally()), Tally())
+            sample = without_totals(cutting.cut(layout, window, Metrics()), Metrics())
             for index, name in enumerate(layout.names):
                 columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
         columns = columns or {name: self._column(name) for name in self._options.names or ()}
@@ -110,9 +110,9 @@ class CsvSource(FileSource):
         texts = {name: text for name, column in self._found.items() if (text := column.remark())}
         return {**texts, **self._unreadable}
 
-    def note(self, tally: Tally) -> None:
+    def note(self, metrics: Metrics) -> None:
         paths = {file.path for file in self.files}
-        for (path, name), flags in tally.spellings.items():
+        for (path, name), flags in metrics.spellings.items():
             if path in paths:
                 self._spellings[name] = self._spellings.get(name, 0) | flags
 
@@ -134,11 +134,11 @@ class CsvSource(FileSource):
     def has_numbers(self, name: str) -> bool:
         return name in self._found and self._found[name].has_numbers
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        names = [name for name in self._found if needs is None or name in needs]
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+        names = [name for name in self._found if projection is None or name in projection]
         self._settle(names)
         columns = [self._found[name] for name in names]
-        keys = frozenset(name for name in names if needs and needs[name] is Use.KEY)
+        keys = frozenset(name for name in names if projection and projection[name] is ColumnUse.KEY)
         self._used_as_values |= frozenset(names) - keys
         verified = self._boundaries is not None
         return [
@@ -160,7 +160,7 @@ class CsvSource(FileSource):
         unread = () if all(found[name].surveyed for name in doubtful) else self._layouts.values()
         for layout in unread:
             for fields in cutting.scan(layout):
-                fields = without_totals(fields, Tally())
+                fields = without_totals(fields, Metrics())
                 for name in set(doubtful) & set(layout.names):
                     found[name] = found[name].learning(fields, layout.names.index(name))
                 if not (doubtful := [name for name in doubtful if found[name].reading().doubt]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import SourceRevision
+from mrframe.dataflow import SourceMismatch
 from mrframe.io import blocks
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values
@@ -18,7 +18,7 @@ from mrframe.io.from_text import has_empty_value
 from mrframe.io.source import FileSplit
 from mrframe.kernels import columns
 from mrframe.kernels.tables import batch_of
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 _QUOTED_LINE_END = "a cut fell inside quotes"
 
@@ -33,23 +33,25 @@ class CsvSplit(FileSplit):
     keys: frozenset[str]  # the columns that are only grouped by
     max_errors: int
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         span = blocks.part_of(self.layout.body, self.start, self.stop, blocks.LINE_END)
         if span is None:
             return
         known = {column.name: column for column in self.columns}
         readings = {name: self._reading(column) for name, column in known.items()}
         if self.layout.warning:
-            tally.warn(self.layout.warning)
+            metrics.warn(self.layout.warning)
         for name in known:
             if name not in self.layout.names:
-                tally.warn(f"{self.file.path} has no column {name!r}, so that is null in its rows")
+                metrics.warn(
+                    f"{self.file.path} has no column {name!r}, so that is null in its rows"
+                )
         for window in span.windows(cutting.BLOCK_BYTES):
-            fields = cutting.cut(self.layout, window, tally)
+            fields = cutting.cut(self.layout, window, metrics)
             if fields.unclosed and span.stop is not None and not self.verified:
-                raise SourceRevision(_QUOTED_LINE_END)
-            batch = self._converted(without_totals(fields, tally), known, readings, tally)
-            tally.rows += batch.num_rows
+                raise SourceMismatch(_QUOTED_LINE_END)
+            batch = self._converted(without_totals(fields, metrics), known, readings, metrics)
+            metrics.rows += batch.num_rows
             yield batch
 
     def _reading(self, column: Column) -> Reading:
@@ -60,7 +62,7 @@ class CsvSplit(FileSplit):
         fields: Fields,
         known: dict[str, Column],
         readings: Mapping[str, Reading],
-        tally: Tally,
+        metrics: Metrics,
     ) -> pa.RecordBatch:
         """Adds to the evidence in `known`, and asks for a revision if that changes a reading."""
         delimiter, arrays, widened = self.layout.delimiter, {}, []
@@ -76,15 +78,15 @@ class CsvSplit(FileSplit):
                 if parsed.together & ~known[name].known(delimiter)[parsed.notation]:
                     known[name] = known[name].learning(fields, index)
                     if parsed.notation in values.NUMBERS:
-                        seen = tally.spellings.get((self.file.path, name), 0)
-                        tally.spellings[self.file.path, name] = seen | parsed.together
+                        seen = metrics.spellings.get((self.file.path, name), 0)
+                        metrics.spellings[self.file.path, name] = seen | parsed.together
                     if self._reading(known[name]) != reading:
                         widened.append(known[name])
                         continue
             arrays[name] = _array(fields, index, known[name], reading, parsed, faults)
         if widened:
-            raise SourceRevision(widened)
-        fields.reject(faults.values(), tally, self.max_errors)
+            raise SourceMismatch(widened)
+        fields.reject(faults.values(), metrics, self.max_errors)
         batch = batch_of(arrays, fields.rows)
         if faults:
             return batch.take(columns.from_numpy(np.delete(np.arange(fields.rows), list(faults))))
@@ -104,10 +106,12 @@ def _array(
         array, misfits = values.cast(_texts(fields, index, reading.type), reading.type)
     else:
         array, misfits = values.convert(parsed, reading.type)
-    needs = "numbers" if column.numeric else reading.type
+    projection = "numbers" if column.numeric else reading.type
     for row in () if misfits is None else np.flatnonzero(misfits).tolist():
         cell = fields.cell(row, index)
-        cause = f"column {column.name!r} needs {needs}, not {cell!r} ({cure(cell, column.name)})"
+        cause = (
+            f"column {column.name!r} needs {projection}, not {cell!r} ({cure(cell, column.name)})"
+        )
         faults.setdefault(row, fields.fault(row, cause))
     return array
 

@@ -9,7 +9,7 @@ from mrframe.errors import option
 from mrframe.io.csv.fields import BLOCK_BYTES, Fields, scan
 from mrframe.io.csv.values import NUMBERS, parse
 from mrframe.kernels.parsing.csv_numbers import FRACTION, STYLE, WHOLE
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 SMALL_BYTES = 1 << 22  # a file is summed on the mere chance of totals with no label only if small
 
@@ -21,7 +21,7 @@ _LABEL = re.compile(
 )
 
 
-def without_totals(fields: Fields, tally: Tally) -> Fields:
+def without_totals(fields: Fields, metrics: Metrics) -> Fields:
     layout, last = fields.layout, fields.rows - 1
     if layout.options.totals is False or last < 0 or not fields.window.final:
         return fields
@@ -35,11 +35,11 @@ def without_totals(fields: Fields, tally: Tally) -> Fields:
         return fields.only(slice(last))
     summed, place = _is_sum(fields), fields.place(last)
     if label and summed and not noted:
-        tally.warn(f"{place} holds totals, and was left out; {option('totals')} settles it")
+        metrics.warn(f"{place} holds totals, and was left out; {option('totals')} settles it")
         return fields.only(slice(last))
     if label or summed:
         kept = f"{place} looks like a totals row ({label or cells!r}), but was read as data"
-        tally.warn(f"{kept}; {option('totals')} settles it")
+        metrics.warn(f"{kept}; {option('totals')} settles it")
     return fields
 
 

@@ -21,7 +21,7 @@ from mrframe.io.spelling import json_value
 from mrframe.kernels import columns
 from mrframe.kernels.parsing import json_records
 from mrframe.kernels.parsing.json_records import ARRAY, BROKEN, END, LINES, OBJECTS, UNSOUND
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 HEAD_BYTES = 1 << 12
 MAX_FIRST_BYTES = 1 << 22  # searched for the end of a file's first object
@@ -95,14 +95,14 @@ def body_of(file: File, encoding: str | None) -> tuple[Range, int]:
     return body, LINES
 
 
-def blocks_of(span: Range, state: int, size: int, tally: Tally) -> Iterator[Block]:
+def blocks_of(span: Range, state: int, size: int, metrics: Metrics) -> Iterator[Block]:
     for window in span.windows(size):
         if state == LINES:
             window.cut_after_last(blocks.LINE_END)
-            yield Block(window, *window.decoded(tally))
+            yield Block(window, *window.decoded(metrics))
             continue
         records, window.used, after = _records_in(window.data, window.final, state)
-        text, valid = window.decoded(tally)
+        text, valid = window.decoded(metrics)
         if len(text) != window.used:
             records = _records_in(text, True, state)[0]
         yield Block(window, text, valid, records)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import OTHERS, Needs
+from mrframe.dataflow import OTHERS, Projection
 from mrframe.errors import InputError, option
 from mrframe.io.content import checked_encoding
 from mrframe.io.declared import declared_types
@@ -19,7 +19,7 @@ from mrframe.io.json.split import JsonSplit
 from mrframe.io.schemas import Spellings, folded
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.parsing.json_records import ARRAY, LINES, OBJECTS
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 SAMPLE_BYTES = 1 << 20  # shared among the files
 MIN_SAMPLE_BYTES = 1 << 12
@@ -66,7 +66,7 @@ class JsonSource(FileSource):
         size = max(SAMPLE_BYTES // len(self._bodies), MIN_SAMPLE_BYTES)
         first_fault, has_fields = None, False
         for body, form in self._bodies.values():
-            filled = (b for b in blocks_of(body, form, size, Tally()) if len(b.records))
+            filled = (b for b in blocks_of(body, form, size, Metrics()) if len(b.records))
             for block in islice(filled, 1):
                 for start, stop, depth in block.records.tolist():
                     try:
@@ -85,9 +85,9 @@ class JsonSource(FileSource):
     def remarks(self) -> Mapping[str, str]:
         return self._remarks
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        used = {n: s for n, s in self._shape.items() if needs is None or n in needs}
-        all_fields = needs is None or OTHERS in needs
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+        used = {n: s for n, s in self._shape.items() if projection is None or n in projection}
+        all_fields = projection is None or OTHERS in projection
         split = partial(
             JsonSplit,
             shape=self._shape if all_fields else used,

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import json as arrow_json
 
-from mrframe.dataflow import SourceRevision
+from mrframe.dataflow import SourceMismatch
 from mrframe.errors import option
 from mrframe.io import blocks
 from mrframe.io.blocks import Range, Text
@@ -38,7 +38,7 @@ from mrframe.kernels import columns
 from mrframe.kernels.parsing.json_records import ARRAY, LINES, UNSOUND
 from mrframe.kernels.strings.text import count_line_ends
 from mrframe.kernels.tables import batch_of
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 BLOCK_BYTES = 1 << 20
 
@@ -61,7 +61,7 @@ class JsonSplit(FileSplit):
     max_errors: int
     compiled: bool  # whether the input is large enough to repay compiling the loops
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         if self.form == LINES:
             span = blocks.part_of(self.body, self.start, self.stop, blocks.LINE_END)
         else:
@@ -69,14 +69,14 @@ class JsonSplit(FileSplit):
         schema = pa.schema(list(arrow_type(self.shape)))
         types = {name: parsed_as(shape) for name, shape in self.shape.items()}
         parsing = None if any(type_ is None for type_ in types.values()) else pa.schema(types)
-        for block in blocks_of(span, self.form, BLOCK_BYTES, tally) if span else ():
+        for block in blocks_of(span, self.form, BLOCK_BYTES, metrics) if span else ():
             batch = None
             if parsing is not None and block.valid:
                 batch = self._by_loops(block, parsing, schema) if self.compiled else None
                 batch = self._by_arrow(block, parsing, schema) if batch is None else batch
-            batch = self._one_by_one(block, schema, tally) if batch is None else batch
+            batch = self._one_by_one(block, schema, metrics) if batch is None else batch
             if batch.num_rows:
-                tally.rows += batch.num_rows
+                metrics.rows += batch.num_rows
                 yield batch
 
     def _is_wanted(self, name: str) -> bool:
@@ -141,7 +141,7 @@ class JsonSplit(FileSplit):
             return False
         return True
 
-    def _one_by_one(self, block: Block, schema: pa.Schema, tally: Tally) -> pa.RecordBatch:
+    def _one_by_one(self, block: Block, schema: pa.Schema, metrics: Metrics) -> pa.RecordBatch:
         shape, reason, rows, faults = self.shape, "", [], []
         wanted = None if self.all_fields and not self.dropped else self._is_wanted
         for start, stop, depth in block.records.tolist():
@@ -155,10 +155,10 @@ class JsonSplit(FileSplit):
                 hint = f"; {option('types')} can declare it" * isinstance(fault, Misfit)
                 faults.append((f"{fault}{hint}", start, stop))
         if arrow_type(shape) != arrow_type(self.shape):
-            raise SourceRevision((shape, reason))
+            raise SourceMismatch((shape, reason))
         for cause, start, stop in faults:
             text = blocks.as_string(block.text[start:stop])
-            tally.reject(cause, text, block.place(start).line, self.max_errors)
+            metrics.reject(cause, text, block.place(start).line, self.max_errors)
         arrays = {f.name: array_of([row.get(f.name) for row in rows], f.type) for f in schema}
         return batch_of(arrays, len(rows))
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import SourceRevision
+from mrframe.dataflow import SourceMismatch
 from mrframe.errors import InputError
 from mrframe.io.files import File
 from mrframe.kernels import columns, nesting
@@ -36,7 +36,7 @@ def checked(
             if name not in widened:
                 if not _agree(batch[name], micro[name], _in_range):
                     reason = f"{file.path} has a time in {name!r} that nanoseconds cannot count"
-                    raise SourceRevision(({name: _in_microseconds(type_)}, reason))
+                    raise SourceMismatch(({name: _in_microseconds(type_)}, reason))
             elif not _agree(micro[name], milli[name], _in_range):
                 raise InputError(f"{file.path} has a time in {name!r} that is out of range")
             elif not _agree(batch[name], micro[name], _exact):

@@ -4,7 +4,7 @@ from bisect import bisect
 from collections.abc import Sequence
 from itertools import accumulate, groupby
 
-from mrframe.dataflow import Needs, Use, even_cuts, overlaps
+from mrframe.dataflow import ColumnUse, Projection, even_cuts, overlaps
 from mrframe.io.files import File
 from mrframe.io.parquet.footers import Footer, read_footers, row_bytes
 from mrframe.io.parquet.split import ParquetSplit, RowRange
@@ -40,8 +40,8 @@ class ParquetSource(TypedSource):
     def size(self) -> int:
         return self._stored
 
-    def size_of(self, needs: Needs) -> int:
-        schema = needed(self._schema, needs)
+    def size_of(self, projection: Projection) -> int:
+        schema = needed(self._schema, projection)
         if unknown := [field for field in schema if field.name not in self._row_bytes]:
             filled = [file for file, footer in self._footers.items() if any(footer.group_rows)]
             sample = filled[:: -(-len(filled) // SAMPLED_FILES) or 1]
@@ -50,9 +50,11 @@ class ParquetSource(TypedSource):
             )
         return int(self._rows * sum(self._row_bytes[name] for name in schema.names))
 
-    def _divide(self, parts: int, needs: Needs) -> Sequence[Sequence[FileSplit]]:
-        schema = needed(self._schema, needs)
-        keys = tuple(name for name in schema.names if needs and needs[name] is Use.KEY)
+    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+        schema = needed(self._schema, projection)
+        keys = tuple(
+            name for name in schema.names if projection and projection[name] is ColumnUse.KEY
+        )
         footers = [self._footers[file] for file in self.files]
         groups = [
             (number, index, rows)

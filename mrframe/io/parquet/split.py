@@ -16,7 +16,7 @@ from mrframe.io.source import FileSplit
 from mrframe.io.typed import conformed
 from mrframe.kernels import columns
 from mrframe.kernels.parsing.parquet_footer import CHUNK_FIELDS, DICTIONARY, SIZE, STORED, VALUES
-from mrframe.tally import Tally
+from mrframe.metrics import Metrics
 
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
 # and several times slower if the writer gave up on its dictionary and wrote the strings out.
@@ -49,7 +49,7 @@ class ParquetSplit(FileSplit):
     keys: tuple[str, ...]  # the columns that may come as dictionaries
     compiled: bool  # whether the input is large enough to repay compiling the loops
 
-    def read(self, tally: Tally) -> Iterator[pa.RecordBatch]:
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         file = self.file
         try:
             small = file.size <= WHOLE_FILE_BYTES
@@ -64,7 +64,7 @@ class ParquetSplit(FileSplit):
                 for span in self.ranges:
                     chunks, start = table[span.group].tolist(), span.start
                     self._require_rows(chunks, span.rows)
-                    tally.rows += span.stop - start
+                    metrics.rows += span.stop - start
                     for batch in self._read_by_chunks(data, chunks, span):
                         start += batch.num_rows
                         yield batch

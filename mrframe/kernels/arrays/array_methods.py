@@ -11,7 +11,7 @@ from mrframe.kernels.arrays.careful_sums import reductions
 from mrframe.kernels.arrays.host_operands import HostOperands, column_of, ndarray_of
 from mrframe.kernels.compiling.state_layout import States
 from mrframe.kernels.folding import trees
-from mrframe.kernels.folding.folder import Ids, Offsets
+from mrframe.kernels.folding.kernel import Ids, Offsets
 from mrframe.kernels.grouping import keys, segments
 from mrframe.kernels.grouping.hash_table import KeyTable
 
@@ -24,40 +24,40 @@ Array = NDArray[Any]
 def _finish(operands: HostOperands, states: States, whole: bool) -> Any:
     if not whole:
         return operands.results(states)
-    return operands.results(states)[0] if operands.name else operands.folder.results(states)[0]
+    return operands.results(states)[0] if operands.name else operands.kernel.results(states)[0]
 
 
 def _tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
-    folder, arrays = operands.folder, operands.columns
-    if folder.binding.ragged_store is not None:  # their results do not depend on any shape
-        store = operands.store(lanes)
+    kernel, arrays = operands.kernel, operands.columns
+    if kernel.binding.ragged_buffer is not None:  # their results do not depend on any shape
+        buffer = operands.buffer(lanes)
         if lanes == 1:
-            store.fold_all(length, arrays)
+            buffer.fold_all(length, arrays)
         else:
-            store.fold(np.arange(lanes, dtype=np.int32).repeat(length), arrays)
-        results = operands.typed(ndarray_of(column := store.finalize()))
+            buffer.fold(np.arange(lanes, dtype=np.int32).repeat(length), arrays)
+        results = operands.typed(ndarray_of(column := buffer.finalize()))
         return (results[0] if operands.name else column[0].as_py()) if whole else results
-    if not (trees.has_scalar_states(folder) or folder.dtype.hasobject):
+    if not (trees.has_scalar_states(kernel) or kernel.dtype.hasobject):
         return _left(operands, lanes, length, whole)  # an array for each element would be huge
     step = max(CHUNK // max(length, 1), 1)
     parts = [
         trees.reduce_lanes(
-            folder,
+            kernel,
             [a[first * length : (first + step) * length] for a in arrays],
             min(step, lanes - first),
             length,
         )
         for first in range(0, lanes, step)
     ]
-    return _finish(operands, np.concatenate([folder.empty(0), *parts], dtype=folder.dtype), whole)
+    return _finish(operands, np.concatenate([kernel.empty(0), *parts], dtype=kernel.dtype), whole)
 
 
 def _left(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     if operands.name in ("sum", "prod"):
         results = _left_in_own_type(operands.arrays[0].reshape(lanes, length), operands.name)
         return results[0] if whole else results
-    states = operands.folder.empty(lanes)
-    operands.folder.fold_segments(states, np.arange(lanes + 1) * length, operands.columns)
+    states = operands.kernel.empty(lanes)
+    operands.kernel.fold_segments(states, np.arange(lanes + 1) * length, operands.columns)
     return _finish(operands, states, whole)
 
 
@@ -80,17 +80,17 @@ REDUCTIONS = reductions(_tree, _left)
 
 
 def reduce_segments(operands: HostOperands, offsets: Offsets) -> Array:
-    if operands.folder.binding.ragged_store is not None:
+    if operands.kernel.binding.ragged_buffer is not None:
         return _reduce_ids(operands, segments.ids_of(offsets), len(offsets) - 1)
-    states = operands.folder.empty(len(offsets) - 1)
-    operands.folder.fold_segments(states, offsets, operands.columns)
+    states = operands.kernel.empty(len(offsets) - 1)
+    operands.kernel.fold_segments(states, offsets, operands.columns)
     return operands.results(states)
 
 
 def scan_segments(operands: HostOperands, offsets: Offsets, exclusive: bool) -> Array:
-    folder = operands.folder
-    states = folder.empty(len(offsets) - 1)
-    return operands.results(folder.scan_segments(states, offsets, operands.columns, exclusive))
+    kernel = operands.kernel
+    states = kernel.empty(len(offsets) - 1)
+    return operands.results(kernel.scan_segments(states, offsets, operands.columns, exclusive))
 
 
 def scan_lanes(
@@ -104,11 +104,11 @@ def scan_lanes(
 def scan_by_schedule(
     operands: HostOperands, lanes: int, length: int, method: str, exclusive: bool
 ) -> Array:
-    folder, schedule = operands.folder, schedules.SCANS[method](length)
+    kernel, schedule = operands.kernel, schedules.SCANS[method](length)
     # One slot more, before the schedule's own, keeps the identity for an exclusive scan.
-    slots = folder.empty((schedule.slots + 1) * lanes).reshape(schedule.slots + 1, lanes)
-    slots[1 : length + 1] = folder.lift(operands.columns, lanes * length).reshape(lanes, length).T
-    for _ in trees.run_rounds(folder, slots[1:], schedule.rounds):
+    slots = kernel.empty((schedule.slots + 1) * lanes).reshape(schedule.slots + 1, lanes)
+    slots[1 : length + 1] = kernel.lift(operands.columns, lanes * length).reshape(lanes, length).T
+    for _ in trees.run_rounds(kernel, slots[1:], schedule.rounds):
         pass
     first = (not schedule.inclusive) + (not exclusive)
     return operands.results(np.ascontiguousarray(slots[first : first + length].T).reshape(-1))
@@ -169,11 +169,11 @@ def _sort(operands: HostOperands, key: Array) -> tuple[Array, Array]:
 
 
 def _reduce_ids(operands: HostOperands, ids: Ids, groups: int) -> Array:
-    store = operands.store(groups)
-    store.fold(ids, operands.columns)
-    if operands.folder.binding.ragged_store is not None:
-        return operands.typed(ndarray_of(store.finalize()))
-    return operands.results(store.packed())
+    buffer = operands.buffer(groups)
+    buffer.fold(ids, operands.columns)
+    if operands.kernel.binding.ragged_buffer is not None:
+        return operands.typed(ndarray_of(buffer.finalize()))
+    return operands.results(buffer.packed())
 
 
 STRATEGIES = {"dense": _dense, "hash": _hash, "sort": _sort}

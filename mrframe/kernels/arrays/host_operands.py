@@ -1,4 +1,4 @@
-"""NumPy arrays and an operation, made ready for a `Folder`; and its results as NumPy arrays."""
+"""NumPy arrays and an operation, made ready for a `FoldKernel`; and its results as NumPy arrays."""
 
 import copy
 from functools import cached_property
@@ -16,9 +16,9 @@ from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.arrays.operands import Operands, checked_array
 from mrframe.kernels.compiling.state_layout import States
-from mrframe.kernels.folding.binding import bind, folder_of
-from mrframe.kernels.folding.folder import Folder
-from mrframe.kernels.folding.stores import Store, StoreMaker
+from mrframe.kernels.folding.binding import bind, kernel_of
+from mrframe.kernels.folding.buffers import BufferFactory, StateBuffer
+from mrframe.kernels.folding.kernel import FoldKernel
 from mrframe.kernels.folding.trees import has_scalar_states
 from mrframe.kernels.python_values import from_python
 
@@ -56,32 +56,32 @@ class HostOperands(Operands):
         return found
 
     @cached_property
-    def _informed(self) -> Monoid:
-        if (survey := self.monoid._survey()) is None:
+    def _after_first_pass(self) -> Monoid:
+        if (first_pass := self.monoid._first_pass()) is None:
             return self.monoid
-        store = StoreMaker(bind(survey, [array.type for array in self.columns]))()
-        store.extend(1)
-        store.fold_all(self.arrays[0].size, self.columns)
-        return self.monoid._informed(store.results()[0])
+        buffer = BufferFactory(bind(first_pass, [array.type for array in self.columns]))()
+        buffer.extend(1)
+        buffer.fold_all(self.arrays[0].size, self.columns)
+        return self.monoid._after_first_pass(buffer.results()[0])
 
     @cached_property
-    def folder(self) -> Folder:
-        return folder_of(bind(self._informed, [array.type for array in self.columns]))
+    def kernel(self) -> FoldKernel:
+        return kernel_of(bind(self._after_first_pass, [array.type for array in self.columns]))
 
-    def store(self, groups: int) -> Store:
-        store = StoreMaker(self.folder.binding, keyed=groups != 1)(groups)
-        store.extend(groups)
-        return store
+    def buffer(self, groups: int) -> StateBuffer:
+        buffer = BufferFactory(self.kernel.binding, keyed=groups != 1)(groups)
+        buffer.extend(groups)
+        return buffer
 
     def results(self, states: States) -> NDArray[Any]:
         """An array of numbers, with further axes for tuples and arrays of them; or of objects."""
-        folder = self.folder
-        is_result = folder.monoid.finalize is None and np.isscalar(folder.monoid.identity)
-        if is_result and has_scalar_states(folder):
-            return self.typed(states.view(folder.dtype[0]))
-        if folder.dtype.hasobject and folder.binding.result is None:
-            return _from_objects(folder.results(states))
-        return self.typed(ndarray_of(folder.finalize(states)))
+        kernel = self.kernel
+        is_result = kernel.monoid.finalize is None and np.isscalar(kernel.monoid.identity)
+        if is_result and has_scalar_states(kernel):
+            return self.typed(states.view(kernel.dtype[0]))
+        if kernel.dtype.hasobject and kernel.binding.result is None:
+            return _from_objects(kernel.results(states))
+        return self.typed(ndarray_of(kernel.finalize(states)))
 
     def typed(self, results: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore"):

@@ -20,7 +20,7 @@ from mrframe.kernels.arrays.careful_sums import reductions
 from mrframe.kernels.arrays.operands import Operands, checked_array
 from mrframe.kernels.compiling.tuples import like
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
-from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
+from mrframe.kernels.cuda.fold_kernel import DeviceKernel, Rows, Segments, sorted_segments
 from mrframe.kernels.cuda.program import POSITION
 from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.folding.binding import bind
@@ -40,16 +40,16 @@ def device_array(x: Any) -> CuArray:
     return array
 
 
-def array_folder(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceFolder:
+def array_kernel(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceKernel:
     types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
     if isinstance(monoid, Witnessed) and len(dtypes) == 1:
         types, given = [*types, pa.int64()], [*given, POSITION]
-    return DeviceFolder.over(bind(monoid, types), dtypes, given)
+    return DeviceKernel.over(bind(monoid, types), dtypes, given)
 
 
 # Finding a definition by its code takes longer than most kernels do. But a user's functions may
 # refer to globals that have changed, so only mrframe's own are known by their identity.
-_built_in_folder = lru_cache(64)(array_folder)
+_built_in_folder = lru_cache(64)(array_kernel)
 
 
 def _is_built_in(monoid: Monoid) -> bool:
@@ -73,14 +73,16 @@ class DeviceOperands(Operands):
         return Rows([cupy().ascontiguousarray(array).reshape(array.size) for array in self.arrays])
 
     @cached_property
-    def device_folder(self) -> DeviceFolder:
+    def device_folder(self) -> DeviceKernel:
         monoid, dtypes = self.monoid, tuple(array.dtype for array in self.arrays)
-        if (survey := monoid._survey()) is not None:
-            folder = array_folder(survey, dtypes)
-            found = folder.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
-            monoid = monoid._informed(folder.program.layout.unpack(folder.to_host(found)[0]))
+        if (first_pass := monoid._first_pass()) is not None:
+            kernel = array_kernel(first_pass, dtypes)
+            found = kernel.reduce(self.rows, Segments.lanes(1, self.arrays[0].size))
+            monoid = monoid._after_first_pass(
+                kernel.program.layout.unpack(kernel.to_host(found)[0])
+            )
         ours = self.name is not None or _is_built_in(monoid)
-        return (_built_in_folder if ours else array_folder)(monoid, dtypes)
+        return (_built_in_folder if ours else array_kernel)(monoid, dtypes)
 
     def finished(self, states: CuArray, whole: bool = False) -> Any:
         """The results. A plain tuple becomes a last axis, unless there is only the one."""
@@ -161,8 +163,8 @@ def scan_lanes(
         raise UsageError(f"on a GPU, method must be auto or left, not {method!r}")
     if lanes == 1 and not exclusive and operands.suits_cub and operands.name == "sum":
         return operands.rows.columns[0].cumsum()
-    segments, folder = Segments.lanes(lanes, length), operands.device_folder
-    return operands.finished(folder.scan(operands.rows, segments, exclusive, left=method == "left"))
+    segments, kernel = Segments.lanes(lanes, length), operands.device_folder
+    return operands.finished(kernel.scan(operands.rows, segments, exclusive, left=method == "left"))
 
 
 def repeat(results: CuArray, offsets: CuArray) -> CuArray:

@@ -1,4 +1,4 @@
-"""From a monoid and the types of its columns, to the `Folder` that runs it."""
+"""From a monoid and the types of its columns, to the `FoldKernel` that runs it."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,17 @@ import pyarrow as pa
 
 from mrframe.algebra.monoid import Binding, Monoid
 from mrframe.kernels import columns
-from mrframe.kernels.folding.compiled_folder import CompiledFolder
-from mrframe.kernels.folding.folder import Folder
-from mrframe.kernels.folding.python_folder import PythonFolder
-from mrframe.kernels.folding.vector_folder import VectorFolder
+from mrframe.kernels.folding.compiled_kernel import CompiledKernel
+from mrframe.kernels.folding.kernel import FoldKernel
+from mrframe.kernels.folding.python_kernel import PythonKernel
+from mrframe.kernels.folding.vector_kernel import VectorKernel
 
 
 def bind(monoid: Monoid, types: Sequence[pa.DataType]) -> Binding:
-    monoid._require_no_survey()
+    monoid._require_single_pass()
     return monoid._bind(monoid._input_types([columns.decoded(type_) for type_ in types]))
 
 
-def folder_of(binding: Binding) -> Folder:
-    folder = CompiledFolder(binding) if binding.monoid.compiled else PythonFolder(binding)
-    return folder if binding.coordinates is None else VectorFolder(folder, binding.coordinates)
+def kernel_of(binding: Binding) -> FoldKernel:
+    kernel = CompiledKernel(binding) if binding.monoid.compiled else PythonKernel(binding)
+    return kernel if binding.coordinates is None else VectorKernel(kernel, binding.coordinates)

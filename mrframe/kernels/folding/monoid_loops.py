@@ -14,7 +14,7 @@ from mrframe.kernels.compiling.generated import Functions
 from mrframe.kernels.compiling.jit import array_type
 from mrframe.kernels.compiling.source import loop_module
 from mrframe.kernels.compiling.state_layout import StateLayout
-from mrframe.kernels.folding.monoid_authoring import Column, MonoidAuthor
+from mrframe.kernels.folding.monoid_codegen import Column, MonoidCodeGenerator
 from mrframe.kernels.folding.results import Form
 
 _STATES, _OTHERS = array_type(np.uint8, writable=True), array_type(np.uint8)
@@ -70,6 +70,6 @@ class MonoidLoops:
         return parameters | {"geometry": numba.typeof(self._layout.geometry)}
 
     def _source(self, loop: str, module: ModuleType, parameters: Mapping[str, Any]) -> str:
-        author = MonoidAuthor(self._functions, module, self._columns, self._commutative)
+        author = MonoidCodeGenerator(self._functions, module, self._columns, self._commutative)
         text = loop_module(loop, parameters, getattr(author, loop)())
         return f"{text}\n\nFORM = {author.form!r}\n"

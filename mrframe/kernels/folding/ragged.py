@@ -19,8 +19,8 @@ from mrframe.algebra.monoid import Binding
 from mrframe.algebra.times import is_time_type
 from mrframe.kernels import columns
 from mrframe.kernels.folding import exact
-from mrframe.kernels.folding.folder import Columns, Ids, inputs_of
-from mrframe.kernels.folding.stores import Store
+from mrframe.kernels.folding.buffers import StateBuffer
+from mrframe.kernels.folding.kernel import Columns, Ids, inputs_of
 from mrframe.kernels.grouping import keys, segments
 from mrframe.kernels.grouping.groups import Grouper
 
@@ -30,7 +30,7 @@ Floats = NDArray[np.float64]
 Starts = NDArray[np.int64]
 
 
-class _Ragged(Store):
+class _Ragged(StateBuffer):
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._monoid: Any = binding.monoid
@@ -254,7 +254,7 @@ class Sketches(_Tallies):
         return self._quantiles(at, sizes > 0)
 
 
-STORES: dict[str, Callable[[Binding], Store]] = {
+BUFFERS: dict[str, Callable[[Binding], StateBuffer]] = {
     "quantile": Values,
     "exact_sum": partial(ExactSums, mean=False),
     "exact_mean": partial(ExactSums, mean=True),

@@ -13,52 +13,52 @@ from mrframe.algebra import schedules
 from mrframe.algebra.schedules import Round
 from mrframe.kernels import columns
 from mrframe.kernels.compiling.state_layout import States
-from mrframe.kernels.folding.compiled_folder import CompiledFolder
-from mrframe.kernels.folding.folder import Columns, Folder
-from mrframe.kernels.folding.monoid_authoring import BLOCK
+from mrframe.kernels.folding.compiled_kernel import CompiledKernel
+from mrframe.kernels.folding.kernel import Columns, FoldKernel
+from mrframe.kernels.folding.monoid_codegen import BLOCK
 
 
-def run_rounds(folder: Folder, slots: States, rounds: Iterable[Round]) -> Iterator[Round]:
+def run_rounds(kernel: FoldKernel, slots: States, rounds: Iterable[Round]) -> Iterator[Round]:
     """Yield each round once it is done. A slot is a state, or a row of independent states."""
     for round_ in rounds:
         left, right, out, source, to = map(_as_slice, round_)
-        combined, moved = folder.copies(slots, left), folder.copies(slots, source)
-        folder.merge(combined.reshape(-1), folder.copies(slots, right).reshape(-1))
+        combined, moved = kernel.copies(slots, left), kernel.copies(slots, source)
+        kernel.merge(combined.reshape(-1), kernel.copies(slots, right).reshape(-1))
         columns.opaque(slots)[out] = columns.opaque(combined)
         columns.opaque(slots)[to] = columns.opaque(moved)
         yield round_
 
 
-def has_scalar_states(folder: Folder) -> TypeGuard[CompiledFolder]:
-    return isinstance(folder, CompiledFolder) and not folder.layout.has_arrays
+def has_scalar_states(kernel: FoldKernel) -> TypeGuard[CompiledKernel]:
+    return isinstance(kernel, CompiledKernel) and not kernel.layout.has_arrays
 
 
-def reduce_lanes(folder: Folder, arrays: Columns, lanes: int, length: int) -> States:
+def reduce_lanes(kernel: FoldKernel, arrays: Columns, lanes: int, length: int) -> States:
     """A state for each of `lanes` runs of `length` rows."""
     if not length:
-        return folder.empty(lanes)
+        return kernel.empty(lanes)
     blocks, rest = divmod(length, BLOCK)
-    totals = np.empty((lanes, blocks + bool(rest)), folder.dtype)
+    totals = np.empty((lanes, blocks + bool(rest)), kernel.dtype)
     if blocks:
         whole = _part(arrays, lanes, 0, length - rest)
         dense = not any(array.null_count for array in arrays)
-        if has_scalar_states(folder) and dense:
-            reduced = folder.fold_blocks(lanes * blocks, whole)
+        if has_scalar_states(kernel) and dense:
+            reduced = kernel.fold_blocks(lanes * blocks, whole)
         else:
             reduced = _reduce_rows(
-                folder, folder.lift(whole, lanes * blocks * BLOCK).reshape(-1, BLOCK)
+                kernel, kernel.lift(whole, lanes * blocks * BLOCK).reshape(-1, BLOCK)
             )
         totals[:, :blocks] = reduced.reshape(lanes, blocks)
     if rest:
-        lifted = folder.lift(_part(arrays, lanes, length - rest, length), lanes * rest)
-        totals[:, blocks] = _reduce_rows(folder, lifted.reshape(lanes, rest))
-    return _reduce_rows(folder, totals)
+        lifted = kernel.lift(_part(arrays, lanes, length - rest, length), lanes * rest)
+        totals[:, blocks] = _reduce_rows(kernel, lifted.reshape(lanes, rest))
+    return _reduce_rows(kernel, totals)
 
 
-def _reduce_rows(folder: Folder, states: States) -> States:
-    slots = np.ascontiguousarray(columns.opaque(states).T).view(folder.dtype)
-    rounds = schedules.tree(len(slots), commutative=folder.monoid.commutative)
-    for _ in run_rounds(folder, slots, rounds):
+def _reduce_rows(kernel: FoldKernel, states: States) -> States:
+    slots = np.ascontiguousarray(columns.opaque(states).T).view(kernel.dtype)
+    rounds = schedules.tree(len(slots), commutative=kernel.monoid.commutative)
+    for _ in run_rounds(kernel, slots, rounds):
         pass
     return slots[0]  # type: ignore[no-any-return]
 

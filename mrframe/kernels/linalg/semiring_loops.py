@@ -14,7 +14,7 @@ from mrframe.kernels.compiling.generated import Functions, Typed
 from mrframe.kernels.compiling.jit import array_type
 from mrframe.kernels.compiling.source import loop_module
 from mrframe.kernels.compiling.state_layout import StateLayout
-from mrframe.kernels.linalg.semiring_authoring import SemiringAuthor
+from mrframe.kernels.linalg.semiring_codegen import SemiringCodeGenerator
 
 _WRITTEN = ("out", "scratch")
 
@@ -26,7 +26,7 @@ class SemiringLoops:
         self._layout.fill(self._blank)
         by_role = {"add": semiring.add.combine, "multiply": semiring.multiply}
         self._functions = Functions(semiring, self._layout, by_role)
-        self._author = SemiringAuthor(self._functions, semiring)
+        self._author = SemiringCodeGenerator(self._functions, semiring)
         self.scratch_bytes = self._author.scratch_bytes
         traits = semiring._skips_zero, semiring._is_light
         self._fingerprint = self._functions.fingerprint(__name__, *traits)

@@ -9,14 +9,14 @@ from mrframe.algebra.vectors import array_of
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.compiling.state_layout import States
-from mrframe.kernels.folding.compiled_folder import CompiledFolder
-from mrframe.kernels.folding.folder import Columns, Folder, Ids
+from mrframe.kernels.folding.compiled_kernel import CompiledKernel
+from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids
 
 MAX_STATES = 2**31  # for all the groups' coordinates, as ids have 32 bits
 
 
-class VectorFolder(Folder):
-    def __init__(self, inner: Folder, width: int) -> None:
+class VectorKernel(FoldKernel):
+    def __init__(self, inner: FoldKernel, width: int) -> None:
         super().__init__(inner.binding)
         self._inner, self._width = inner, width
         # A record of no size could not be viewed as bytes.
@@ -40,7 +40,7 @@ class VectorFolder(Folder):
         if not (len(ids) and self._width):
             return
         numbers = vectors.flatten()
-        if isinstance(self._inner, CompiledFolder) and not numbers.null_count:
+        if isinstance(self._inner, CompiledKernel) and not numbers.null_count:
             self._inner.fold_vectors_by(self._flat(states), ids, self._width, numbers)
         else:
             self._inner.fold_by(self._flat(states), self._spread(ids), [numbers])

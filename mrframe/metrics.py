@@ -27,7 +27,7 @@ class BadRecord:
 
 
 @dataclass
-class Tally:
+class Metrics:
     """What one call has counted. It returns with the call's result, so a retry never doubles it."""
 
     rows: int = 0
@@ -61,7 +61,7 @@ class Tally:
             self.warnings.append(message)
 
 
-current_tally: ContextVar[Tally] = ContextVar("tally")  # of the call that this thread is in
+current_metrics: ContextVar[Metrics] = ContextVar("metrics")  # of this thread's task
 
 
 def skippable(error: Error) -> Error:

@@ -13,13 +13,13 @@ from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.compiling.state_layout import StateLayout, States
 from mrframe.kernels.folding import results
-from mrframe.kernels.folding.folder import Columns, Folder, Ids, Offsets, inputs_of
-from mrframe.kernels.folding.monoid_authoring import LANES, Column
+from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, Offsets, inputs_of
+from mrframe.kernels.folding.monoid_codegen import LANES, Column
 from mrframe.kernels.folding.monoid_loops import MonoidLoops
 from mrframe.kernels.python_values import to_python
 
 
-class CompiledFolder(Folder):
+class CompiledKernel(FoldKernel):
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding)
         try:

@@ -15,11 +15,11 @@ from mrframe.algebra.times import is_time_type
 from mrframe.errors import NumericError, UsageError
 from mrframe.kernels import nesting
 from mrframe.kernels.compiling.state_layout import States
-from mrframe.kernels.folding.folder import Columns, Folder, Ids, inputs_of
+from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, inputs_of
 from mrframe.kernels.python_values import from_python, to_python
 
 
-class PythonFolder(Folder):
+class PythonKernel(FoldKernel):
     dtype = np.dtype(object)
 
     def __init__(self, binding: Binding) -> None:

@@ -36,7 +36,7 @@ def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], lis
         raise NumericError(f"{binding.monoid} cannot take a value: {error}") from None
 
 
-class Folder(ABC):
+class FoldKernel(ABC):
     dtype: np.dtype[Any]
 
     def __init__(self, binding: Binding) -> None:

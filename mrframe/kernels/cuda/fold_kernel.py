@@ -76,7 +76,7 @@ def sorted_segments(keys: CuArray) -> tuple[CuArray, Segments, CuArray]:
     return order, Segments.at(offsets, rows), keys[offsets[:-1]]
 
 
-class DeviceFolder:
+class DeviceKernel:
     """`sources` says where each of the binding's inputs comes from: by default, a column each."""
 
     def __init__(
@@ -98,7 +98,7 @@ class DeviceFolder:
     @classmethod
     def over(
         cls, binding: Binding, columns: Sequence[np.dtype[Any]], given: Sequence[int | str]
-    ) -> "DeviceFolder":
+    ) -> "DeviceKernel":
         """For columns with no nulls. `given` is what stands for each column that was bound."""
         return cls(binding, columns, [given[k] if k >= 0 else PRESENT for k in binding.taken])
 

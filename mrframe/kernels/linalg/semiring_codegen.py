@@ -18,7 +18,7 @@ STRIP_ROWS, STEPS = 4, 4
 PANEL_ROWS, ROW_BYTES = 192, 2048
 
 
-class SemiringAuthor:
+class SemiringCodeGenerator:
     """Each public method gives the body of the loop of that name."""
 
     def __init__(self, functions: Functions, semiring: Semiring) -> None:

@@ -16,10 +16,10 @@ from mrframe.algebra import exact
 from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.cuda.device import CuArray, cupy
-from mrframe.kernels.cuda.folder import DeviceFolder, Rows, Segments, sorted_segments
-from mrframe.kernels.folding.folder import Columns, Ids, inputs_of
+from mrframe.kernels.cuda.fold_kernel import DeviceKernel, Rows, Segments, sorted_segments
+from mrframe.kernels.folding.buffers import Packed
+from mrframe.kernels.folding.kernel import Columns, Ids, inputs_of
 from mrframe.kernels.folding.ragged import packed_sums
-from mrframe.kernels.folding.stores import Packed
 
 _INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
 
@@ -46,35 +46,35 @@ class DeviceBatch:
         return self._sent[key][1]
 
 
-class DeviceStore:
+class DeviceBuffer:
     def __init__(self, binding: Binding, *, keyed: bool) -> None:
-        self._folder, self._keyed = DeviceFolder(binding), keyed
-        self._states = self._folder.empty(0)
+        self._kernel, self._keyed = DeviceKernel(binding), keyed
+        self._states = self._kernel.empty(0)
         self.groups = 0
 
     @property
     def nbytes(self) -> int:
-        return self.groups * self._folder.dtype.itemsize
+        return self.groups * self._kernel.dtype.itemsize
 
     def extend(self, groups: int) -> None:
         if groups > len(self._states):
-            larger = self._folder.empty(max(groups, 2 * len(self._states)))
+            larger = self._kernel.empty(max(groups, 2 * len(self._states)))
             larger[: self.groups] = self._states[: self.groups]
             self._states = larger
         self.groups = max(self.groups, groups)
 
     def fold(self, batch: DeviceBatch, arrays: Columns) -> None:
-        valid, taken = inputs_of(self._folder.binding, arrays)
+        valid, taken = inputs_of(self._kernel.binding, arrays)
         order, segments, groups = batch.grouping
         sent: Sequence[CuArray] = [batch.send(columns.values(array)) for array in taken]
-        partial = self._folder.reduce(
+        partial = self._kernel.reduce(
             Rows(sent, batch.send(valid) if len(valid) else None, order), segments
         )
-        self._folder.merge(self._states, partial, self._states, groups)
+        self._kernel.merge(self._states, partial, self._states, groups)
 
     def packed(self) -> Packed:
-        records = self._folder.to_host(self._states[: self.groups])
-        if self._keyed and self._folder.binding.ragged_store is not None:
+        records = self._kernel.to_host(self._states[: self.groups])
+        if self._keyed and self._kernel.binding.ragged_buffer is not None:
             return exact_terms(records.view(np.int64).reshape(-1, exact.SIZE))
         return records
 

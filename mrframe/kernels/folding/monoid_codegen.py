@@ -42,7 +42,7 @@ class Column(NamedTuple):
         return Typed(f"{name}[np.uint64({row})]", array_type(self.dtype).dtype)
 
 
-class MonoidAuthor:
+class MonoidCodeGenerator:
     """Each public method gives the body of the loop of that name, for `module`."""
 
     def __init__(
