@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 import mrframe as mr
-from mrframe.runtime.layout import Layout
+from mrframe.execution.layout import Layout
 
 CORES, REPEATS = 2, 3
 KEYS = [f"id{number}" for number in range(1, 7)]

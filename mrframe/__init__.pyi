@@ -47,6 +47,9 @@ from .errors import OutputError as OutputError
 from .errors import TaskError as TaskError
 from .errors import UsageError as UsageError
 from .errors import WorkerError as WorkerError
+from .execution.report import Report as Report
+from .execution.report import increment as increment
+from .execution.report import last_report as last_report
 from .frame import Frame as Frame
 from .frame import col as col
 from .metrics import BadRecord as BadRecord
@@ -66,11 +69,8 @@ from .runtime.broadcast import broadcast as broadcast
 from .runtime.ranks.group import Group as Group
 from .runtime.ranks.group import join_group as join_group
 from .runtime.ranks.group import ring_all_reduce as ring_all_reduce
-from .runtime.report import Report as Report
-from .runtime.report import increment as increment
-from .runtime.report import last_report as last_report
 from .runtime.session import init as init
 from .runtime.session import shutdown as shutdown
-from .runtime.shards import Shard as Shard
+from .shards import Shard as Shard
 
 __version__: str

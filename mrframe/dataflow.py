@@ -1,9 +1,9 @@
-"""The vocabulary that readers, steps and the runtime share."""
+"""The types that readers, operators and plans share: batches, columns, sources and splits."""
 
 import difflib
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,9 @@ from mrframe.errors import UsageError
 from mrframe.metrics import Metrics
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
-BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and a step may multiply them
+BATCH_RECORDS = (
+    1 << 7
+)  # must stay in cache, though they are large and an operator may multiply them
 MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
 
 Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
@@ -22,15 +24,15 @@ Columns = Mapping[str, "pa.DataType | None"] | None
 
 
 class ColumnUse(enum.Enum):
-    """All that is done with a column. A reader may deliver any form that serves that use."""
+    """What is done with a column. A reader may deliver any form that serves that use."""
 
     VALUES = enum.auto()
     KEY = enum.auto()  # only grouped by: a dictionary will do
     WORDS = enum.auto()  # only split into words: rows may be joined or cut at any white space
 
 
-Projection = Mapping[str, ColumnUse] | None  # None: the values of every column
-OTHERS = "\0others"  # among needs: the columns that an `open_ended` source has yet to discover
+Projection = Mapping[str, ColumnUse] | None  # the columns that are used; None: all, as values
+OTHERS = "\0others"  # in a projection: the columns that an `open_ended` source has yet to discover
 
 
 class Comparison(enum.Enum):
@@ -51,11 +53,20 @@ def merged(*projection: Projection) -> Projection:
     return together
 
 
-def whole_rows(wanted: Projection) -> Projection:
-    """Dropping rows must not see lines that a reader has joined for the sake of their words."""
-    return wanted and {
-        n: ColumnUse.VALUES if use is ColumnUse.WORDS else use for n, use in wanted.items()
-    }
+def projected(columns: Columns, names: Container[str] | None) -> Columns:
+    """Those of the columns that are named; all of them if `names` is None."""
+    if columns is None or names is None:
+        return columns
+    return {name: type_ for name, type_ in columns.items() if name in names}
+
+
+def is_typed(columns: Columns) -> bool:
+    """Whether every column's name and type is known."""
+    return columns is not None and all(type_ is not None for type_ in columns.values())
+
+
+def schema_for(columns: Columns) -> pa.Schema | None:
+    return None if columns is None else pa.schema(columns.items())
 
 
 def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
@@ -75,10 +86,10 @@ def require(names: Iterable[str], existing: Iterable[str] | None) -> None:
 
 
 class PlanMismatch(Exception):
-    """Raised on a worker when the data is not as the plan assumed, such as a column's type.
+    """Raised in a task when the data is not as the plan assumed, such as a column's type.
 
-    The driver passes `finding` to the exchange's `revised`, and runs the stage again. Every
-    revision widens an assumption, so there can only be so many.
+    The driver widens the assumption by `finding`, and runs the tasks again. No assumption is ever
+    narrowed, so there can only be so many of these.
     """
 
     def __init__(self, finding: Any) -> None:
@@ -87,7 +98,7 @@ class PlanMismatch(Exception):
 
 
 class SourceMismatch(PlanMismatch):
-    """A revision whose finding goes to the source's `revise`."""
+    """A mismatch whose finding goes to the source's `revise`."""
 
 
 class Split(ABC):
@@ -100,9 +111,9 @@ class Split(ABC):
 class Source(ABC):
     """Where a plan's rows come from. Its `str` is its line in `explain`."""
 
-    partitions: int | None = None  # the number of map calls, if the user chose it
+    partitions: int | None = None  # the number of map tasks, if the user chose it
     provisional = False  # whether a split's failure may be due to an earlier one's `SourceMismatch`
-    open_ended = False  # whether a revision may add columns
+    open_ended = False  # whether `revise` may add columns
     infers_from_text = False  # whether it may have a `warning`
 
     def refresh(self) -> None:  # noqa: B027
@@ -121,7 +132,7 @@ class Source(ABC):
 
     @abstractmethod
     def useful_parts(self) -> int:
-        """The most parts that are each worth a call."""
+        """The most parts that are each worth a task."""
 
     @abstractmethod
     def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
@@ -140,7 +151,7 @@ class Source(ABC):
         return {}
 
     def note(self, metrics: Metrics) -> None:  # noqa: B027
-        """Learn from a call of a job that has ended, whichever sources it read."""
+        """Learn from a task of a job that has ended, whichever sources it read."""
 
     def warning(self, name: str, comparison: Comparison) -> str | None:
         """Says so if that column's inferred type has changed the outcome of such comparisons."""

@@ -7,32 +7,37 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+from mrframe import actions
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
-from mrframe.dataflow import checked_count, checked_function, checked_names, checked_reducers
+from mrframe.dataflow import (
+    checked_count,
+    checked_function,
+    checked_names,
+    checked_reducers,
+    is_typed,
+)
 from mrframe.errors import UsageError
 from mrframe.io.listing import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
-from mrframe.mapreduce.aggregation import ByKey, Partitioning, Total
-from mrframe.mapreduce.column_steps import Filter, MapBatches, Rename, Select, WithColumns, Words
-from mrframe.mapreduce.distinct import AllColumns
-from mrframe.mapreduce.explain import explain
-from mrframe.mapreduce.explode import Explode
-from mrframe.mapreduce.expression import Expression
-from mrframe.mapreduce.formats import Format, converter
-from mrframe.mapreduce.groups import Groups
-from mrframe.mapreduce.join import FILTERS, FrameJoiner, How
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Scan, Shuffle, Sort, Union, is_typed
-from mrframe.mapreduce.record_steps import ToRecords
-from mrframe.mapreduce.routing import Route
-from mrframe.mapreduce.sampling import sample_of
-from mrframe.mapreduce.scan import Running
-from mrframe.mapreduce.semi_join import SemiJoiner
-from mrframe.mapreduce.sort import ByColumns, first_rows
+from mrframe.operators.conversion import BatchFormat, converter
+from mrframe.operators.explode import Explode
+from mrframe.operators.expression import Expression
+from mrframe.operators.join import FILTERS, FrameJoiner, How
+from mrframe.operators.map_batches import MapBatches
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.records.conversion import ToRecords
+from mrframe.operators.semi_join import SemiJoiner
+from mrframe.operators.shuffle import PartitionFunction
+from mrframe.operators.sort import ByColumns
+from mrframe.operators.transforms import Filter, Rename, Select, WithColumns
+from mrframe.operators.words import Words
 from mrframe.options import KEEP, Options
-from mrframe.runtime import job
-from mrframe.runtime.shards import Shard, shards_of
+from mrframe.plan.keyed import Distinct, MapGroups, ReduceByKey, RepartitionByKey, Scan
+from mrframe.plan.node import Plan
+from mrframe.plan.nodes import Join, Limit, Map, Repartition, Sample, Sort, Union, checked_columns
+from mrframe.shards import Shard, shards_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +45,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from mrframe.records import Records
-    from mrframe.runtime.writing import Target
+    from mrframe.writers import Target
 
 
 def col(name: str) -> pc.Expression:
@@ -60,40 +65,38 @@ class Frame:
     """
 
     def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
-        self._columns = plan.checked_columns()
-        self._plan, self._options = options.noted(plan), options
+        self._columns = checked_columns(plan)
+        self._plan, self._options = plan, options
 
     @property
     def schema(self) -> pa.Schema | None:
         """None if a function hides the names or the types; `cache()` gives a Frame that knows."""
-        known = self._plan.columns()
+        known = self._plan.columns
         return tables.exported_schema(pa.schema((known or {}).items())) if is_typed(known) else None
 
     def select(self, *columns: str | Sequence[str]) -> Frame:
         """Keep these columns, in this order."""
-        return self._next(self._plan.then(Select(checked_names(_flat(columns), "select"))))
+        return self._then(Select(checked_names(_flat(columns), "select")))
 
     def drop(self, *columns: str | Sequence[str]) -> Frame:
         """Keep all but these columns."""
-        return self._next(
-            self._plan.then(Rename(dict.fromkeys(checked_names(_flat(columns), "drop"))))
-        )
+        return self._then(Rename(dict.fromkeys(checked_names(_flat(columns), "drop"))))
 
     def rename(self, names: Mapping[str, str], /) -> Frame:
         """Give columns new names, from {old: new}."""
         if not isinstance(names, Mapping):
             raise UsageError(f"rename takes a dict from old names to new ones, not {names!r}")
         checked_names(list(names.values()), "rename")
-        return self._next(self._plan.then(Rename(dict(names))))
+        return self._then(Rename(dict(names)))
 
     def filter(self, condition: pc.Expression) -> Frame:
         """Keep the rows where `condition` is true; null is not."""
-        return self._next(self._plan.then(Filter(Expression.of(condition, constant=False))))
+        return self._then(Filter(Expression.of(condition, constant=False)))
 
     def with_columns(self, /, **expressions: pc.Expression | Any) -> Frame:
         """Add or replace columns. Each is an expression over the existing ones, or a constant."""
         read = {name: Expression.of(value, constant=True) for name, value in expressions.items()}
-        return self._next(self._plan.then(WithColumns(read)))
+        return self._then(WithColumns(read))
 
     def words(
         self, column: str = "line", *, lower: bool = False, keep: str | Sequence[str] = ()
@@ -102,42 +105,44 @@ class Frame:
 
         The columns in `keep` stay too, with their values repeated for each word.
         """
-        return self._next(
-            self._plan.then(Words(column, lower, checked_names(keep, "keep") if keep else ()))
-        )
+        return self._then(Words(column, lower, checked_names(keep, "keep") if keep else ()))
 
     def explode(self, column: str) -> Frame:
         """A row for each item of that column's lists, in order. A null or empty list gives none."""
         if not isinstance(column, str):
             raise UsageError(f"explode takes one column's name, not {column!r}")
-        return self._next(self._plan.then(Explode(column)))
+        return self._then(Explode(column))
 
-    def map_batches(self, function: Callable[[Any], Any], *, format: Format = "arrow") -> Frame:
+    def map_batches(
+        self, function: Callable[[Any], Any], *, format: BatchFormat = "arrow"
+    ) -> Frame:
         """Apply `function` to batches of rows: Arrow tables, dicts of NumPy arrays or DataFrames.
 
         It returns any of those, with any number of rows.
         """
         function = checked_function(function, "map_batches")
-        step = MapBatches(function, converter(format), self._options.allowed_errors)
-        return self._next(self._plan.then(step))
+        return self._then(MapBatches(function, converter(format), self._options.allowed_errors))
 
     def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
         """One row for each distinct key, in no set order, with a column for each aggregate."""
-        exchange = self._on_device(ByKey)(
+        node = ReduceByKey(
+            self._plan,
+            aggregates,
             keys=checked_names(keys, "reduce_by_key"),
-            aggregates=aggregates,
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
+            device=self._options.device,
         )
-        return self._next(Plan(Shuffle(self._plan, exchange)))
+        return self._next(node)
 
     def reduce(self, /, **aggregates: Monoid) -> dict[str, Any]:
         """Run, and return each aggregate over all the rows."""
         if not aggregates:
             raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
-        exchange = self._on_device(Total)(aggregates=aggregates)
-        total = self._next(Plan(Shuffle(self._plan, exchange)))
-        ((results,),) = job.collect(total._plan)
+        total = self._next(
+            ReduceByKey(self._plan, aggregates, partitions=1, device=self._options.device)
+        )
+        ((results,),) = actions.collect(total._plan, self._options)
         return dict(results)
 
     def count(self) -> int:
@@ -158,13 +163,14 @@ class Frame:
         function: Callable[[Any], Any],
         *,
         order_by: str | Sequence[str] | None = None,
-        format: Format = "arrow",
+        format: BatchFormat = "arrow",
     ) -> Frame:
         """As `map_batches`, but `function` gets all the rows of one key at a time.
 
         They are in input order, or sorted by `order_by` with ties in input order and nulls last.
         """
-        exchange = Groups(
+        node = MapGroups(
+            self._plan,
             keys=checked_names(keys, "map_groups"),
             function=checked_function(function, "map_groups"),
             convert=converter(format),
@@ -172,7 +178,7 @@ class Frame:
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
         )
-        return self._next(Plan(Shuffle(self._plan, exchange)))
+        return self._next(node)
 
     def join(
         self,
@@ -194,20 +200,21 @@ class Frame:
             checked_names(on, "join"),
             checked_names(on if right_on is None else right_on, "right_on"),
         )
-        parents = self._plan, _frame(other, "join")._plan
+        sides = self._plan, _frame(other, "join")._plan
         kind = SemiJoiner if str(how) in FILTERS else FrameJoiner
         joiner = kind(how=how, keys=keys, suffix=suffix)
-        return self._next(Plan(Join(parents, joiner, self._options.partitions)))
+        node = Join(sides, joiner, self._options.partitions)
+        return Frame(node, self._options.beside([other._options]))
 
     def union(self, *others: Frame) -> Frame:
         """These rows, then each of the others'. Columns are matched by name, and types widen."""
-        plans = (_frame(frame, "union")._plan for frame in (self, *others))
-        return self._next(Union.of(plans, frames=True))
+        sides = tuple(_frame(frame, "union")._plan for frame in (self, *others))
+        options = self._options.beside(other._options for other in others)
+        return Frame(Union(sides, of_frames=True), options)
 
     def distinct(self) -> Frame:
         """Each different row once, in no set order."""
-        exchange = AllColumns(aggregates={}, partitions=self._options.partitions)
-        return self._next(Plan(Shuffle(self._plan, exchange)))
+        return self._next(Distinct(self._plan, partitions=self._options.partitions))
 
     def sort(self, keys: str | Sequence[str], descending: bool | Sequence[bool] = False) -> Frame:
         """The rows in order of `keys`; ties stay in input order. `descending` may be one a key.
@@ -215,30 +222,31 @@ class Frame:
         Nulls come last either way, and NaN is greater than every number.
         """
         ordering = ByColumns.of(checked_names(keys, "sort"), descending)
-        return self._next(Plan(Sort(self._plan, ordering, self._options.partitions)))
+        return self._next(Sort(self._plan, ordering, self._options.partitions))
 
     def limit(self, rows: int) -> Frame:
         """The first rows. Little more of the input is read than they need."""
-        return self._next(first_rows(self._plan, rows))
+        return self._next(Limit(self._plan, rows))
 
     def sample(self, fraction: float, *, seed: int = 0) -> Frame:
         """Keep each row with that probability. The seed and a row's position decide which."""
-        return self._next(sample_of(self._plan, fraction, seed))
+        return self._next(Sample(self._plan, fraction, seed))
 
     def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
-        """The same rows in the same order, dealt out evenly to this many calls.
+        """The same rows in the same order, divided evenly among this many tasks.
 
         With `by`, rows go by those keys' hash instead, so that a later join or reduction on them
         need not shuffle.
         """
         if by is None:
-            return self._next(Plan(Repartition(self._plan, checked_count(partitions))))
-        route = Route(
+            return self._next(Repartition(self._plan, checked_count(partitions)))
+        node = RepartitionByKey(
+            self._plan,
             keys=checked_names(by, "by"),
             partitions=checked_reducers(checked_count(partitions)),
             partitioner=self._options.partitioner,
         )
-        return self._next(Plan(Shuffle(self._plan, route)))
+        return self._next(node)
 
     def cache(self, *, lineage: bool = True) -> Frame:
         """Run, and return a Frame that reads the rows from Ray's object store while it lives.
@@ -246,13 +254,13 @@ class Frame:
         Rows that are lost with a node are computed again. With `lineage=False` they are copied to
         a second node instead, as they also are once many rounds lie behind them.
         """
-        return self._next(job.cache(self._plan, lineage))
+        return self._next(actions.cache(self._plan, self._options, lineage))
 
     def with_options(
         self,
         *,
         partitions: int | None = KEEP,
-        partitioner: Partitioning | None = KEEP,
+        partitioner: PartitionFunction | None = KEEP,
         device: Literal["cpu", "cuda"] = KEEP,
         on_error: Literal["raise", "skip"] = KEEP,
         max_errors: int = KEEP,
@@ -275,15 +283,16 @@ class Frame:
         """That column's values, or else the rows as dicts, as Python objects."""
         from mrframe.records import Records
 
-        return Records(self._plan.then(ToRecords(column)), self._options)
+        return Records(Map(self._plan, ToRecords(column)), self._options)
 
     def shards(self, count: int) -> list[Shard]:
         """Run, and return picklable handles to `count` equal runs of the rows, in order."""
-        return shards_of(self._plan, checked_count(count, "the number of shards"))
+        count = checked_count(count, "the number of shards")
+        return shards_of(actions.materialize(self._plan, self._options), count)
 
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
-        return tables.exported(tables.concat(job.collect(self._plan)))
+        return tables.exported(tables.concat(actions.collect(self._plan, self._options)))
 
     def to_numpy(self) -> dict[str, NDArray[Any]]:
         """Run, and return a writable array for each column. Numbers with nulls are masked."""
@@ -305,10 +314,10 @@ class Frame:
 
         The output appears whole or not at all, and if the job fails, an old one stays as it was.
         """
+        from mrframe import writers
         from mrframe.io.formats import Parquet
-        from mrframe.runtime import writing
 
-        writing.write(self._plan, Parquet(), path, filesystem, overwrite)
+        writers.write(self._plan, self._options, Parquet(), path, filesystem, overwrite)
 
     def write_csv(
         self,
@@ -323,37 +332,39 @@ class Frame:
 
         With `spreadsheet`, text that would be taken for a formula gets an apostrophe before it.
         """
-        from mrframe.runtime import writing
+        from mrframe import writers
 
-        format = writing.csv_format(path, delimiter, spreadsheet)
-        writing.write(self._plan, format, path, filesystem, overwrite)
+        format = writers.csv_format(path, delimiter, spreadsheet)
+        writers.write(self._plan, self._options, format, path, filesystem, overwrite)
 
     def write_json(
         self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
     ) -> None:
         """As `write_csv`, in JSON Lines; one file for ".jsonl", and one array for ".json"."""
-        from mrframe.runtime import writing
+        from mrframe import writers
 
-        writing.write(self._plan, writing.json_format(path), path, filesystem, overwrite)
+        writers.write(
+            self._plan, self._options, writers.json_format(path), path, filesystem, overwrite
+        )
 
     def write_states(
         self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
     ) -> None:
         """Run a `reduce_by_key`, and write its states, not its results, as `write_parquet` does."""
-        from mrframe.runtime.states import giving_states
+        from mrframe.plan.saved_states import giving_states
 
         states = self._next(giving_states(self._plan))
         states.write_parquet(path, overwrite=overwrite, filesystem=filesystem)
 
     def merge_states(self, paths: Paths, *, filesystem: FileSystem = None) -> Frame:
         """This `reduce_by_key`, as if the rows behind those saved states came before its own."""
-        from mrframe.runtime.states import resumed
+        from mrframe.plan.saved_states import resumed
 
         return self._next(resumed(self._plan, paths, filesystem))
 
     def explain(self) -> str:
-        """The stages that a run would have, and which aggregates are compiled."""
-        return explain(self._plan)
+        """The stages that a run would have, and which aggregates are compiled. It runs nothing."""
+        return actions.explain(self._plan)
 
     def __repr__(self) -> str:
         if self._columns is None:
@@ -362,22 +373,18 @@ class Frame:
         return f"Frame({', '.join(fields)})"
 
     def _scan(self, keys: Any, aggregates: dict[str, Monoid], *, exclusive: bool) -> Frame:
-        if self._options.device != "cpu":
-            raise UsageError("a Frame's scan runs on the CPU only; set device='cpu' before it")
-        running = Running(
+        node = Scan(
+            self._plan,
+            aggregates,
+            exclusive,
             keys=checked_names(keys, "scan") if keys else (),
-            aggregates=aggregates,
             partitions=self._options.partitions if keys else None,
-            exclusive=exclusive,
+            device=self._options.device,
         )
-        return self._next(Plan(Scan(self._plan, running)))
+        return self._next(node)
 
-    def _on_device(self, exchange: type[ByKey | Total]) -> Any:
-        if self._options.device == "cpu":
-            return exchange
-        from mrframe.mapreduce.on_device import DeviceByKey, DeviceTotal
-
-        return DeviceByKey if exchange is ByKey else DeviceTotal
+    def _then(self, operator: MapOperator) -> Frame:
+        return self._next(Map(self._plan, operator))
 
     def _next(self, plan: Plan) -> Frame:
         return Frame(plan, self._options)

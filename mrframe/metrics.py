@@ -1,4 +1,4 @@
-"""What one call counts as it goes: rows, the user's counters, warnings and bad records."""
+"""What one task counts as it runs: rows, the user's counters, warnings and bad records."""
 
 from collections import Counter
 from contextvars import ContextVar
@@ -28,7 +28,7 @@ class BadRecord:
 
 @dataclass
 class Metrics:
-    """What one call has counted. It returns with the call's result, so a retry never doubles it."""
+    """One task's counts. They return with its result, so a retry never doubles them."""
 
     rows: int = 0
     counters: Counter[str] = field(default_factory=Counter)

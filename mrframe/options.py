@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mrframe.dataflow import Source, checked_reducers
+from mrframe.dataflow import checked_reducers
 from mrframe.errors import UsageError
 from mrframe.kernels.cuda.device import check_device
-from mrframe.mapreduce.aggregation import Partitioning
-from mrframe.mapreduce.plan import Plan
+from mrframe.operators.shuffle import PartitionFunction
+from mrframe.plan.node import Plan
+from mrframe.plan.nodes import Read, fused
 
 DEFAULT_MAX_ERRORS = 1000
 
@@ -18,11 +20,14 @@ KEEP: Any = object()  # an option that is not named keeps its value
 
 @dataclass(frozen=True)
 class Options:
+    """The settings that later transforms are built with."""
+
     partitions: int | None = None
-    partitioner: Partitioning | None = None
+    partitioner: PartitionFunction | None = None
     device: str = "cpu"
     on_error: str = "raise"
     max_errors: int = DEFAULT_MAX_ERRORS
+    others_skip: bool = False  # whether another side of a join or a union does
 
     def __post_init__(self) -> None:
         checked_reducers(self.partitions)
@@ -38,19 +43,22 @@ class Options:
     def allowed_errors(self) -> int:
         return int(self.max_errors) if self.on_error == "skip" else 0
 
-    def noted(self, plan: Plan) -> Plan:
-        """So that a step from before skipping was set can say why it did not skip."""
-        skips = self.allowed_errors > 0
-        return plan if plan.skips == skips else replace(plan, skips=skips)
+    @property
+    def skips(self) -> bool:
+        """Whether any part of the job was asked to skip bad records. Error messages use this."""
+        return self.allowed_errors > 0 or self.others_skip
+
+    def beside(self, others: Iterable[Options]) -> Options:
+        """Of a join or a union, which has only its first side's options."""
+        return replace(self, others_skip=self.others_skip or any(one.skips for one in others))
 
     def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, Options]:
         """Skipping reaches back to the files that this stage reads, as a reader has no options."""
         options = replace(self, **{name: new for name, new in changes.items() if new is not KEEP})
-        changed = options.allowed_errors != self.allowed_errors
-        if (
-            changed
-            and isinstance(plan.origin, Source)
-            and (options.allowed_errors or not plan.steps)
-        ):
-            plan = replace(plan, origin=plan.origin.skipping(options.allowed_errors))
+        if options.allowed_errors != self.allowed_errors:
+            start, maps = fused(plan)
+            if isinstance(start, Read) and (options.allowed_errors or not maps):
+                plan = Read(start.source.skipping(options.allowed_errors))
+                for node in maps:
+                    plan = node.with_inputs([plan])
         return plan, options

@@ -2,7 +2,7 @@
 
 `paths` is a file, a folder, a glob, a URI such as "s3://bucket/logs", or a list of those; with
 `filesystem`, they are paths on that PyArrow file system. `path_column` names a further column,
-which holds the path of each row's file. `partitions` is the number of calls that share the input;
+which holds the path of each row's file. `partitions` is the number of tasks that share the input;
 by default it follows the input's size and the number of workers.
 """
 
@@ -27,7 +27,7 @@ from mrframe.io.source import Inputs
 from mrframe.io.storage import FileSystem
 from mrframe.io.text import TextSource
 from mrframe.kernels import tables
-from mrframe.mapreduce.plan import Plan
+from mrframe.plan.nodes import Read
 from mrframe.records import Records
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def read_text(
     partitions: int | None = None,
 ) -> Frame:
     """Text, plain or compressed, as one column, "line". A line ends at LF, CRLF or CR."""
-    return Frame(Plan(TextSource(Inputs(paths, filesystem, path_column, partitions), encoding)))
+    return Frame(Read(TextSource(Inputs(paths, filesystem, path_column, partitions), encoding)))
 
 
 def read_csv(
@@ -90,7 +90,7 @@ def read_csv(
         escape=escape,
         date_format=date_format,
     )
-    return Frame(Plan(CsvSource(inputs, options, types, decimal, date_order)))
+    return Frame(Read(CsvSource(inputs, options, types, decimal, date_order)))
 
 
 def read_json(
@@ -110,7 +110,7 @@ def read_json(
     from mrframe.io.json.source import JsonSource
 
     inputs = Inputs(paths, filesystem, path_column, partitions)
-    return Frame(Plan(JsonSource(inputs, types, encoding)))
+    return Frame(Read(JsonSource(inputs, types, encoding)))
 
 
 def read_parquet(
@@ -123,7 +123,7 @@ def read_parquet(
     """Parquet files. Types widen to fit every file, and a column is null where it is missing."""
     from mrframe.io.parquet.source import ParquetSource
 
-    return Frame(Plan(ParquetSource(Inputs(paths, filesystem, path_column, partitions))))
+    return Frame(Read(ParquetSource(Inputs(paths, filesystem, path_column, partitions))))
 
 
 def read_arrow(
@@ -133,8 +133,8 @@ def read_arrow(
     path_column: str | None = None,
     partitions: int | None = None,
 ) -> Frame:
-    """Arrow IPC files (Feather) or streams, settled as `read_parquet` settles its files."""
-    return Frame(Plan(ArrowSource(Inputs(paths, filesystem, path_column, partitions))))
+    """Arrow IPC files (Feather) or streams, whose schemas are unified as in `read_parquet`."""
+    return Frame(Read(ArrowSource(Inputs(paths, filesystem, path_column, partitions))))
 
 
 def read_numpy(
@@ -145,13 +145,13 @@ def read_numpy(
     partitions: int | None = None,
 ) -> Frame:
     """`.npy` files, with the columns that `from_numpy` gives their arrays."""
-    return Frame(Plan(NumpySource(Inputs(paths, filesystem, path_column, partitions))))
+    return Frame(Read(NumpySource(Inputs(paths, filesystem, path_column, partitions))))
 
 
 def from_arrow(table: pa.Table, *, partitions: int | None = None) -> Frame:
     """An Arrow table, or anything with the Arrow stream interface."""
     source = TableSource(tables.from_any(table, "the input"), checked_partitions(partitions))
-    return Frame(Plan(source))
+    return Frame(Read(source))
 
 
 def from_pandas(data: pd.DataFrame, *, partitions: int | None = None) -> Frame:
@@ -175,4 +175,4 @@ def from_items(items: Iterable[Any], *, partitions: int | None = None) -> Record
     """Any Python objects that can be pickled."""
     if not isinstance(items, Iterable):
         raise UsageError(f"from_items takes an iterable, not {items!r}")
-    return Records(Plan(ItemSource(list(items), checked_partitions(partitions))))
+    return Records(Read(ItemSource(list(items), checked_partitions(partitions))))

@@ -6,36 +6,43 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
+from mrframe import actions
 from mrframe.algebra.monoid import Monoid
 from mrframe.dataflow import checked_count, checked_reducers
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
-from mrframe.mapreduce.explain import explain
-from mrframe.mapreduce.join import How
-from mrframe.mapreduce.plan import Join, Plan, Repartition, Shuffle, Sort, Step, Union
-from mrframe.mapreduce.record_join import PairJoiner
-from mrframe.mapreduce.record_reduce import Pairs, Reduction, Whole
-from mrframe.mapreduce.record_sort import ByFunction
-from mrframe.mapreduce.record_steps import FlatMap, Keep, Map, MapPartitions, MapValues, ToFrame
-from mrframe.mapreduce.routing import RoutePairs
-from mrframe.mapreduce.sampling import sample_of
-from mrframe.mapreduce.sort import first_rows
+from mrframe.operators.join import How
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.records.conversion import ToFrame
+from mrframe.operators.records.join import PairJoiner
+from mrframe.operators.records.keys import PAIR_KEY
+from mrframe.operators.records.reduce import RecordReduction
+from mrframe.operators.records.sort import ByFunction
+from mrframe.operators.records.transforms import (
+    FilterRecords,
+    FlatMap,
+    MapPartitions,
+    MapRecords,
+    MapValues,
+)
 from mrframe.options import KEEP, Options
-from mrframe.runtime import job
+from mrframe.plan.keyed import ReduceRecords, RepartitionByKey
+from mrframe.plan.node import Plan
+from mrframe.plan.nodes import Join, Limit, Map, Repartition, Sample, Sort, Union
 
 Operation = Monoid | Callable[[Any, Any], Any]
 
 
 class Records:
-    """Made by `from_items` or `Frame.records`. Nothing runs until a result is asked for."""
+    """Python objects, computed when asked for. `from_items` and `Frame.records` make them."""
 
     def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
-        plan.columns()
-        self._plan, self._options = options.noted(plan), options
+        _ = plan.columns  # to refuse a missing column at once
+        self._plan, self._options = plan, options
 
     def map(self, function: Callable[[Any], Any]) -> Records:
         """Replace each record by `function`'s result."""
-        return self._then(Map(function, self._options.allowed_errors))
+        return self._then(MapRecords(function, self._options.allowed_errors))
 
     def map_values(self, function: Callable[[Any], Any]) -> Records:
         """Replace each (key, value) pair's value. Unlike `map`, it is known to keep the keys."""
@@ -47,7 +54,7 @@ class Records:
 
     def filter(self, function: Callable[[Any], Any]) -> Records:
         """Keep the records for which `function` is true."""
-        return self._then(Keep(function, self._options.allowed_errors))
+        return self._then(FilterRecords(function, self._options.allowed_errors))
 
     def map_partitions(self, function: Callable[[Iterator[Any]], Iterable[Any]]) -> Records:
         """Call `function` once a partition, on an iterator over its records."""
@@ -58,13 +65,13 @@ class Records:
 
         `operation` is a `Monoid`, or an associative function of two values.
         """
-        exchange = Pairs(Reduction(operation), self._partitions(partitions))
-        return self._next(Plan(Shuffle(self._plan, exchange)))
+        reduction, count = RecordReduction(operation), self._partitions(partitions)
+        return self._next(ReduceRecords(self._plan, reduction, keys=PAIR_KEY, partitions=count))
 
     def group_by_key(self, *, partitions: int | None = None) -> Records:
         """From (key, value) pairs, one (key, list of its values in input order) for each key."""
-        gather = Monoid([], operator.iadd, update=_append, name="group_by_key")
-        return self.reduce_by_key(gather, partitions=partitions)
+        read = Monoid([], operator.iadd, update=_append, name="group_by_key")
+        return self.reduce_by_key(read, partitions=partitions)
 
     def join(self, other: Records, how: How = "inner", *, partitions: int | None = None) -> Records:
         """From two lots of (key, value) pairs, (key, (value, other's value)) for each match.
@@ -74,18 +81,20 @@ class Records:
 
         "semi" gives just these pairs that have a match, each once, and "anti" the others.
         """
-        parents = self._plan, _records(other, "join")._plan
-        return self._next(Plan(Join(parents, PairJoiner(how=how), self._partitions(partitions))))
+        sides = self._plan, _records(other, "join")._plan
+        node = Join(sides, PairJoiner(how=how), self._partitions(partitions))
+        return Records(node, self._options.beside([other._options]))
 
     def union(self, *others: Records) -> Records:
         """These records, then each of the others'."""
-        plans = (_records(records, "union")._plan for records in (self, *others))
-        return self._next(Union.of(plans, frames=False))
+        sides = tuple(_records(records, "union")._plan for records in (self, *others))
+        options = self._options.beside(other._options for other in others)
+        return Records(Union(sides, of_frames=False), options)
 
     def distinct(self, *, partitions: int | None = None) -> Records:
         """Each different record once, in no set order. They must be fit to be keys."""
-        keyed = self._then(Map(_as_key)).reduce_by_key(_first, partitions=partitions)
-        return keyed._then(Map(operator.itemgetter(0)))
+        keyed = self._then(MapRecords(_as_key)).reduce_by_key(_first, partitions=partitions)
+        return keyed._then(MapRecords(operator.itemgetter(0)))
 
     def sort(
         self,
@@ -96,30 +105,31 @@ class Records:
     ) -> Records:
         """The records as `sorted(records, key=key, reverse=descending)` would give them."""
         ordering = ByFunction(key, bool(descending))
-        return self._next(Plan(Sort(self._plan, ordering, self._partitions(partitions))))
+        return self._next(Sort(self._plan, ordering, self._partitions(partitions)))
 
     def limit(self, records: int) -> Records:
         """The first records. Little more of the input is read than they need."""
-        return self._next(first_rows(self._plan, records))
+        return self._next(Limit(self._plan, records))
 
     def sample(self, fraction: float, *, seed: int = 0) -> Records:
         """Keep each record with that probability. The seed and a record's position decide which."""
-        return self._next(sample_of(self._plan, fraction, seed))
+        return self._next(Sample(self._plan, fraction, seed))
 
     def repartition(self, partitions: int, *, by_key: bool = False) -> Records:
         """As a Frame's. With `by_key`, (key, value) pairs go by their key's hash."""
         if by_key:
-            route = RoutePairs(checked_reducers(checked_count(partitions)))
-            return self._next(Plan(Shuffle(self._plan, route)))
-        return self._next(Plan(Repartition(self._plan, checked_count(partitions))))
+            count = checked_reducers(checked_count(partitions))
+            return self._next(RepartitionByKey(self._plan, keys=PAIR_KEY, partitions=count))
+        return self._next(Repartition(self._plan, checked_count(partitions)))
 
     def cache(self, *, lineage: bool = True) -> Records:
         """Run, and keep the records in Ray's object store, as a Frame's `cache` does."""
-        return self._next(job.cache(self._plan, lineage))
+        return self._next(actions.cache(self._plan, self._options, lineage))
 
     def reduce(self, operation: Operation) -> Any:
         """Run, and reduce all the records to one result."""
-        (result,) = self._next(Plan(Shuffle(self._plan, Whole(Reduction(operation))))).collect()
+        total = ReduceRecords(self._plan, RecordReduction(operation), partitions=1)
+        (result,) = self._next(total).collect()
         return result
 
     def count(self) -> int:
@@ -134,7 +144,7 @@ class Records:
 
     def collect(self) -> list[Any]:
         """Run, and return the records."""
-        return [record for batch in job.collect(self._plan) for record in batch]
+        return [record for batch in actions.collect(self._plan, self._options) for record in batch]
 
     def to_frame(self, *names: str) -> Frame:
         """Dicts, named tuples and dataclasses give a column for each field, or for those named.
@@ -142,17 +152,17 @@ class Records:
         Other tuples take `names` in order. With no names, pairs give "key" and "value", and
         anything else gives "value".
         """
-        return Frame(self._plan.then(ToFrame(names)), self._options)
+        return Frame(Map(self._plan, ToFrame(names)), self._options)
 
     def explain(self) -> str:
         """The stages that a run would have."""
-        return explain(self._plan)
+        return actions.explain(self._plan)
 
     def __repr__(self) -> str:
-        return f"Records(from {self._plan.origins()[0]})"
+        return f"Records(from {next(self._plan.walk())})"
 
-    def _then(self, step: Step) -> Records:
-        return self._next(self._plan.then(step))
+    def _then(self, operator: MapOperator) -> Records:
+        return self._next(Map(self._plan, operator))
 
     def _next(self, plan: Plan) -> Records:
         return Records(plan, self._options)

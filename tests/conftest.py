@@ -38,7 +38,7 @@ def ray_session(monkeypatch):
 
     No call is doubled, and no rank stopped, just because the machine is busy.
     """
-    monkeypatch.setattr("mrframe.runtime.dispatch.STRAGGLER_SECONDS", inf)
+    monkeypatch.setattr("mrframe.runtime.scheduler.STRAGGLER_SECONDS", inf)
     monkeypatch.setattr("mrframe.runtime.ranks.group.GRACE_SECONDS", 60)
     mr.init(workers=2)
 

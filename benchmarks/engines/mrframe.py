@@ -1,9 +1,8 @@
-from dataclasses import dataclass
-
 import mrframe as mr
 from benchmarks.workloads import WordCount
 from mrframe.dataflow import ColumnUse
-from mrframe.mapreduce.plan import Step
+from mrframe.operators.mapper import MapOperator
+from mrframe.plan.nodes import Map, Read
 
 READERS = {"parquet": mr.read_parquet, "csv": mr.read_csv, "jsonl": mr.read_json}
 
@@ -30,17 +29,11 @@ AGGREGATES = {
 }
 
 
-@dataclass(frozen=True)
-class Discard(Step):
-    """Has the reader deliver what a workload needs, and does nothing with it."""
-
-    needs: dict
+class Discard(MapOperator):
+    """Takes what the reader delivers, and does nothing with it."""
 
     def __call__(self, batches):
         return (batch for batch in batches if False)
-
-    def narrowed(self, given, wanted):
-        return self, self.needs
 
 
 class Engine:
@@ -78,8 +71,7 @@ class Engine:
         else:
             needs = dict.fromkeys(workload.keys, ColumnUse.KEY)
             needs |= dict.fromkeys(workload.values, ColumnUse.VALUES)
-        frame = self._read(workload)
-        return frame._next(frame._plan.then(Discard(needs))).to_arrow()
+        return mr.Frame(Map(Read(self._read(workload)._plan.source, needs), Discard())).to_arrow()
 
     def _read(self, workload):
         read = mr.read_text if isinstance(workload, WordCount) else READERS[workload.format]

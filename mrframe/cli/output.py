@@ -6,6 +6,7 @@ import sys
 
 import pyarrow as pa
 
+from mrframe import writers
 from mrframe.cli.display import print_table
 from mrframe.cli.options import Format, Writing
 from mrframe.dataflow import BATCH_ROWS
@@ -14,8 +15,9 @@ from mrframe.io import formats
 from mrframe.io.memory import TableSource
 from mrframe.io.output import Output, open_output
 from mrframe.io.storage import locate
-from mrframe.mapreduce.plan import Plan
-from mrframe.runtime import session, writing
+from mrframe.options import Options
+from mrframe.plan.nodes import Read
+from mrframe.runtime import session
 
 SCREENFUL_ROWS = 200  # of a table that nobody asked for by name
 
@@ -24,7 +26,7 @@ _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".npy", ".zip", "
 
 
 class Destination:
-    """Made before the job runs, so that a bad `--output` costs no work."""
+    """Where a result goes, in which format. It is made first, so a bad `--output` costs no work."""
 
     def __init__(self, given: Writing) -> None:
         self._path = None if given.output == "-" else given.output
@@ -46,8 +48,10 @@ class Destination:
             on_cluster = session.settings().address or os.environ.get("RAY_ADDRESS")
             if on_cluster and locate(self._path).filesystem is None:
                 session.init(workers=0)  # its workers may not see this disk
-            plan = Plan(TableSource(table, None))
-            writing.write(plan, self._format, self._path, None, self._overwrite, single=True)
+            plan = Read(TableSource(table, None))
+            writers.write(
+                plan, Options(), self._format, self._path, None, self._overwrite, single=True
+            )
 
     def _print(self, table: pa.Table, bars: str | None) -> None:
         if self._format is None:
@@ -64,7 +68,7 @@ class Destination:
 
 def _format(path: str | None, given: Writing) -> formats.Format | None:
     """None for a table."""
-    suffix, compression = writing.suffixes_of(path or "")
+    suffix, compression = writers.suffixes_of(path or "")
     if suffix in _NOT_WRITTEN:
         raise UsageError(f"{path} cannot be written; the formats are CSV, JSON and Parquet")
     if suffix in formats.Parquet.suffixes:
@@ -78,7 +82,7 @@ def _format(path: str | None, given: Writing) -> formats.Format | None:
         if compression:
             raise UsageError(f"{path} would be compressed, but --format is table")
         return None
-    return writing.csv_format(path or "", None, given.spreadsheet)
+    return writers.csv_format(path or "", None, given.spreadsheet)
 
 
 def check_writable(path: str, overwrite: bool) -> None:

@@ -15,14 +15,15 @@ from mrframe.cli import inputs, options
 from mrframe.cli.output import Destination
 from mrframe.cli.relayed import Relayed
 from mrframe.cli.terminal import inert, say
-from mrframe.dataflow import require
+from mrframe.dataflow import Source, require
+from mrframe.execution import report
 from mrframe.io.schemas import folded
 from mrframe.kernels import columns, tables
 from mrframe.kernels.python_values import from_python
-from mrframe.mapreduce.aggregation import Total
-from mrframe.mapreduce.clean_keys import CleanKeys, cleaned
-from mrframe.mapreduce.plan import Plan, Shuffle
-from mrframe.runtime import report
+from mrframe.operators.aggregation import GlobalAggregation
+from mrframe.operators.clean_keys import CleanKeys, cleaned
+from mrframe.plan.keyed import ReduceByKey
+from mrframe.plan.nodes import sources
 
 # One core gets through about this much in the seconds that Ray takes to start.
 SMALL_INPUT_BYTES = 1 << 30
@@ -49,6 +50,8 @@ def command(
 
 @dataclass
 class Job:
+    """A command's job: its input, where it runs, and where its result and bad records go."""
+
     _paths: Sequence[str]
     _options: options.Running
     destination: Destination | Relayed
@@ -69,7 +72,7 @@ class Job:
     @contextmanager
     def running(self, frame: mr.Frame) -> Iterator[None]:
         workers, address = self._options.workers, self._options.address
-        if workers is None and address is None and frame._plan.source().size() < SMALL_INPUT_BYTES:
+        if workers is None and address is None and _source(frame).size() < SMALL_INPUT_BYTES:
             workers = 0
         with _progress():
             mr.init(address, workers=workers)
@@ -77,7 +80,7 @@ class Job:
         done = mr.last_report()
         assert done is not None
         if self._options.report:
-            lines = f"{frame._plan.source()}\n{done}".split("\n")
+            lines = f"{_source(frame)}\n{done}".split("\n")
             print("\n".join(map(inert, lines)), file=sys.stderr)
         for record in done.bad_records[:SHOWN_BAD_RECORDS]:
             say(f"skipped {record}")
@@ -91,7 +94,7 @@ class Job:
     def reduce(self, frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> dict[str, Any]:
         bound = _bound(frame, aggregates)
         # Made for its checks, so that a fault is found before Ray starts.
-        with self.running(mr.Frame(Plan(Shuffle(frame._plan, Total(aggregates=bound))))):
+        with self.running(mr.Frame(ReduceByKey(frame._plan, bound))):
             results = frame.reduce(**bound)
         _warn_of_text_order(frame, bound)
         return results
@@ -112,7 +115,7 @@ class Job:
         # A key may well be called "count".
         names = [name + "_" * (name in (*keys, *by)) for name in aggregates]
         bound = dict(zip(names, _bound(frame, aggregates).values(), strict=True))
-        frame = frame if raw else frame._next(frame._plan.then(CleanKeys(keys, self._is_csv)))
+        frame = frame if raw else frame._then(CleanKeys(keys, self._is_csv))
         with self.running(grouped := frame.reduce_by_key(keys, **bound)):
             table = _sorted(grouped.to_arrow(), keys)
         _warn_of_text_order(frame, bound)
@@ -125,6 +128,11 @@ class Job:
         return table.rename_columns([*by, *names])
 
 
+def _source(frame: mr.Frame) -> Source:
+    (source,) = sources(frame._plan)
+    return source
+
+
 def _sorted(table: pa.Table, names: Sequence[str], direction: str = "ascending") -> pa.Table:
     """Arrow sorts no extension type, so those go by their storage: categories, by their ranks."""
     keys = tables.from_any(table.select(names), "the result")
@@ -134,7 +142,7 @@ def _sorted(table: pa.Table, names: Sequence[str], direction: str = "ascending")
 
 def _warn_of_text_order(frame: mr.Frame, aggregates: Mapping[str, mr.Monoid]) -> None:
     """One stray word makes a CSV column text, in which 10 comes before 9."""
-    source = frame._plan.source()
+    source = _source(frame)
     for name in {name: None for m in aggregates.values() for name in m._ranked_columns()}:
         has_numbers = getattr(source, "has_numbers", None)
         if has_numbers and has_numbers(name) and (remark := source.remarks().get(name)):
@@ -167,7 +175,7 @@ def columns_of_numbers(aggregates: Mapping[str, mr.Monoid]) -> list[str]:
 
     def takes(monoid: mr.Monoid, type_: pa.DataType) -> bool:
         try:
-            Total(aggregates={"": monoid}).columns(dict.fromkeys(monoid.columns, type_))
+            GlobalAggregation(aggregates={"": monoid}).columns(dict.fromkeys(monoid.columns, type_))
         except mr.Error:
             return False
         return True
@@ -204,8 +212,8 @@ def _progress() -> Iterator[None]:
     display = rich.Progress(*parts, console=Console(stderr=True), transient=True)
     task = display.add_task("starting", total=None)
 
-    def show(stage: str, ended: int, calls: int) -> None:
-        display.update(task, description=f"{stage} {ended}/{calls}", completed=ended, total=calls)
+    def show(stage: str, ended: int, tasks: int) -> None:
+        display.update(task, description=f"{stage} {ended}/{tasks}", completed=ended, total=tasks)
 
     token, timer = report.progress.set(show), threading.Timer(QUIET_SECONDS, display.start)
     timer.start()

@@ -1,4 +1,4 @@
-"""A value that many calls read, sent once to each node."""
+"""A value that many tasks read, sent once to each node."""
 
 import functools
 import threading
@@ -19,7 +19,7 @@ _lock = threading.Lock()
 
 
 class Broadcast(Generic[T]):
-    """Made by `broadcast`. A function that refers to it carries only a reference."""
+    """A value that `broadcast` has shared. A function that uses it carries only a reference."""
 
     def __init__(self, value: T) -> None:
         self._id, self._own = uuid.uuid4().hex, (_read_only(value),)
@@ -27,20 +27,20 @@ class Broadcast(Generic[T]):
 
     @property
     def value(self) -> T:
-        """Calls share it, so it must not be changed. Its NumPy arrays are read-only."""
+        """Tasks share it, so it must not be changed. Its NumPy arrays are read-only."""
         return self._own[0] if self._own else self._fetched  # type: ignore[no-any-return]
 
     @functools.cached_property
     def _fetched(self) -> Any:
-        from mrframe.runtime import shipping
+        from mrframe.runtime import serialization
 
         assert self._stored is not None
         with _lock:
             if self._id in _unpickled:
                 return _unpickled[self._id]
-            parcel = shipping.fetch(self._stored[1], "a broadcast value")
-            value = shipping.loads(parcel)
-            if not parcel.buffers:  # arrays cost nothing to load, and would pin the store's memory
+            payload = serialization.fetch(self._stored[1], "a broadcast value")
+            value = serialization.loads(payload)
+            if not payload.buffers:  # arrays cost nothing to load, and would pin the store's memory
                 _unpickled[self._id] = value
             while len(_unpickled) > KEPT_VALUES:
                 _unpickled.popitem(last=False)
@@ -50,11 +50,11 @@ class Broadcast(Generic[T]):
         if self._own and session.settings().workers == 0:
             return {"_id": self._id, "_own": self._own, "_stored": None}
         if self._own:
-            from mrframe.runtime import shipping
+            from mrframe.runtime import serialization
 
             connection = session.ensure_ray()
             if self._stored is None or self._stored[0] is not connection:
-                self._stored = connection, shipping.put(self._own[0])
+                self._stored = connection, serialization.put(self._own[0])
         assert self._stored is not None
         return {"_id": self._id, "_own": (), "_stored": (None, self._stored[1])}
 
@@ -65,7 +65,7 @@ class Broadcast(Generic[T]):
 def broadcast(value: T) -> Broadcast[T]:
     """Share a large value with a job's functions, which read it as `.value`.
 
-    It is sent once to each node, however many calls and jobs use it, and arrays are not copied
+    It is sent once to each node, however many tasks and jobs use it, and arrays are not copied
     there. It is freed when the handle is. Do not change it afterwards.
 
     >>> table = broadcast({"a": 1})

@@ -10,6 +10,8 @@ from mrframe.runtime.embedded import EmbeddedRay
 
 
 class Connection:
+    """This process's connection to Ray, which it starts or joins unless the user has."""
+
     def __init__(self, address: str | None, object_store_memory: int | None = None) -> None:
         self.address = address
         self.embedded: EmbeddedRay | None = None

@@ -45,7 +45,9 @@ def _ray_has_gpus() -> bool:
 def _ray_may_launch_gpus() -> bool:
     import ray
 
-    on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})(_launches_gpus)
+    from mrframe.runtime.ray_internals import HEAD_RESOURCE
+
+    on_head = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_launches_gpus)
     try:
         return bool(ray.get(on_head.remote(AUTOSCALER_CONFIG), timeout=HEAD_SECONDS))
     except ray.exceptions.RayError as error:

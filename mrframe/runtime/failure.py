@@ -13,6 +13,8 @@ from mrframe.errors import Error, TaskError
 
 @dataclass(frozen=True)
 class Failure:
+    """An error and its cause, in a form that can always be pickled."""
+
     error: Error
     cause: bytes | None
     summary: str  # of the cause, in case the driver cannot unpickle it

@@ -18,8 +18,8 @@ BACKLOG_SECONDS = 1.0  # a stage that ends sooner has no use for another machine
 MIN_GROWTH = 8  # the CPUs asked for beyond the pool's own are as many again, or this many
 
 
-class Linger:
-    """A context. Once no thread has been in it for so many seconds, `action` runs."""
+class IdleTimer:
+    """A context that runs `action` once no thread has been in it for so many seconds."""
 
     def __init__(self, seconds: float, action: Callable[[], None]) -> None:
         self._seconds, self._action = seconds, action
@@ -47,24 +47,26 @@ class Linger:
 
 
 class Reservation:
+    """Placement groups that hold one CPU each."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._groups: list[Any] = []
-        self._use = Linger(LINGER_SECONDS, self.release)
+        self._use = IdleTimer(LINGER_SECONDS, self.release)
 
     @contextmanager
-    def held(self, crew: Sized, most: int | None) -> Iterator[Callable[[int], None]]:
-        """Yields a function, to be told how many calls are left; they may ask for more CPUs."""
+    def held(self, pool: Sized, most: int | None) -> Iterator[Callable[[int], None]]:
+        """Yields a function, to be told how many tasks are left; they may ask for more CPUs."""
         started = time.monotonic()
 
-        def backlog(calls: int) -> None:
-            own = len(crew)
+        def backlog(tasks: int) -> None:
+            own = len(pool)
             grown = most or own + max(own, MIN_GROWTH)
             lasting = time.monotonic() - started > BACKLOG_SECONDS
-            self._resize(max(own, min(calls, grown) if lasting else 0))
+            self._resize(max(own, min(tasks, grown) if lasting else 0))
 
         with self._use:
-            self._resize(len(crew))
+            self._resize(len(pool))
             yield backlog
 
     def release(self) -> None:

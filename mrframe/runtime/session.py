@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import re
 import sys
 import threading
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING
 from mrframe.errors import UsageError, WorkerError
 
 if TYPE_CHECKING:
+    from mrframe.execution.executor import Executor
     from mrframe.runtime.connection import Connection
-    from mrframe.runtime.executor import Executor
+    from mrframe.runtime.ray_executor import RayExecutor
 
 DEFAULT_MEMORY_LIMIT = 2 << 30
 MIN_MEMORY_LIMIT = 1 << 20
@@ -27,6 +29,8 @@ _UNITS = {"": 1} | {
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of `init`."""
+
     address: str | None = None
     workers: int | None = None  # None: one for each of Ray's CPUs
     memory_limit: int = DEFAULT_MEMORY_LIMIT
@@ -36,7 +40,7 @@ class Settings:
 _lock = threading.RLock()
 _settings = Settings()
 _connection: Connection | None = None
-_executor: Executor | None = None
+_executor: RayExecutor | None = None
 
 
 def init(
@@ -101,7 +105,16 @@ def has_workers() -> bool:
     ray = sys.modules.get("ray")
     if ray is None or not ray.is_initialized():
         return True
-    return bool(ray.get_runtime_context().worker.mode != ray.WORKER_MODE)
+    from mrframe.runtime import ray_internals
+
+    return not ray_internals.in_worker()
+
+
+def expected_workers() -> int:
+    """How many workers a job would be planned for, as far as that is known without starting Ray."""
+    if _settings.workers is not None:
+        return max(_settings.workers, 1)
+    return (os.cpu_count() or 1) if _executor is None else _executor.workers()
 
 
 def ensure_ray() -> Connection:
@@ -128,14 +141,14 @@ def executor() -> Executor:
     global _executor
     with _lock:
         if _settings.workers == 0:
-            from mrframe.runtime.executor import InProcess
+            from mrframe.execution.executor import InProcessExecutor
 
-            return InProcess()
-        from mrframe.runtime.pool import Pool
+            return InProcessExecutor()
+        from mrframe.runtime.ray_executor import RayExecutor
 
         connection = ensure_ray()
         if _executor is None:
-            _executor = Pool(_settings.workers, shared=connection.embedded is None)
+            _executor = RayExecutor(_settings.workers, shared=connection.embedded is None)
         return _executor
 
 

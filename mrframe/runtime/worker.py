@@ -1,4 +1,4 @@
-"""The pool's actor. It keeps nothing between calls but compiled code and scratch memory."""
+"""The pool's actor. It keeps nothing between tasks but compiled code and scratch memory."""
 
 import ctypes
 import gc
@@ -10,27 +10,31 @@ from typing import Any
 import pyarrow as pa
 import ray
 
-from mrframe.runtime import shipping
-from mrframe.runtime.calls import Outcome
+from mrframe.execution.task import TaskResult
+from mrframe.runtime import serialization
 from mrframe.runtime.failure import Failure
-from mrframe.runtime.lineage import Arrived
-from mrframe.runtime.spool import Spool
+from mrframe.runtime.lineage import FetchedHandle
+from mrframe.runtime.output_buffer import OutputBuffer
 
 KEPT_BYTES = 1 << 25
-MAX_PRINTED = 1 << 20  # characters of a call's output that reach the driver
+MAX_PRINTED = 1 << 20  # characters of a task's output that reach the driver
 
 
 @dataclass(frozen=True)
 class Reply:
-    outcome: Outcome | Failure
+    """What a worker returns beside a task's outputs."""
+
+    result: TaskResult | Failure
     stdout: str
     stderr: str
 
 
 class Worker:
+    """A Ray actor that runs one task at a time, of any role."""
+
     def __init__(self) -> None:
-        import mrframe.mapreduce.combiner
-        import mrframe.mapreduce.reducer  # noqa: F401
+        import mrframe.operators.combiner
+        import mrframe.operators.reducer  # noqa: F401
 
         pa.set_cpu_count(1)
         _keep_freed_memory()
@@ -38,21 +42,24 @@ class Worker:
         gc.freeze()
         gc.set_threshold(50_000)
 
-    def call(
-        self, outputs: int, budget: int, call: shipping.Parcel, fetched: bool, *inputs: Any
+    def run(
+        self, outputs: int, budget: int, task: serialization.Payload, fetched: bool, *inputs: Any
     ) -> Any:
         """A `Reply`, then the outputs. Only a worker's death raises, so only that is retried."""
-        outcome: Outcome | Failure
-        handles = list(map(Arrived, inputs)) if fetched else inputs[0]
-        with redirect_stdout(_Printed()) as stdout, redirect_stderr(_Printed()) as stderr:
+        result: TaskResult | Failure
+        handles = list(map(FetchedHandle, inputs)) if fetched else inputs[0]
+        with (
+            redirect_stdout(_CapturedOutput()) as stdout,
+            redirect_stderr(_CapturedOutput()) as stderr,
+        ):
             try:
-                spool = Spool(outputs, budget)
-                outcome = shipping.loads(call, handles).perform(spool.add)
-                assert isinstance(outcome, Outcome)
-                parcels, outcome.size = spool.outputs(), spool.size
+                buffer = OutputBuffer(outputs, budget)
+                result = serialization.loads(task, handles).run(buffer.add)
+                assert isinstance(result, TaskResult)
+                payloads, result.stored_bytes = buffer.outputs(), buffer.size
             except BaseException as error:
-                outcome, parcels = Failure.capture(error, "on a worker"), [[]] * outputs
-        return Reply(outcome, stdout.getvalue(), stderr.getvalue()), *parcels
+                result, payloads = Failure.capture(error, "on a worker"), [[]] * outputs
+        return Reply(result, stdout.getvalue(), stderr.getvalue()), *payloads
 
     def copy(self, output: Any) -> tuple[None, Any]:
         """A receipt, and a new object that this worker's node holds."""
@@ -70,10 +77,12 @@ def _keep_freed_memory() -> None:
         tune(trim_threshold, KEPT_BYTES)
 
 
-class _Printed(io.StringIO):
+class _CapturedOutput(io.StringIO):
+    """Captures what a task prints, up to a limit."""
+
     def write(self, text: str) -> int:
         if self.tell() <= MAX_PRINTED:
             super().write(text[: MAX_PRINTED + 1 - self.tell()])
             if self.tell() > MAX_PRINTED:
-                super().write("\n[the rest of what this call printed is left out]\n")
+                super().write("\n[the rest of what this task printed is left out]\n")
         return len(text)

@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import mrframe as mr
-from mrframe.runtime import dispatch, pool, report, session
+from mrframe.execution import report
+from mrframe.runtime import ray_executor, scheduler, session
 
 ROWS, MAPPERS, PARTITIONS = 600_000, 8, 4  # large enough that shards lie in the nodes' stores
 
@@ -89,7 +90,7 @@ def _bytes(result):
     return pa.concat_batches(result.to_batches()).serialize().to_pybytes()
 
 
-class Watched(dispatch.Dispatch):
+class Watched(scheduler.TaskScheduler):
     latest = None
 
     def _end(self, *arguments):
@@ -105,8 +106,8 @@ class Watched(dispatch.Dispatch):
 
 
 def wait_for_nodes(as_wanted):
-    crew = session.executor()._crew
-    while crew.survey(now=True) or not as_wanted(set(crew.cpus)):
+    pool = session.executor()._pool
+    while pool.refresh(now=True) or not as_wanted(set(pool.cpus)):
         time.sleep(0.05)
 
 
@@ -133,7 +134,7 @@ def run(job, nodes, stage=None, after=None):
 
 
 if __name__ == "__main__":
-    FOLDER, pool.Dispatch = Path(sys.argv[1]), Watched
+    FOLDER, ray_executor.TaskScheduler = Path(sys.argv[1]), Watched
     rng = np.random.default_rng(0)
     columns = {"k": rng.integers(0, 30_000, ROWS), "x": rng.lognormal(0, 9, ROWS)}
     pq.write_table(pa.table(columns), FOLDER / "input.parquet", row_group_size=ROWS // MAPPERS)

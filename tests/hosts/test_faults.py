@@ -65,9 +65,9 @@ DRIVER = """
     import os, secrets, signal, time
     import numpy as np, ray
     import mrframe as mr
-    from mrframe.runtime import dispatch
+    from mrframe.runtime import scheduler
 
-    dispatch.STRAGGLER_SECONDS = float("inf")  # or the head might make the newcomer's rows too
+    scheduler.STRAGGLER_SECONDS = float("inf")  # or the head might make the newcomer's rows too
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def where(_):

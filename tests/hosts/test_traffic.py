@@ -33,8 +33,8 @@ def test_a_shuffle_crosses_hosts(links, rig, tmp_path):
         pq.write_table(pa.table({"k": np.arange(keys), "v": row}), tmp_path / f"{number}.parquet")
     source = """
         import json, sys, ray, mrframe as mr
-        from mrframe.runtime import dispatch
-        dispatch.STRAGGLER_SECONDS = float("inf")
+        from mrframe.runtime import scheduler
+        scheduler.STRAGGLER_SECONDS = float("inf")
         mr.init()
         hello = ray.remote(resources={"host1": 1})(lambda: None)
         ray.get(hello.remote())  # so that mrframe itself has crossed already

@@ -73,7 +73,7 @@ def test_the_size_of_arrow_columns_is_about_what_they_take(tmp_path, new, compre
     options = pa.ipc.IpcWriteOptions(compression=compression)
     with new(tmp_path / "t.arrow", table.schema, options=options) as writer:
         writer.write_table(table, 10_000)
-    files = mr.read_arrow(tmp_path)._plan.source()
+    files = mr.read_arrow(tmp_path)._plan.source
     for name in table.column_names:
         assert 0.8 < files.size_of({name: None}) / table[name].nbytes < 1.25
 

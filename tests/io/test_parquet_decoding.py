@@ -158,7 +158,7 @@ def test_damage_gives_an_error_or_what_arrow_gives(table, tmp_path, writer):
 
 def test_the_size_of_columns_is_about_what_they_take(table, tmp_path):
     pq.write_table(table, tmp_path / "t.parquet")
-    files = mr.read_parquet(tmp_path)._plan.source()
+    files = mr.read_parquet(tmp_path)._plan.source
     for name in ("constant", "single", "name", "blob"):
         assert 0.5 < files.size_of({name: None}) / table[name].nbytes < 2
     assert files.size_of({}) == 0 < files.size_of({"word": None}) < files.size_of(None)

@@ -9,7 +9,7 @@ import pytest
 import ray
 
 import mrframe as mr
-from mrframe.runtime.waiting import WAIT_SECONDS, Waiting, home
+from mrframe.runtime.task_queue import WAIT_SECONDS, TaskQueue, home
 from tests.support import python, rows, script, wait_until
 
 
@@ -73,7 +73,7 @@ def test_a_broadcast_arrives_read_only_as_it_is_shared(ray_session):
 
 
 def test_a_node_takes_whole_groups_and_waits_before_it_takes_anothers_input():
-    waiting = Waiting()
+    waiting = TaskQueue()
     for number in range(6):
         waiting.add(number, number // 3)
     assert [waiting.take(node) for node in "ababbb"] == [0, 3, 1, 4, 5, 2]

@@ -7,9 +7,9 @@ JOB = """
     import sys
 
     import mrframe as mr
-    from mrframe.runtime import dispatch
+    from mrframe.runtime import scheduler
 
-    dispatch.STRAGGLER_SECONDS = float("inf")  # doubling would kill a worker, and start a third
+    scheduler.STRAGGLER_SECONDS = float("inf")  # doubling would kill a worker, and start a third
     mr.init(workers=int(sys.argv[1]))
     triple = mr.Monoid(0, lambda a, b: a + b, lift=lambda x: 3 * x, compiled=True)
     for last in (4, 5):

@@ -11,15 +11,14 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import ray
 
 from mrframe.errors import Error, UsageError, WorkerError
+from mrframe.runtime import ray_internals
 from mrframe.runtime.cluster import access, bundle
-from mrframe.runtime.embedded import quiet_driver
 
 _HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _HTTP2_SETTINGS = b"\x04"  # the type of a gRPC server's first frame, which is its fourth byte
@@ -38,13 +37,13 @@ def join(address: str) -> None:
         address = _found() if address == "auto" else address
         _check_port(address)
         _check_versions(address, _metadata(address))
-        if not _private("services").find_node_ids():
+        if not ray_internals.has_local_node():
             raise WorkerError(
                 f"cannot join {address} from {socket.gethostname()}, which is not one of its "
                 f"nodes: run this on one, or use {_SUBMIT}"
             )
         with ExitStack() as joining:
-            quiet_driver(joining)
+            ray_internals.quiet_driver(joining)
             scratch = joining.enter_context(tempfile.TemporaryDirectory(prefix="mrframe-"))
             ray.init(
                 address=address,
@@ -55,8 +54,7 @@ def join(address: str) -> None:
     except Exception as error:
         with suppress(Exception):
             ray.shutdown()
-        # So that a corrected token is read by the next attempt.
-        import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
+        ray_internals.forget_token()  # so that the next attempt reads a corrected one
         if isinstance(error, Error):
             raise
         raise access.unreachable(address, error) from error
@@ -75,7 +73,7 @@ def _runtime_env(scratch: Path) -> dict[str, Any] | None:
 
 def _found() -> str:
     try:
-        return str(_private("services").canonicalize_bootstrap_address("auto"))
+        return ray_internals.running_address()
     except ConnectionError:
         raise WorkerError(
             f"no Ray is running on {socket.gethostname()} for 'auto' to join: start one with "
@@ -102,13 +100,12 @@ def _check_port(address: str) -> None:
 
 
 def _metadata(address: str) -> dict[str, str]:
-    token, authentication = access.find_token(), _private("authentication.authentication_utils")
-    if token is None and authentication.is_token_auth_enabled():
+    token = access.find_token()
+    if token is None and ray_internals.uses_token():
         raise access.refused(address, None)
     try:
         with _muted():
-            client = import_module("ray._raylet").GcsClient(address=address)
-            found = client.internal_kv_get(b"CLUSTER_METADATA", b"cluster", access.CONNECT_SECONDS)
+            found = ray_internals.cluster_metadata(address, access.CONNECT_SECONDS)
     except ray.exceptions.AuthenticationError as error:
         if "cluster has token authentication disabled" in str(error):
             raise access.takes_no_token(address) from None
@@ -117,7 +114,7 @@ def _metadata(address: str) -> dict[str, str]:
 
 
 def _check_versions(address: str, cluster: dict[str, str]) -> None:
-    ray_version, python_version = _private("utils").compute_version_info()
+    ray_version, python_version = ray_internals.own_versions()
     if cluster["ray_version"] != ray_version:
         raise access.mismatch(address, "Ray", cluster["ray_version"], ray_version)
     digits = 2 if os.environ.get("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL") == "minor" else 3
@@ -136,7 +133,3 @@ def _muted() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-def _private(module: str) -> Any:
-    return import_module(f"ray._private.{module}")

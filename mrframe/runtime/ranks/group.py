@@ -21,7 +21,7 @@ from mrframe.collective.operands import unpack, wrap_result
 from mrframe.collective.reductions import Arithmetic
 from mrframe.errors import Error, UsageError, WorkerError
 from mrframe.kernels.cuda.device import check_device, require_gpu
-from mrframe.runtime import devices, shipping
+from mrframe.runtime import devices, serialization
 from mrframe.runtime.connection import Connection
 from mrframe.runtime.ranks import gang, rendezvous
 from mrframe.runtime.ranks.rank import Outcome, Printed, Rank, listen
@@ -102,7 +102,7 @@ class Group:
         """
         if not callable(function):
             raise UsageError(f"run takes a function of the communicator, not {function!r}")
-        return self._run([shipping.dumps((function, args, kwargs))] * self._size)
+        return self._run([serialization.dumps((function, args, kwargs))] * self._size)
 
     def close(self) -> None:
         """Stop the ranks."""
@@ -117,7 +117,7 @@ class Group:
     def __repr__(self) -> str:
         return f"<Group of {self._size}{'' if self._disband.alive else ', closed'}>"
 
-    def _run(self, jobs: Sequence[shipping.Parcel]) -> list[Any]:
+    def _run(self, jobs: Sequence[serialization.Payload]) -> list[Any]:
         with self._running:
             if not self._disband.alive or self._ray.lost:
                 reason = self._why_closed or ("Ray was shut down" if self._ray.lost else "")
@@ -142,7 +142,7 @@ class Group:
         if error_of_run is not None:
             raise error_of_run
         results = (run.outcomes[rank].result for rank in range(self._size))
-        return [shipping.loads(result) for result in results if result is not None]
+        return [serialization.loads(result) for result in results if result is not None]
 
     def _connect(self, *, numbering: bool = False) -> None:
         addresses = _answers([rank.listen.remote() for rank in self._ranks])
@@ -288,7 +288,9 @@ def ring_all_reduce(stacked: Any) -> Any:
         raise UsageError(f"stacked needs a row for each rank, but its shape is {rows.shape}")
     Arithmetic("sum", rows.dtype, len(rows))  # refuses the dtype before any actor starts
     with Group(len(rows)) as group:
-        jobs = [shipping.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))]
+        jobs = [
+            serialization.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))
+        ]
         total = group._run(jobs)[0]
     return wrap_result(total, form.leaves[0][2])
 

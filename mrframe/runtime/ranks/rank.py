@@ -14,7 +14,7 @@ from mrframe.collective.communicator import Communicator
 from mrframe.collective.errors import CollectiveError
 from mrframe.collective.handshake import Address, Listener
 from mrframe.collective.mesh import Mesh
-from mrframe.runtime import shipping
+from mrframe.runtime import serialization
 from mrframe.runtime.failure import Failure
 
 RELAY_SECONDS = 0.1  # between batches of printed text
@@ -28,7 +28,7 @@ class Printed:
 
 @dataclass(frozen=True)
 class Outcome:
-    result: shipping.Parcel | None
+    result: serialization.Payload | None
     failure: Failure | None
     broken: CollectiveError | None  # why the rank's connections are of no more use
     stalled: list[int]  # the ranks that it gave up waiting for
@@ -64,7 +64,7 @@ class Rank:
         if device == "cuda":
             self._comm._connect_gpus(options["transport"])
 
-    def run(self, job: shipping.Parcel) -> Iterator[Printed | Outcome]:
+    def run(self, job: serialization.Payload) -> Iterator[Printed | Outcome]:
         running = self._thread.submit(self._run, job)
         while not wait([running], RELAY_SECONDS).done:
             for relay in self._relays:
@@ -73,18 +73,18 @@ class Rank:
             yield from relay.take(whole_lines=False)
         yield running.result()
 
-    def _run(self, job: shipping.Parcel) -> Outcome:
+    def _run(self, job: serialization.Payload) -> Outcome:
         comm = self._comm
         assert comm is not None
         result = failure = None
         ending = "returned without making this call"
         try:
-            function, args, kwargs = shipping.loads(job)
+            function, args, kwargs = serialization.loads(job)
             try:
                 value = function(comm, *args, **kwargs)
             finally:
                 comm._turn.background.finish()
-            result = shipping.dumps_result(value)
+            result = serialization.dumps_result(value)
         except BaseException as error:
             ending = f"raised {summary(error)}"
             failure = Failure.capture(error, f"on rank {comm.rank}")

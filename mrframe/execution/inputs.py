@@ -1,0 +1,225 @@
+"""Where a task's batches come from. Inputs nest, so one task can read, join, map and reduce."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.dataflow import Batch, PlanMismatch, Split
+from mrframe.execution.handles import Handle, Shared
+from mrframe.execution.task import TaskInput, TaskResult
+from mrframe.kernels import tables
+from mrframe.operators.join import Joiner
+from mrframe.operators.mapper import Mapper
+from mrframe.operators.shuffle import Shuffle
+from mrframe.operators.sizes import estimate_size
+from mrframe.operators.unification import SchemaMismatch
+
+
+@dataclass(frozen=True)
+class ReadSplits(TaskInput):
+    """The rows of some of a source's splits."""
+
+    source: int  # its id
+    splits: Sequence[Split]
+    schema: pa.Schema | None  # so that a task with no rows still has columns
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        before = result.metrics.rows
+        result.sources.append(self.source)
+        for split in self.splits:
+            result.where = f"while reading {split}"
+            yield from split.read(result.metrics)
+        if self.schema is not None and result.metrics.rows == before:
+            yield tables.empty_batch(self.schema)
+
+    def __str__(self) -> str:
+        names = list(dict.fromkeys(map(str, self.splits)))
+        return f"{names[0]} to {names[-1]}" if len(names) > 3 else ", ".join(names) or "no input"
+
+
+@dataclass(frozen=True)
+class ReadBlocks(TaskInput):
+    """Rows `start` to `stop` of each of some blocks, in the columns of `schema` if there is one."""
+
+    spans: Sequence[tuple[Handle, int, int]]
+    schema: pa.Schema | None = None
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        if self.schema is None:
+            return self._rows()
+        if all(start == stop for _, start, stop in self.spans):
+            return iter([tables.empty_batch(self.schema)])
+        return (tables.cast(batch, self.schema) for batch in self._rows())
+
+    def _rows(self) -> Iterator[Batch]:
+        for handle, start, stop in self.spans:
+            position = 0
+            for batch in chain.from_iterable(handle.pieces()):
+                if position + len(batch) > start or start == stop:
+                    yield batch[max(start - position, 0) : stop - position]
+                if (position := position + len(batch)) >= stop:
+                    break
+
+    def __str__(self) -> str:
+        return "an earlier stage's rows"
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The shards of one of a shuffle's `spread` partitions, by run of adjacent map tasks."""
+
+    runs: Sequence[Sequence[Handle]]
+    spread: int
+    merging: bool = False  # whether each run is to be merged first
+
+    @property
+    def handles(self) -> list[Handle]:
+        return list(chain.from_iterable(self.runs))
+
+    @property
+    def size(self) -> int:
+        return sum(handle.size for handle in self.handles)
+
+    def shards(self, shuffle: Shuffle) -> Iterator[Any]:
+        for run in self.runs:
+            shards = (shard for handle in run for (shard,) in handle.pieces())
+            yield from [shuffle.merge(shards, self.spread)] if self.merging else shards
+
+
+@dataclass(frozen=True)
+class _Shards(TaskInput):
+    """An input that reads a shuffle's shards. `label` names it."""
+
+    shuffle: Shared[Shuffle]
+    label: str
+
+    def __str__(self) -> str:
+        return self.label
+
+
+@dataclass(frozen=True)
+class ShuffleRead(_Shards):
+    """The reduce side of a shuffle, for some partitions one after another."""
+
+    partitions: Sequence[Partition]
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        result.where, shuffle = f"in {self}", self.shuffle.value
+        for partition in self.partitions:
+            yield from shuffle.read(partition.shards(shuffle))
+
+
+@dataclass(frozen=True)
+class RelayShards(_Shards):
+    """For `PartitionedWrite`: what a run of map tasks made for some bundles, by partition."""
+
+    bundles: Sequence[Sequence[Handle]]
+    spread: int
+    merging: bool
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        result.where, shuffle = f"in {self}", self.shuffle.value
+        by_partition = (
+            shards
+            for handles in self.bundles
+            for shards in zip(*(piece for h in handles for piece in h.pieces()), strict=True)
+        )
+        for output, shards in enumerate(by_partition):
+            for shard in [shuffle.merge(shards, self.spread)] if self.merging else shards:
+                yield output, shard
+
+
+@dataclass(frozen=True)
+class SplitShards(_Shards):
+    """For `PartitionedWrite`: some of a partition's shards, each split `ways` ways."""
+
+    partition: Partition
+    ways: int
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        result.where, shuffle = f"in {self}", self.shuffle.value
+        for shard in self.partition.shards(shuffle):
+            yield from enumerate(shuffle.split(shard, self.partition.spread, self.ways))
+
+
+@dataclass(frozen=True)
+class Coalesced(TaskInput):
+    """The batches of several inputs, one after another."""
+
+    inputs: Sequence[TaskInput]
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        for one in self.inputs:
+            yield from one.batches(result)
+
+    def __str__(self) -> str:
+        return " and ".join(dict.fromkeys(map(str, self.inputs)))
+
+
+@dataclass(frozen=True)
+class _Transformed(TaskInput):
+    input: TaskInput
+
+    def __str__(self) -> str:
+        return str(self.input)
+
+
+@dataclass(frozen=True)
+class Mapped(_Transformed):
+    """Another input's batches, through a mapper."""
+
+    mapper: Shared[Mapper]
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        return self.mapper.value(self.input.batches(result))
+
+
+@dataclass(frozen=True)
+class Joined(_Transformed):
+    """A hash join, in which `input` probes `indexed`, which is that `side` of the join."""
+
+    indexed: TaskInput
+    side: int
+    joiner: Shared[Joiner]
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        indexed = iter(list(self.indexed.batches(result)))
+        return self.joiner.value(indexed, self.input.batches(result), self.side)
+
+
+class TooManyGroups(PlanMismatch):
+    """A task's own groups are too many for it to reduce, so they must be shuffled after all."""
+
+
+@dataclass(frozen=True)
+class ReducedInPlace(_Transformed):
+    """Both sides of a shuffle in one task, which has all of its keys' rows already."""
+
+    shuffle: Shared[Shuffle]
+    label: str
+    budget: int
+
+    def batches(self, result: TaskResult) -> Iterator[Batch]:
+        shuffle, counted = self.shuffle.value, copy.deepcopy(result.metrics)
+        while True:
+            try:
+                shards = self._shards(shuffle, result)
+                break
+            except SchemaMismatch as mismatch:  # no other task need agree, so it is mended here
+                shuffle = shuffle.widened([mismatch.finding])
+                result.retries += 1
+                vars(result.metrics).update(vars(copy.deepcopy(counted)))
+        result.where = f"in {self.label}"
+        yield from shuffle.read(shards)
+
+    def _shards(self, shuffle: Shuffle, result: TaskResult) -> list[Any]:
+        shards: list[Any] = []
+        for flush in shuffle.write(self.input.batches(result), 1, self.budget):
+            if sum(map(estimate_size, shards)) > self.budget:
+                raise TooManyGroups(None)
+            shards += flush.shards
+        return shards

@@ -1,0 +1,221 @@
+"""The stages of a keyed node: in place if each key's rows are together already, or else a shuffle.
+
+The number of reduce tasks follows the data: small partitions share one, and a large one is split.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, repeat
+from typing import TypeVar
+
+import pyarrow as pa
+
+from mrframe.execution.handles import Handle, Shared
+from mrframe.execution.inputs import (
+    Partition,
+    ReducedInPlace,
+    RelayShards,
+    ShuffleRead,
+    SplitShards,
+)
+from mrframe.execution.layout import MAX_ARGUMENTS, Layout
+from mrframe.execution.outputs import PartitionedWrite, ShuffleWrite
+from mrframe.execution.pipeline import TRIVIAL_BYTES, Pipeline, fetch
+from mrframe.execution.stage import Choice, Planning, PlanningContext, Stage, StageResult
+from mrframe.execution.task import Task
+from mrframe.operators.shuffle import Shuffle
+from mrframe.plan.keyed import Keyed
+
+Sized = TypeVar("Sized", Handle, Partition)
+
+MAX_WAYS = 256
+MAX_SPREAD = 1 << 22  # the hash has 32 bits, and a partition's buckets need some
+
+
+@dataclass(frozen=True)
+class Shuffled:
+    """A shuffle whose map side has run."""
+
+    shuffle: Shared[Shuffle]
+    label: str  # names it in errors
+    partitions: Sequence[Partition]
+    stage: int  # that wrote their shards
+    schema: pa.Schema | None  # of the rows that it read, if there were any
+
+    def pipeline(self, name: str, groups: Iterable[Sequence[Partition]] | None = None) -> Pipeline:
+        """Its reduce side: a task for each partition, or for each of these groups of them."""
+        groups = ([partition] for partition in self.partitions) if groups is None else groups
+        inputs = [
+            ShuffleRead(self.shuffle, f"partition {number} of {self.label}", group)
+            for number, group in enumerate(groups)
+        ]
+        size = sum(partition.size for partition in self.partitions)
+        return Pipeline(name, inputs, [f"the shards of stage {self.stage}, for {self.label}"], size)
+
+
+def plan_keyed(node: Keyed, rows: Pipeline, context: PlanningContext) -> Planning[Pipeline]:
+    if (first := node.first_pass()) is not None:
+        reduced = yield from plan_keyed(first, replace(rows, counted=False), context)
+        for (result,) in (yield from fetch(reduced)):
+            node = node.after_first_pass(result)
+    known = (
+        rows.partitioning if rows.partitioning and rows.partitioning.keys in node.in_place else None
+    )
+    may_coalesce = node.cheap and node.device == "cpu" and node.partitions in (None, 1)
+    if rows.measured and (node.in_place or may_coalesce):
+        yield Choice(f"whether to reduce in place or to shuffle, for {node}")
+    if context.in_place and known and _fits_in_place(node, rows, context):
+        reduced = _in_place(node, rows, f"as the rows are {known}", context)
+        return replace(reduced, partitioning=node.partitioning(None) and known)
+    small = rows.trivial or (
+        rows.tasks == 1 and rows.size <= context.task_bytes and not rows.opaque
+    )
+    if context.in_place and may_coalesce and small:
+        reduced = _in_place(node, rows.coalesced(), "as the rows are few", context)
+        return replace(reduced, partitioning=node.partitioning(1))
+    return (yield from _shuffle(node, rows, context))
+
+
+def write_shards(
+    rows: Pipeline,
+    shuffle: Shuffle,
+    partitions: int,
+    label: str,
+    context: PlanningContext,
+    *,
+    each: Iterable[Shuffle] | None = None,
+    details: Iterable[str] = (),
+    device: str = "cpu",
+) -> Planning[Shuffled]:
+    """The map side of a shuffle. `each` has a variant of it for each task, if they differ."""
+    layout, shared = Layout(rows.tasks, partitions), Shared(shuffle)
+    variants = repeat(shared) if each is None else map(Shared, each)
+    tasks = (
+        Task(one, ShuffleWrite(own, partitions, context.budget, layout.bundle), n // layout.run)
+        for n, (one, own) in enumerate(zip(rows.inputs, variants, strict=False))
+    )
+    lines = [f"shuffle for {label}", *(f"  {line}" for line in details)]
+    done: StageResult = yield rows.stage(tasks, lines, device=device)
+    # Keys that repeat within a task are likely to repeat between tasks.
+    repeats = 2 * sum(task.records for task in done.tasks) <= sum(task.rows for task in done.tasks)
+    merging = shuffle.can_merge and layout.run > 1 and repeats
+    runs = [[done.tasks[number].outputs for number in run] for run in layout.runs()]
+    bundles = [
+        Partition([[outputs[index] for outputs in run] for run in runs], partitions, merging)
+        for index in range(len(done.tasks[0].outputs))
+    ]
+    schema = next((schema for task in done.tasks for schema in task.schemas), None)
+    written = Shuffled(done.shuffle or shared, label, bundles, done.number, schema)
+    return (yield from _relay(written, layout)) if layout.staged else written
+
+
+def chunks(items: Sequence[Sized], size: int) -> Iterator[list[Sized]]:
+    """Runs of up to that size, or of one item."""
+    chunk: list[Sized] = []
+    total = 0
+    for item in items:
+        if chunk and total + item.size > size:
+            yield chunk
+            chunk, total = [], 0
+        chunk.append(item)
+        total += item.size
+    yield chunk
+
+
+def _fits_in_place(node: Keyed, rows: Pipeline, context: PlanningContext) -> bool:
+    return (
+        node.partitions in (None, rows.tasks)
+        and rows.size <= rows.tasks * context.budget
+        and (node.cheap or rows.tasks >= context.workers)
+    )
+
+
+def _in_place(node: Keyed, rows: Pipeline, why: str, context: PlanningContext) -> Pipeline:
+    shuffle, label = Shared(node.shuffle()), str(node)
+    inputs = (ReducedInPlace(one, shuffle, label, context.budget) for one in rows.inputs)
+    lines = [f"{label}: in place, {why}", *(f"  {line}" for line in node.details())]
+    name = rows.name.removesuffix(" and reduce") + " and reduce"
+    return replace(rows.then(inputs, lines), name=name)
+
+
+def _shuffle(node: Keyed, rows: Pipeline, context: PlanningContext) -> Planning[Pipeline]:
+    shuffle, chosen = node.shuffle(), node.partitions
+    count = chosen or context.partitions_for(rows.size)
+    written = yield from write_shards(
+        rows, shuffle, count, str(node), context, details=node.details(), device=node.device
+    )
+    size = sum(partition.size for partition in written.partitions)
+    together = 1 if chosen else _how_many_fit(written.partitions, context)
+    large = shuffle.can_split and any(p.size > context.budget for p in written.partitions)
+    if shuffle.can_split:
+        yield Choice("whether shards are combined, or large partitions split, in a stage between")
+    # A reduce task can merge each run itself, to the same bits; a relay does so before they travel.
+    if written.partitions[0].merging and (large or context.nodes > 1):
+        written = yield from _relay(written, Layout(rows.tasks, count))
+    pieces = [[partition] for partition in written.partitions]
+    if large:
+        pieces = yield from _split(written, context)
+    if chosen or all(len(some) == 1 for some in pieces):
+        groups = [list(chain(*pieces[i : i + together])) for i in range(0, count, together)]
+        partitioning = node.partitioning(len(groups))
+    else:
+        groups = list(chunks(list(chain(*pieces)), context.task_bytes))
+        partitioning = node.partitioning(None)
+    trivial = node.cheap and not chosen and size < TRIVIAL_BYTES
+    reduced = written.pipeline("reduce", groups)
+    return replace(reduced, size=size, partitioning=partitioning, trivial=trivial)
+
+
+def _how_many_fit(partitions: Sequence[Partition], context: PlanningContext) -> int:
+    """How many adjacent partitions one reduce task takes, when combining has shrunk the data."""
+    most = min(len(partitions) // context.workers, MAX_ARGUMENTS // len(partitions[0].handles))
+    most = min(most, context.task_bytes // (max(partition.size for partition in partitions) + 1))
+    waves = len(partitions) // math.gcd(len(partitions), context.workers)
+    return next((count for count in range(most, 1, -1) if waves % count == 0), 1)
+
+
+def _relay(written: Shuffled, layout: Layout) -> Planning[Shuffled]:
+    """The same shards, with one handle for each partition and run of map tasks."""
+    bundles, relays, runs = written.partitions, layout.relays(), range(len(layout.runs()))
+    merging, label = bundles[0].merging, f"the shards of {written.label}"
+    tasks = []
+    for run in runs:
+        for outputs, count in relays:
+            handles = [bundles[index].runs[run] for index in outputs]
+            shards = RelayShards(written.shuffle, label, handles, layout.partitions, merging)
+            tasks.append(Task(shards, PartitionedWrite(count)))
+    name = "combine" if merging else "relay"
+    line = f"{name} the shards of stage {written.stage}, from {layout.run} tasks at a time"
+    done: StageResult = yield Stage(name, tasks, [line], sum(bundle.size for bundle in bundles))
+    results = iter(done.tasks)
+    by_run = [[handle for _ in relays for handle in next(results).outputs] for _ in runs]
+    partitions = [Partition([handles], layout.partitions) for handles in zip(*by_run, strict=True)]
+    return replace(written, partitions=partitions)
+
+
+def _split(written: Shuffled, context: PlanningContext) -> Planning[list[list[Partition]]]:
+    """Each partition as partitions within the budget, but for one that is mostly one key."""
+    label, plans = f"a large partition of {written.label}", []
+    for partition in written.partitions:
+        ways = min(math.ceil(partition.size / context.task_bytes), MAX_WAYS)
+        ways = min(ways, MAX_SPREAD // partition.spread) if partition.size > context.budget else 1
+        runs = chunks(partition.handles, context.task_bytes) if ways > 1 else ()
+        some = (Partition([run], partition.spread) for run in runs)
+        tasks = [
+            Task(SplitShards(written.shuffle, label, p, ways), PartitionedWrite(ways)) for p in some
+        ]
+        plans.append((partition, ways, tasks))
+    if not (every := [task for _, _, tasks in plans for task in tasks]):
+        return [[partition] for partition in written.partitions]
+    done: StageResult = yield Stage(
+        "split", every, [f"split the large partitions of stage {written.stage}"]
+    )
+    results, pieces = iter(done.tasks), []
+    for partition, ways, tasks in plans:
+        by_way = zip(*(next(results).outputs for _ in tasks), strict=True)
+        finer = [Partition([handles], partition.spread * ways) for handles in by_way] or [partition]
+        if len(finer) == MAX_WAYS:  # only then may splitting it again help
+            finer = list(chain(*(yield from _split(replace(written, partitions=finer), context))))
+        pieces.append(finer)
+    return pieces

@@ -1,0 +1,119 @@
+"""The states of several aggregates for a growing number of groups, on the CPU or on a GPU."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import pyarrow as pa
+
+from mrframe.algebra.monoid import Monoid
+from mrframe.kernels.bytes import Keys
+from mrframe.kernels.cuda.device import require_gpu
+from mrframe.kernels.folding.binding import bind
+from mrframe.kernels.folding.buffers import BufferFactory, Packed
+from mrframe.kernels.folding.kernel import Ids
+from mrframe.kernels.grouping import keys, runs
+
+
+class BoundAggregates:
+    """An aggregation's keys and aggregates, bound to the types of its input.
+
+    With `ragged=False` every aggregate runs as its definition says, and so has a `FoldKernel`.
+    """
+
+    def __init__(
+        self,
+        key_names: Sequence[str],
+        aggregates: Mapping[str, Monoid],
+        schema: pa.Schema,
+        *,
+        ragged: bool = True,
+    ) -> None:
+        self.key_names, self.names, self.schema = list(key_names), list(aggregates), schema
+        self._key_types = [schema.field(name).type for name in key_names] or [pa.null()]
+        self._columns = [monoid.columns for monoid in aggregates.values()]
+        self.factories = [
+            BufferFactory(
+                bind(monoid, [schema.field(name).type for name in monoid.columns]),
+                keyed=bool(key_names),
+                ragged=ragged,
+            )
+            for monoid in aggregates.values()
+        ]
+
+    def key_arrays(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        """With no key columns, every row has the same key."""
+        return [batch.column(name) for name in self.key_names] or [pa.nulls(batch.num_rows)]
+
+    def decode(self, encoded: Keys) -> list[pa.Array]:
+        return keys.decode(encoded, self._key_types)
+
+    def inputs(self, batch: pa.RecordBatch) -> Iterator[list[pa.Array]]:
+        """The columns of each aggregate."""
+        return ([batch.column(name) for name in names] for names in self._columns)
+
+
+class GroupsAccumulator:
+    """Each aggregate's state for each group. `groups` is how many there are, with new ones."""
+
+    def __init__(self, bound: BoundAggregates, expected: int = 0) -> None:
+        self._bound = bound
+        self.buffers = [make(expected) for make in bound.factories]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self.buffers)
+
+    def extend(self, groups: int) -> None:
+        for buffer in self.buffers:
+            buffer.extend(groups)
+
+    def fold(self, groups: int, ids: Ids, batch: pa.RecordBatch) -> None:
+        self.extend(groups)
+        offsets = runs.counting(ids)
+        for buffer, arrays in zip(self.buffers, self._bound.inputs(batch), strict=True):
+            if offsets is None:
+                buffer.fold(ids, arrays)
+            else:
+                buffer.fold_sorted(ids, offsets, arrays)
+
+    def fold_all(self, batch: pa.RecordBatch) -> None:
+        self.extend(1)
+        for buffer, arrays in zip(self.buffers, self._bound.inputs(batch), strict=True):
+            buffer.fold_all(batch.num_rows, arrays)
+
+    def merge(self, groups: int, ids: Ids, others: Sequence[Packed]) -> None:
+        self.extend(groups)
+        for buffer, other in zip(self.buffers, others, strict=True):
+            buffer.merge(ids, other)
+
+    def packed(self) -> list[Packed]:
+        return [buffer.packed() for buffer in self.buffers]
+
+
+class GpuAccumulator:
+    """A `GroupsAccumulator` whose states stay on a GPU until they are packed. It cannot merge.
+
+    Keys become group ids on the CPU, so any key will do. The packed states are as the CPU's.
+    """
+
+    def __init__(self, bound: BoundAggregates) -> None:
+        from mrframe.kernels.cuda.buffers import DeviceBatch, DeviceBuffer
+
+        require_gpu()
+        self._bound, self._send, keyed = bound, DeviceBatch, bool(bound.key_names)
+        self._buffers = [DeviceBuffer(factory.binding, keyed=keyed) for factory in bound.factories]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self._buffers)
+
+    def fold(self, groups: int, ids: Ids | None, batch: pa.RecordBatch) -> None:
+        sent = self._send(len(batch), ids)
+        for buffer, arrays in zip(self._buffers, self._bound.inputs(batch), strict=True):
+            buffer.extend(groups)
+            buffer.fold(sent, arrays)
+
+    def fold_all(self, batch: pa.RecordBatch) -> None:
+        self.fold(1, None, batch)
+
+    def packed(self) -> list[Packed]:
+        return [buffer.packed() for buffer in self._buffers]

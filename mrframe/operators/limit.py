@@ -1,0 +1,50 @@
+"""Operators that keep a task's first rows: as they come, or as a sort would order them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.sort import Ordering
+
+
+@dataclass(frozen=True)
+class Head(MapOperator):
+    """The first rows of a task, which then reads no further."""
+
+    rows: int
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        left = self.rows
+        for batch in batches:
+            yield batch[:left]
+            if (left := left - len(batch)) <= 0:
+                return
+
+    def __str__(self) -> str:
+        return f"keep the first {self.rows:,} rows of each task"
+
+
+@dataclass(frozen=True)
+class SortedHead(MapOperator):
+    """The first rows that a sort would give of a task's, without holding them all."""
+
+    ordering: Ordering
+    rows: int
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        held, count = [], 0
+        for batch in batches:
+            held.append(batch)
+            if (count := count + len(batch)) >= self.rows + max(self.rows, BATCH_ROWS // 4):
+                held, count = list(self._first(held)), self.rows
+        yield from self._first(held)
+
+    def _first(self, batches: list[Batch]) -> Iterator[Batch]:
+        return Head(self.rows)(self.ordering(iter(batches)))
+
+    def columns(self, given: Columns) -> Columns:
+        return self.ordering.columns(given)
+
+    def __str__(self) -> str:
+        return f"keep the first {self.rows:,} of a {self.ordering}"

@@ -1,0 +1,76 @@
+"""`map_groups`: whole groups meet, so the rows themselves are shuffled.
+
+A reducer sorts its rows by group, and each group is then one segment of the sorted table.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.monoid import function_name
+from mrframe.dataflow import BATCH_ROWS, Batch, Columns
+from mrframe.errors import Error, TaskError
+from mrframe.kernels import tables
+from mrframe.operators.conversion import Converter, returned
+from mrframe.operators.repartition import HashRepartition
+from mrframe.operators.sort import ByColumns
+from mrframe.operators.take import ContiguousTable
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedMap(HashRepartition):
+    """Repartitions by key, and calls the user's function on each group."""
+
+    function: Callable[[Any], Any]
+    convert: Converter
+    order_by: tuple[str, ...]
+
+    def columns(self, given: Columns) -> Columns:
+        super().columns(given)
+        self._ordering().columns(given)
+        return None
+
+    def read(self, shards: Iterable[Any]) -> Iterator[Batch]:
+        shards = list(shards)
+        rows = ContiguousTable([batch for shard in shards for batch in shard.contents])
+        if rows.rows:
+            results = (self._apply(group) for group in self._groups(rows))
+            yield from tables.rebatched(chain.from_iterable(results), BATCH_ROWS)
+        elif rows.columns and not any(shard.had_rows for shard in shards):
+            # Only to learn the columns. A function need not be ready for no rows.
+            with suppress(Error, IndexError):
+                yield self._apply(rows.schema.empty_table())[0].slice(0, 0)
+
+    def _ordering(self) -> ByColumns:
+        return ByColumns.of(self.order_by, descending=False)
+
+    def _groups(self, rows: ContiguousTable) -> Iterator[pa.Table]:
+        from mrframe.kernels.grouping.groups import Grouper
+        from mrframe.kernels.grouping.segments import sort_by_id
+
+        grouper = Grouper()
+        keys = pa.table({name: rows.columns[name] for name in self.keys})
+        ids = np.concatenate([grouper.ids(b.columns) for b in keys.to_batches(BATCH_ROWS)])
+        if self.order_by:
+            ranked = self._ordering().order([rows.columns[name] for name in self.order_by])
+            order, starts = sort_by_id(ids[ranked], grouper.table.count)
+            order = ranked[order]
+        else:
+            order, starts = sort_by_id(ids, grouper.table.count)
+        table = pa.Table.from_batches(rows.in_order(order))
+        return (table.slice(start, stop - start) for start, stop in pairwise(starts.tolist()))
+
+    def _apply(self, group: pa.Table) -> list[pa.RecordBatch]:
+        given = self.convert(group)
+        try:
+            result = self.function(given)
+        except Exception as error:
+            key = group.select(self.keys).slice(0, 1).to_pylist()[0]
+            raise TaskError.of(error, f"on the group {key}") from error
+        table = returned(result, group.schema, f"the result of {function_name(self.function)}")
+        return list(tables.batches(table, BATCH_ROWS))

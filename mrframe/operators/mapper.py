@@ -1,0 +1,30 @@
+"""The mapper: it passes a task's batches through a chain of operators, one batch at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from mrframe.dataflow import Batch, Columns
+
+
+class MapOperator(ABC):
+    """A transform that needs no other task's rows. Its `str` is its line in `explain`."""
+
+    @abstractmethod
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]: ...
+
+    def columns(self, given: Columns) -> Columns:
+        """The output's columns, if they can be known. Raises `UsageError` if `given` won't do."""
+        return None
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """Consecutive map operators, fused so that no batch is stored between them."""
+
+    operators: tuple[MapOperator, ...]
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for operator in self.operators:
+            batches = operator(batches)
+        return batches

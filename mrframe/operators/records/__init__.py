@@ -1,0 +1,1 @@
+"""The operators of Records, whose batches are lists of Python objects."""

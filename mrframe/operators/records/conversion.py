@@ -1,0 +1,118 @@
+"""The operators between Frames and Records: `records` and `to_frame`."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import pyarrow as pa
+
+from mrframe.dataflow import (
+    Columns,
+    require,
+)
+from mrframe.errors import Error, UsageError
+from mrframe.kernels import tables
+from mrframe.kernels.python_values import from_python, to_python
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.records.transforms import Lists, in_lists, on_record
+
+CONVERTED_ROWS = 1 << 10  # become Python objects at once
+FRAME_RECORDS = 1 << 16  # become a batch of columns at once
+
+_PAIR_NAMES = "key", "value"
+
+
+@dataclass(frozen=True)
+class ToRecords(MapOperator):
+    """Turns one column's values, or whole rows as dicts, into Python objects."""
+
+    column: str | None
+
+    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Lists:
+        for batch in batches:
+            self.columns(tables.columns_of(batch.schema))
+            for start in range(0, batch.num_rows, CONVERTED_ROWS):
+                yield from in_lists(self._records(batch.slice(start, CONVERTED_ROWS)))
+
+    def _records(self, batch: pa.RecordBatch) -> Iterable[Any]:
+        if self.column is not None:
+            return to_python(batch.column(self.column))
+        names, rows = batch.schema.names, zip(*map(to_python, batch.columns), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
+
+    def columns(self, given: Columns) -> Columns:
+        require([] if self.column is None else [self.column], given)
+        return None
+
+    def __str__(self) -> str:
+        return f"records of {self.column or 'rows'}"
+
+
+@dataclass(frozen=True)
+class ToFrame(MapOperator):
+    """Turns Python objects into columns, with these `names` if there are any."""
+
+    names: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if len(set(self.names)) < len(self.names):
+            raise UsageError(f"to_frame was given the same name twice: {self.names}")
+
+    def __call__(self, batches: Lists) -> Iterator[pa.RecordBatch]:
+        if self.names:
+            yield tables.empty_batch(pa.schema([(name, pa.null()) for name in self.names]))
+        for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
+            arrays = {name: _column(values, name) for name, values in self._transposed(records)}
+            yield pa.RecordBatch.from_pydict(arrays)
+
+    def _transposed(self, records: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+        """Each column's name and values."""
+        places = self.names or _PAIR_NAMES
+        if set(map(type, records)) == {tuple} and set(map(len, records)) == {len(places)}:
+            return ((name, list(map(itemgetter(i), records))) for i, name in enumerate(places))
+        rows = [record if type(record) is dict else self._fields(record) for record in records]
+        names = self.names or dict.fromkeys(chain.from_iterable(rows))
+        if len(names) > 1 and any(record is None for record in records):
+            raise UsageError("to_frame cannot tell the columns of None; filter it out first")
+        wanted = set(self.names)
+        for row in rows if wanted else ():
+            if not row.keys() >= wanted:  # a misspelt name would be a column of nulls
+                missing = next(name for name in self.names if name not in row)
+                raise UsageError(f"to_frame found no field {missing!r} {on_record(row)}")
+        return ((name, [row.get(name) for row in rows]) for name in names)
+
+    def _fields(self, record: Any) -> Mapping[str, Any]:
+        if isinstance(record, Mapping):
+            return record
+        if dataclasses.is_dataclass(record):
+            return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+        if hasattr(record, "_asdict"):
+            return record._asdict()  # type: ignore[no-any-return]
+        if not isinstance(record, tuple) or len(self.names) == 1 != len(record):
+            names, record = self.names or ("value",), (record,)
+        else:
+            names = self.names or _PAIR_NAMES
+        if len(names) != len(record):
+            raise UsageError(
+                f"to_frame has the names {names}, but {len(record)} values {on_record(record)}; "
+                "give it one name for each"
+            )
+        return dict(zip(names, record, strict=True))
+
+    def columns(self, given: Columns) -> Columns:
+        return dict.fromkeys(self.names) or None
+
+    def __str__(self) -> str:
+        return f"to_frame {', '.join(self.names)}".rstrip()
+
+
+def _column(values: list[Any], name: str) -> pa.Array:
+    if not isinstance(name, str):
+        raise UsageError(f"a column's name must be text, not {name!r}")
+    try:
+        return from_python(values)
+    except (pa.ArrowException, OverflowError, TypeError, Error) as error:
+        raise UsageError(f"the values of {name!r} do not fit one column: {error}") from None

@@ -1,0 +1,192 @@
+"""A stable sort across workers: sample the keys, partition by range, and sort each range.
+
+Rows with equal keys are told apart by their position in the input. So the sort is stable, and the
+rows of one hot key are shared among the ranges like any others.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mrframe.algebra.categories import require_order
+from mrframe.dataflow import Batch, Columns, require
+from mrframe.errors import UsageError
+from mrframe.kernels import columns, tables
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.repartition import partitioned
+from mrframe.operators.shuffle import MapOutput, Shuffle
+from mrframe.operators.take import ContiguousTable
+
+Positions = NDArray[np.int64]
+
+
+class Ordering(MapOperator):
+    """A sort order. As an operator, it sorts all of one task's rows."""
+
+    @abstractmethod
+    def keys_at(self, batch: Batch, rows: Positions) -> Batch:
+        """A sample: what those rows are sorted by."""
+
+    @abstractmethod
+    def bounds(self, samples: Sequence[Batch], positions: Positions, partitions: int) -> Any:
+        """Where each range but the first begins, from the keys at those positions."""
+
+    @abstractmethod
+    def ranges(self, batch: Batch, position: int, bounds: Any) -> Any:
+        """Each row's range. The first row is at `position`."""
+
+    @abstractmethod
+    def unpacked(self, shards: Iterable[Any]) -> Iterator[Batch]:
+        """The batches in what `partitioned` gave."""
+
+
+@dataclass(frozen=True, eq=False)
+class SampleKeys(MapOperator):
+    """Gives the sort keys of the rows at some positions."""
+
+    ordering: Ordering
+    rows: Positions  # ascending, and counted from this task's first
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        position = 0
+        for batch in batches:
+            low, high = np.searchsorted(self.rows, [position, position + len(batch)])
+            if high > low:
+                yield self.ordering.keys_at(batch, self.rows[low:high] - position)
+            position += len(batch)
+
+
+@dataclass(frozen=True, eq=False)
+class RangeRepartition(Shuffle):
+    """Sends each row to the range that holds its key, and sorts each range."""
+
+    ordering: Ordering
+    bounds: Any
+    position: int = 0  # of this task's first row
+
+    def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
+        position = self.position
+
+        def choose(batch: Batch) -> Any:
+            nonlocal position
+            position += len(batch)
+            return self.ordering.ranges(batch, position - len(batch), self.bounds)
+
+        return partitioned(batches, choose, partitions, budget)
+
+    def read(self, shards: Iterable[Any]) -> Iterator[Batch]:
+        return self.ordering(self.ordering.unpacked(shards))
+
+
+@dataclass(frozen=True)
+class ByColumns(Ordering):
+    """A Frame's order. Nulls come last either way, and NaN is greater than every number."""
+
+    keys: tuple[str, ...]
+    descending: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, keys: tuple[str, ...], descending: Any) -> Self:
+        flags = descending if isinstance(descending, list | tuple) else [descending] * len(keys)
+        if len(flags) != len(keys) or not all(isinstance(f, bool | np.bool_) for f in flags):
+            raise UsageError(f"descending must be True, False or one for each key: {descending!r}")
+        return cls(keys, tuple(map(bool, flags)))
+
+    def columns(self, given: Columns) -> Columns:
+        require(self.keys, given)
+        for name in self.keys:
+            type_ = columns.decoded((given or {}).get(name) or pa.null())
+            if pa.types.is_nested(getattr(type_, "storage_type", type_)):
+                raise UsageError(f"cannot sort by {name!r}, which holds {type_}")
+            require_order(type_, f"a sort by {name!r}")
+        return given and {name: type_ and columns.decoded(type_) for name, type_ in given.items()}
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        if (rows := ContiguousTable(list(batches))).columns:
+            self.columns(tables.columns_of(rows.schema))
+            yield from rows.in_order(self.order([rows.columns[name] for name in self.keys]))
+
+    def keys_at(self, batch: Batch, rows: Positions) -> Batch:
+        self.columns(tables.columns_of(batch.schema))
+        return batch.select(self.keys).take(columns.from_numpy(rows))
+
+    def bounds(self, samples: Sequence[Batch], positions: Positions, partitions: int) -> Any:
+        keys = list(ContiguousTable(samples).columns.values())
+        chosen = self.order(keys)[np.arange(1, partitions) * len(positions) // partitions]
+        return [key.take(columns.from_numpy(chosen)) for key in keys], positions[chosen]
+
+    def ranges(self, batch: Batch, position: int, bounds: Any) -> Any:
+        """A binary search of the bounds, for all the rows at once."""
+        keys, positions = bounds
+        ours = list(self._comparable([batch.column(name) for name in self.keys]))
+        theirs = [array for array, _ in self._comparable(keys)]
+        places = np.arange(position, position + len(batch))
+        passed = np.zeros(len(batch), np.int32)  # how many bounds are known to be at or before it
+        for bit in reversed(range(len(positions).bit_length())):
+            tried = passed + np.int32((1 << bit) - 1)
+            at = np.minimum(tried, len(positions) - 1)
+            reached, rows = places >= positions[at], columns.from_numpy(at)
+            for (own, descending), bound in reversed(list(zip(ours, theirs, strict=True))):
+                later, equal = _compared(own, bound.take(rows), descending)
+                reached = later | (equal & reached)
+            passed += (reached & (tried == at)).astype(np.int32) << bit
+        return passed
+
+    def unpacked(self, shards: Iterable[Any]) -> Iterator[Batch]:
+        return chain.from_iterable(shards)
+
+    def order(self, keys: Sequence[pa.Array]) -> NDArray[Any]:
+        """The rows' positions, once they are sorted by these columns."""
+        import pyarrow.compute as pc
+
+        if not (comparable := list(self._comparable(keys))):
+            return np.arange(len(keys[0]))
+        table = pa.table({str(n): array for n, (array, _) in enumerate(comparable)})
+        by = [
+            (str(n), "descending" if down else "ascending")
+            for n, (_, down) in enumerate(comparable)
+        ]
+        return columns.values(pc.sort_indices(table, by))
+
+    def _comparable(self, keys: Sequence[pa.Array]) -> Iterator[tuple[pa.Array, bool]]:
+        """Arrays that Arrow orders as the keys should be, and whether each descends."""
+        for key, descending in zip(keys, self.descending, strict=True):
+            key = columns.cast(key, columns.decoded(key.type))
+            if pa.types.is_floating(key.type):
+                yield _ordered_bits(key), descending
+            elif pa.types.is_decimal(key.type) and key.type.bit_width < 128:
+                yield key.cast(pa.decimal128(key.type.precision, key.type.scale)), descending
+            elif not pa.types.is_null(key.type):
+                yield getattr(key, "storage", key), descending
+
+    def __str__(self) -> str:
+        pairs = zip(self.keys, self.descending, strict=True)
+        return "sort by " + ", ".join(key + " descending" * down for key, down in pairs)
+
+
+def _ordered_bits(floats: pa.Array) -> pa.Array:
+    """Integers in the floats' order, with -0.0 as 0.0 and every NaN last."""
+    with np.errstate(invalid="ignore"):
+        values = columns.values(floats.cast(pa.float64())) + 0.0
+    bits = values.view(np.int64)
+    bits = np.where(np.isnan(values), 2**63 - 1, bits ^ ((bits >> 63) & (2**63 - 1)))
+    return columns.from_numpy(bits, columns.validity([floats]) if floats.null_count else None)
+
+
+def _compared(
+    own: pa.Array, bound: pa.Array, descending: bool
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Whether each value comes after its bound, and whether it ties."""
+    import pyarrow.compute as pc
+
+    later, equal = (pc.less if descending else pc.greater)(own, bound), pc.equal(own, bound)
+    if own.null_count or bound.null_count:
+        later = pc.coalesce(later, pc.and_(own.is_null(), bound.is_valid()))
+        equal = pc.coalesce(equal, pc.and_(own.is_null(), bound.is_null()))
+    return columns.values(later), columns.values(equal)

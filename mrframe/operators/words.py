@@ -1,0 +1,77 @@
+"""`words`: a row for each word of a text column."""
+
+import uuid
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from mrframe.algebra.categories import value_type
+from mrframe.dataflow import (
+    Columns,
+    require,
+)
+from mrframe.errors import UsageError
+from mrframe.kernels import columns, tables
+from mrframe.operators.mapper import MapOperator
+from mrframe.operators.transforms import Batches
+
+TEXT_BYTES = 1 << 20  # tokenised at once, with scratch of several times that
+_ROW_MARK = uuid.uuid4().hex
+
+
+@dataclass(frozen=True)
+class Words(MapOperator):
+    """Splits text as `str.split` does, into the column "word"."""
+
+    column: str
+    lower: bool
+    keep: tuple[str, ...] = ()  # columns whose values go with each of their row's words
+
+    def __call__(self, batches: Batches) -> Batches:
+        from mrframe.kernels.strings.text import split_words
+
+        for batch in batches:
+            self.columns(tables.columns_of(batch.schema))
+            text = batch.column(self.column)
+            if not columns.is_text(text.type):
+                text = columns.cast(text, pa.large_string())
+            if not self.keep:
+                for piece in columns.pieces(text, TEXT_BYTES):
+                    words = split_words(piece, lower=self.lower)
+                    yield pa.RecordBatch.from_arrays([words], schema=_WORDS)
+                continue
+            first, kept = 0, batch.select(self.keep)
+            for piece in columns.pieces(text, TEXT_BYTES):
+                words, rows = _words_and_rows(piece, self.lower)
+                yield kept[first:].take(rows).append_column("word", words)
+                first += len(piece)
+
+    def columns(self, given: Columns) -> Columns:
+        require([self.column, *self.keep], given)
+        if "word" in self.keep:
+            raise UsageError("words cannot keep a column named 'word'; rename it first")
+        type_ = value_type(columns.decoded((given or {}).get(self.column) or pa.null()))
+        if not (columns.is_text(type_) or pa.types.is_null(type_)):
+            raise UsageError(f"words needs text, but column {self.column!r} holds {type_}")
+        return {name: (given or {}).get(name) for name in self.keep} | tables.columns_of(_WORDS)
+
+    def __str__(self) -> str:
+        return f"words of {self.column}" + (", in lower case" if self.lower else "")
+
+
+_WORDS = pa.schema([("word", pa.string())])
+
+
+def _words_and_rows(text: pa.Array, lower: bool) -> tuple[pa.Array, pa.Array]:
+    """Each row is given a first word that no text of theirs can equal, to show where it begins."""
+    import pyarrow.compute as pc
+
+    from mrframe.kernels.strings.text import split_words
+
+    mark, space = (pa.scalar(piece, text.type) for piece in (_ROW_MARK, " "))
+    marked = pc.binary_join_element_wise(mark, text, space, null_handling="skip")
+    words = split_words(marked, lower=lower)
+    is_word = columns.values(pc.not_equal(words, _ROW_MARK))
+    rows = np.cumsum(~is_word)[is_word] - 1
+    return words.filter(columns.from_numpy(is_word)), columns.from_numpy(rows)

@@ -1,0 +1,154 @@
+"""The base class of a plan's nodes, and the functions that walk and rewrite plans.
+
+None of them recurses, so a plan may be as deep as memory allows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar, dataclass_transform
+
+from mrframe.dataflow import Columns, Source
+
+T = TypeVar("T")
+
+# Replaced whenever a source's columns change, which is rare. Nodes then work theirs out again.
+_schema_version = object()
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node(cls: type[T]) -> type[T]:
+    """Declare a node's fields. Nodes are compared by identity, as a plan may use one twice."""
+    return dataclass(frozen=True, eq=False, repr=False)(cls)
+
+
+class Plan(ABC):
+    """One operation, and through its `inputs` all that comes before it. `str` describes it."""
+
+    @property
+    def inputs(self) -> Sequence[Plan]:
+        return ()
+
+    def with_inputs(self, inputs: Sequence[Plan]) -> Self:
+        return self
+
+    @abstractmethod
+    def _columns(self, *given: Columns) -> Columns:
+        """The output's columns, from each input's."""
+
+    @property
+    def columns(self) -> Columns:
+        """The output's schema. Raises `UsageError` for whatever can be seen to be wrong."""
+        if not self._is_typed():
+            version = _schema_version
+            for stale in self.walk(skip=Plan._is_typed):
+                given = (vars(one)["_schema"] for one in stale.inputs)
+                vars(stale).update(_schema=stale._columns(*given), _version=version)
+        columns: Columns = vars(self)["_schema"]
+        return columns
+
+    def _is_typed(self) -> bool:
+        return vars(self).get("_version") is _schema_version
+
+    def walk(self, skip: Callable[[Plan], bool] = lambda _: False) -> Iterator[Plan]:
+        """Every node once, each after its inputs. Those to `skip` are not entered."""
+        seen, path = {self}, [(self, iter(self.inputs))]
+        while path:
+            for child in path[-1][1]:
+                if not (child in seen or skip(child)):
+                    seen.add(child)
+                    path.append((child, iter(child.inputs)))
+                    break
+            else:
+                yield path.pop()[0]
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+@node
+class Unary(Plan):
+    """A node with one input."""
+
+    input: Plan
+
+    @property
+    def inputs(self) -> Sequence[Plan]:
+        return (self.input,)
+
+    def with_inputs(self, inputs: Sequence[Plan]) -> Self:
+        return self if inputs[0] is self.input else replace(self, input=inputs[0])
+
+    def _columns(self, *given: Columns) -> Columns:
+        return given[0]
+
+
+@node
+class Nary(Plan):
+    """A node with several inputs."""
+
+    sides: tuple[Plan, ...]
+
+    @property
+    def inputs(self) -> Sequence[Plan]:
+        return self.sides
+
+    def with_inputs(self, inputs: Sequence[Plan]) -> Self:
+        return self if tuple(inputs) == self.sides else replace(self, sides=tuple(inputs))
+
+
+def rewrite(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
+    """Replace each node by what `rule` gives for it, from the root down."""
+    return push_down(plan, lambda old, _: (new := rule(old), [None] * len(new.inputs)))
+
+
+def push_down(
+    plan: Plan, rule: Callable[[Plan, T | None], tuple[Plan, Sequence[T | None]]]
+) -> Plan:
+    """As `rewrite`, for a rule that gets a value from a node's parent, and gives each input one.
+
+    The root gets None. A node that gets None from several parents is rewritten once, and stays
+    shared.
+    """
+    shared: dict[Plan, Plan] = {}
+    done: list[Plan] = []
+    pending: list[tuple[Plan, T | None, Plan | None]] = [(plan, None, None)]
+    while pending:
+        old, value, new = pending.pop()
+        if new is not None:  # its inputs are done
+            first = len(done) - len(new.inputs)
+            done[first:] = [new.with_inputs(done[first:])]
+            if value is None:
+                shared[old] = done[-1]
+        elif value is None and old in shared:
+            done.append(shared[old])
+        else:
+            new, values = rule(old, value)
+            inputs = [(one, its, None) for one, its in zip(new.inputs, values, strict=True)]
+            pending += [(old, value, new), *reversed(inputs)]
+    return done[0]
+
+
+def outline(plan: Plan) -> str:
+    """A line for each node, with its inputs indented below it."""
+    lines, pending = [], [(plan, 0)]
+    while pending:
+        one, depth = pending.pop()
+        lines.append("  " * depth + str(one))
+        pending += [(child, depth + 1) for child in reversed(one.inputs)]
+    return "\n".join(lines)
+
+
+@contextmanager
+def changing(source: Source) -> Iterator[None]:
+    """A context for whatever may change a source's columns, so that the plans over it follow."""
+    global _schema_version
+    before = list((source.columns() or {}).items())
+    try:
+        yield
+    finally:
+        if list((source.columns() or {}).items()) != before:
+            _schema_version = object()

@@ -1,0 +1,153 @@
+"""The executor that runs tasks on one warm pool of Ray actors, which every job shares.
+
+A task starts only when its inputs exist, so jobs from several threads cannot deadlock.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Any, TypeVar, cast
+
+import ray
+from ray.exceptions import ObjectLostError, RayActorError, RayError
+
+from mrframe.errors import WorkerError
+from mrframe.execution.executor import Executor, StageOptions
+from mrframe.execution.handles import Handle
+from mrframe.execution.task import Task, TaskResult
+from mrframe.runtime import serialization
+from mrframe.runtime.actor_pool import ActorPool, GpuActorPool
+from mrframe.runtime.lineage import FetchedHandle, StoredHandle, TaskSpec
+from mrframe.runtime.reservation import IdleTimer, Reservation
+from mrframe.runtime.scheduler import MAX_RETRIES, TaskScheduler, lose_absent
+
+T = TypeVar("T")
+
+MAX_LINEAGE = 16  # stages behind a cache; beyond that, a copy is cheaper than the way to rebuild it
+IDLE_SECONDS = 60.0  # before the other nodes' actors go
+
+
+class RayExecutor(Executor):
+    """Runs tasks on actors. `shared` is false only for the embedded Ray: one node, all ours."""
+
+    copies = True
+
+    def __init__(self, workers: int | None, *, shared: bool) -> None:
+        self._size, self._shared = workers, shared
+        self._pool = ActorPool(workers, shared=shared)
+        self._reservation = Reservation()
+        self._idleness = IdleTimer(IDLE_SECONDS, self._pool.leave_other_nodes)
+
+    def workers(self) -> int:
+        self._pool.refresh()
+        return self._size or max(1, sum(self._pool.cpus.values()))
+
+    def nodes(self) -> int:
+        return sum(map(bool, self._pool.cpus.values()))
+
+    def run(self, tasks: Sequence[Task], options: StageOptions) -> list[TaskResult]:
+        def spec(number: int) -> TaskSpec:
+            return TaskSpec(tasks[number], options.device, options.budget)
+
+        return self._schedule(spec, [task.group for task in tasks], options)
+
+    def fetch(self, handles: Sequence[Handle]) -> list[Any]:
+        stored = [handle.checked() for handle in handles if isinstance(handle, StoredHandle)]
+        fetched = iter(self._retrying(stored, lambda: ray.get([h.reference for h in stored])))
+        local = (
+            FetchedHandle(next(fetched)) if isinstance(h, StoredHandle) else h for h in handles
+        )
+        return list(chain.from_iterable(handle.pieces() for handle in local))
+
+    def persist(self, handles: Sequence[Handle], *, lineage: bool) -> Sequence[Handle]:
+        tasks = [h.task for h in handles if isinstance(h, StoredHandle) and h.task is not None]
+        if not tasks or (lineage and max(task.depth for task in tasks) <= MAX_LINEAGE):
+            return handles
+        stored = cast(Sequence[StoredHandle], handles)
+        return self._retrying(stored, lambda: self._with_spares(stored))
+
+    def close(self) -> None:
+        self._pool.close()
+        self._reservation.release()
+
+    def _schedule(
+        self, task: Callable[[int], TaskSpec], groups: Sequence[int | None], options: StageOptions
+    ) -> list[TaskResult]:
+        rebuild = self._rebuild if self._shared else None
+        with self._pool_for(options.device, len(groups)) as (pool, backlog):
+            return TaskScheduler(pool, task, groups, options, rebuild, backlog).run()
+
+    @contextmanager
+    def _pool_for(
+        self, device: str, tasks: int
+    ) -> Iterator[tuple[ActorPool, Callable[[int], None]]]:
+        """The pool that runs a stage, and a function to tell how many of its tasks are left."""
+        if device != "cpu":  # held for one stage only, as a Group may want the GPUs next
+            with closing(GpuActorPool(tasks)) as pool:
+                yield pool, lambda _: None
+        elif not self._shared:
+            yield self._pool, lambda _: None
+        else:
+            with self._idleness, self._reservation.held(self._pool, self._size) as backlog:
+                yield self._pool, backlog
+
+    def _rebuild(self, handles: Sequence[StoredHandle]) -> int:
+        """Run the tasks behind the lost handles again, and first those behind their lost inputs."""
+        inputs: dict[TaskSpec, list[StoredHandle]] = {}  # held until their task has run
+        pending, count = deque(handles), 0
+        while pending:
+            if (handle := pending.popleft()).reference is not None or handle.task in inputs:
+                continue
+            if handle.task is None:
+                raise WorkerError(
+                    "cached rows were lost, and their copy too, after their lineage had been cut"
+                )
+            inputs[handle.task] = handle.task.inputs()
+            lose_absent(inputs[handle.task], self._pool)
+            pending += inputs[handle.task]
+        stage = attrgetter("depth", "device")
+        for (_, device), some in groupby(sorted(inputs, key=stage), stage):
+            tasks, options = list(some), StageOptions(device=device)
+            results = self._schedule(tasks.__getitem__, [None] * len(tasks), options)
+            count += sum(1 + result.retries for result in results)
+            for task in tasks:
+                del inputs[task]
+        return count
+
+    def _retrying(self, handles: Sequence[StoredHandle], action: Callable[[], T]) -> T:
+        """Do something with these handles, and again if some of them turn out to be lost."""
+        for _ in range(MAX_RETRIES):
+            if lose_absent(handles, self._pool):
+                self._rebuild(handles)
+            try:
+                return action()
+            except RayError as error:
+                failure, cause = error, getattr(error, "cause", error)
+            if not self._shared:
+                break
+            self._pool.refresh(now=True)
+            missing = cause.object_ref_hex if isinstance(cause, ObjectLostError) else None
+            for handle in handles:
+                if handle.reference.hex() == missing:
+                    handle.lose()
+        raise WorkerError(
+            f"part of the result was lost: {serialization.gist(failure)}"
+        ) from failure
+
+    def _with_spares(self, handles: Sequence[StoredHandle]) -> list[StoredHandle]:
+        """Without their lineage, but with a copy on a second node if there is one."""
+        orphans, receipts = [handle.orphaned() for handle in handles], {}
+        for turn, orphan in enumerate(orphans):
+            if orphan.node and (worker := self._pool.elsewhere(orphan.node, turn)):
+                receipt, copy = worker.actor.copy.options(num_returns=2).remote(orphan.reference)
+                orphan.spare = copy, worker.node
+                receipts[receipt] = worker
+        for receipt, worker in receipts.items():
+            try:
+                ray.get(receipt)
+            except RayActorError:
+                self._pool.forget(worker)
+                raise
+        return orphans

@@ -1,0 +1,154 @@
+"""Every private name of Ray's that mrframe uses. They are why Ray's version is pinned.
+
+Stock Ray has no supported way to start without contacting anything, so some of its functions are
+replaced while it starts. A Ray that lacks one is refused, not started noisily.
+"""
+
+import logging
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeVar
+
+import ray
+
+T = TypeVar("T")
+
+HEAD_RESOURCE = "node:__internal_head__"  # which only a cluster's head has
+EAGER_SECONDS = 10.0  # of looking for the raylet often, before Ray is left to wait in its way
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "enable_pipe_based_agent_to_parent_health_check": True,  # `_without_dashboard` relies on it
+    "task_events_report_interval_ms": 0,  # there is no dashboard to read them
+    "worker_niceness": 0,  # by default any other process would take the workers' CPUs
+}
+
+
+def start_quietly(folder: str, spill: str, object_store_memory: int | None) -> None:
+    """Start a Ray of one node on loopback, with its files and spills in those folders."""
+    cpus = int(_private("utils").get_num_cpus(True))  # respects a container's quota, not `taskset`
+    if hasattr(os, "sched_getaffinity"):
+        cpus = min(cpus, len(os.sched_getaffinity(0)))
+    with ExitStack() as starting:
+        _replace(starting, _replacements())
+        ray.init(
+            address="local",
+            num_cpus=max(1, cpus),
+            object_store_memory=object_store_memory,
+            object_spilling_directory=spill,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            _temp_dir=folder,
+            _system_config=dict(SYSTEM_CONFIG),
+        )
+
+
+def in_worker() -> bool:
+    return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+
+
+def forget_token() -> None:
+    """So that Ray reads its token from the environment again."""
+    import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()
+
+
+def uses_token() -> bool:
+    return bool(_private("authentication.authentication_utils").is_token_auth_enabled())
+
+
+def has_local_node() -> bool:
+    return bool(_private("services").find_node_ids())
+
+
+def running_address() -> str:
+    """What "auto" stands for. Raises `ConnectionError` if no Ray is running here."""
+    return str(_private("services").canonicalize_bootstrap_address("auto"))
+
+
+def cluster_metadata(address: str, seconds: float) -> bytes:
+    """JSON that holds the versions of a cluster's Ray and Python."""
+    server = import_module("ray._raylet").GcsClient(address=address)
+    return bytes(server.internal_kv_get(b"CLUSTER_METADATA", b"cluster", seconds))
+
+
+def own_versions() -> tuple[str, str]:
+    """Of Ray and of Python, as a cluster's metadata spells them."""
+    ray_version, python_version = _private("utils").compute_version_info()
+    return ray_version, python_version
+
+
+def agents() -> list[int]:
+    """The ids of the processes that the embedded raylet has started."""
+    (raylet,) = _private("worker")._global_node.all_processes["raylet"]
+    return [child.pid for child in import_module("psutil").Process(raylet.process.pid).children()]
+
+
+def quiet_driver(undo: ExitStack) -> None:
+    """Until `undo` closes, `ray.init` makes a driver as quiet as the embedded Ray's."""
+    _replace(undo, _DRIVER_REPLACEMENTS)
+
+
+def _replace(undo: ExitStack, replacements: dict[tuple[str, str], Any]) -> None:
+    for (module, path), value in replacements.items():
+        *parents, name = path.split(".")
+        owner = _private(module)
+        for parent in parents:
+            owner = getattr(owner, parent)
+        undo.callback(setattr, owner, name, getattr(owner, name))
+        setattr(owner, name, value)
+
+
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
+
+
+_DRIVER_REPLACEMENTS: dict[tuple[str, str], Any] = {
+    ("ray_constants", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"): False,  # do not upload the folder
+    # This thread prints to standard output what mrframe reports as an error or retries.
+    ("worker", "listen_error_messages"): _nothing,
+}
+
+
+def _replacements() -> dict[tuple[str, str], Any]:
+    services = _private("services")
+    return _DRIVER_REPLACEMENTS | {
+        # This process asks cloud metadata addresses who the provider is, whatever the settings.
+        ("services", "start_api_server"): lambda *_, **__: (None, None),
+        ("ray_constants", "ENABLE_RAY_CLUSTER"): False,  # bind loopback
+        # One machine needs no autoscaler, log relay or metrics server, and each slows the start.
+        ("node", "Node.start_monitor"): _nothing,
+        ("node", "Node.start_log_monitor"): _nothing,
+        ("utils", "get_dashboard_dependency_error"): ImportError,
+        ("services", "start_ray_process"): partial(_without_dashboard, services.start_ray_process),
+        ("services", "get_node"): partial(_once_registered, services.get_node),
+    }
+
+
+def _without_dashboard(start: Callable[..., T], command: list[str], kind: str, **options: Any) -> T:
+    """The raylet insists on a dashboard agent. It gets an idle one, with no ports to wait for."""
+    if kind != "raylet":
+        return start(command, kind, **options)
+    idle = shlex.join([sys.executable, "-IS", "-c", "open(0).read()"])  # ends with the raylet
+    ports = ("metrics-agent-port", "metrics_export_port", "dashboard_agent_listen_port")
+    flags = {"--dashboard_agent_command": idle} | {f"--{port}": "-1" for port in ports}
+    kept = [part for part in command if part.partition("=")[0] not in flags]
+    return start([*kept, *map("=".join, flags.items())], kind, **options)
+
+
+def _once_registered(get_node: Callable[[str, str], T], address: str, node: str) -> T:
+    """Asked too soon, `get_node` sleeps a whole second before it looks again."""
+    server = import_module("ray._raylet").GcsClient(address=address)
+    deadline = time.monotonic() + EAGER_SECONDS
+    while not server.get_all_node_info(timeout=EAGER_SECONDS) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return get_node(address, node)
+
+
+def _private(module: str) -> Any:
+    return import_module(f"ray._private.{module}")

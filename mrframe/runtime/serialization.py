@@ -1,0 +1,218 @@
+"""Serialize the user's functions and values for a worker, and results for the way back.
+
+Workers may not be able to import the user's own modules, or may hold a stale copy of one that has
+since been edited. So whatever is not installed travels by value, as `__main__` always does.
+"""
+
+import io
+import os
+import pickle
+import sys
+import sysconfig
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import ray
+from numpy.typing import NDArray
+from ray.cloudpickle import cloudpickle
+from ray.exceptions import RayError
+
+from mrframe.errors import Error, UsageError, WorkerError
+from mrframe.execution.handles import Shared
+
+INLINE_BYTES = 1 << 16  # Ray keeps anything much larger in its store, not in its messages
+
+_CACHED_FUNCTION: Any = type(lru_cache(print))
+_registry_lock = threading.RLock()  # cloudpickle has one by-value registry a process
+
+
+@dataclass
+class Payload:
+    """A pickle, and what Ray must see beside it: buffers to share, and references to count."""
+
+    pickled: Any = b""  # bytes or, if there are many, an array of them, which Ray shares too
+    buffers: list[NDArray[np.uint8]] = field(default_factory=list)
+    references: list[Any] = field(default_factory=list)
+    surroundings: tuple[str, list[str]] | None = None  # the sender's folder and import path
+
+    @property
+    def size(self) -> int:
+        return len(self.pickled) + sum(map(len, self.buffers))
+
+
+def dumps(value: Any) -> Payload:
+    """From the driver to a worker."""
+    return dumps_around(value, ())[0]
+
+
+def dumps_around(value: Any, kind: Any) -> tuple[Payload, list[Any]]:
+    """A payload with gaps where the value had objects of that class, and those objects."""
+    with _registry_lock:
+        try:
+            payload = (pickler := _Pickler(by_value=True, gaps=kind)).pack(value)
+        except Error:
+            raise
+        except Exception as obstacle:
+            try:  # a module that holds a lock or a connection can still be imported there
+                payload = (pickler := _Pickler(by_value=False, gaps=kind)).pack(value)
+            except Exception:
+                raise UsageError(
+                    f"cannot send the job's functions or data to the workers: {obstacle}. "
+                    "Create such an object inside the function that uses it."
+                ) from obstacle
+    payload.surroundings = str(Path.cwd()), [entry for entry in sys.path if isinstance(entry, str)]
+    return payload, pickler.left_out
+
+
+def dumps_result(value: Any) -> Payload:
+    """From a worker, to the driver or another worker."""
+    try:
+        return _Pickler(by_value=False).pack(value)
+    except Exception as obstacle:
+        raise UsageError(f"a worker cannot send its records or states: {obstacle}") from obstacle
+
+
+def loads(payload: Payload, fillings: Sequence[Any] = ()) -> Any:
+    """`fillings` go in its gaps. A worker also takes on the driver's folder and import path."""
+    if payload.surroundings is not None:
+        folder, path = payload.surroundings
+        with suppress(OSError):
+            os.chdir(folder)
+        sys.path.extend(entry for entry in path if entry not in sys.path)
+    return _Unpickler(payload, fillings).load()
+
+
+def put(value: Any) -> Any:
+    """A reference to a copy in the object store, which `fetch` reads on any node."""
+    return ray.put(dumps(value))
+
+
+def fetch(reference: Any, what: str) -> Payload:
+    try:
+        return reference if isinstance(reference, Payload) else ray.get(reference)
+    except RayError as error:
+        raise WorkerError(f"{what} was lost: {gist(error)}") from error
+
+
+def gist(error: BaseException) -> str:
+    """Ray's last line says the most; the whole message stays in the error's cause."""
+    return str(error).strip().splitlines()[-1][:300]
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Pickles a value into a `Payload`, with placeholders for objects of the class `gaps`."""
+
+    def __init__(self, *, by_value: bool, gaps: Any = ()) -> None:
+        self._gaps, self.left_out = gaps, list[Any]()
+        self._stream, self._payload, self._by_value = io.BytesIO(), Payload(), by_value
+        self._registered: list[ModuleType] = []
+        buffers = self._payload.buffers
+
+        def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+            # Shared buffers arrive read-only, which the user's own arrays must not become.
+            view = buffer.raw()
+            shared = view.readonly or type(view.obj).__module__.startswith("pyarrow")
+            if shared:
+                buffers.append(np.frombuffer(view, np.uint8))
+            return not shared
+
+        super().__init__(self._stream, 5, keep_inside)  # type: ignore[no-untyped-call]
+
+    def pack(self, value: Any) -> Payload:
+        try:
+            self.dump(value)  # type: ignore[no-untyped-call]
+        finally:
+            for module in self._registered:
+                cloudpickle.unregister_pickle_by_value(module)
+        pickled = self._stream.getvalue()
+        large = len(pickled) > INLINE_BYTES
+        self._payload.pickled = np.frombuffer(pickled, np.uint8) if large else pickled
+        return self._payload
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, self._gaps):
+            self.left_out.append(value)
+            return _gap, (len(self.left_out) - 1,)
+        if isinstance(value, Shared):
+            if value.serialized is None:  # a large one goes to the store, not with every task
+                payload = dumps(value.value)
+                value.serialized = ray.put(payload) if payload.size > INLINE_BYTES else payload
+            return _shared, (value.serialized,)
+        if isinstance(value, ray.ObjectRef):
+            self._payload.references.append(value)
+            return _reference, (len(self._payload.references) - 1,)
+        if isinstance(value, pa.RecordBatch) and not value.num_columns:
+            return _bare_rows, (value.num_rows,)  # Arrow's own pickle would forget how many
+        if isinstance(value, _CACHED_FUNCTION) and not _is_importable(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())  # not by its name
+        if isinstance(value, cached_property):  # which holds a lock
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        if self._by_value and isinstance(value, FunctionType | type | ModuleType):
+            name = value.__name__ if isinstance(value, ModuleType) else value.__module__
+            module = sys.modules.get(name)
+            if (
+                module is not None
+                and _is_users(name, getattr(module, "__file__", None))
+                and module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+            ):
+                cloudpickle.register_pickle_by_value(module)
+                self._registered.append(module)
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+class _Unpickler(pickle.Unpickler):
+    """Loads a `Payload`, with its references and placeholders filled in."""
+
+    def __init__(self, payload: Payload, fillings: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(payload.pickled), buffers=payload.buffers)
+        self._lookups = {_reference.__name__: payload.references, _gap.__name__: fillings}
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == __name__ and name in self._lookups:
+            return self._lookups[name].__getitem__
+        return super().find_class(module, name)
+
+
+def _shared(serialized: Any) -> Shared[Any]:
+    return Shared(loads(fetch(serialized, "the job's functions")))
+
+
+def _bare_rows(count: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(count)], [""]).select([])
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
+def _is_importable(function: Any) -> bool:
+    """Whether a worker would find the same function under its name."""
+    name = function.__module__
+    file = getattr(sys.modules.get(name), "__file__", None)
+    local = name == "__main__" or "<" in function.__qualname__
+    return not (local or file is None or _is_users(name, file))
+
+
+def _reference(index: int) -> Any:
+    raise pickle.UnpicklingError("only its payload knows what this reference stands for")
+
+
+def _gap(index: int) -> Any:
+    raise pickle.UnpicklingError("only the receiver of its payload knows what goes in this gap")
+
+
+@cache
+def _is_users(name: str, file: str | None) -> bool:
+    if file is None or not file.endswith(".py") or name.partition(".")[0] == "mrframe":
+        return False
+    path = Path(file).resolve()
+    installed = any(part.endswith("-packages") for part in path.parts)
+    return not (installed or path.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()))
