@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mrframe.algebra import schedules
 from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.sums import KahanSum, Mean, Sum
 from mrframe.errors import UsageError
 from mrframe.kernels.arrays import array_methods
 from mrframe.kernels.arrays.host_operands import HostOperands
@@ -46,16 +47,20 @@ def reduce(
     from the first element, in the input's own type. "kahan" is a compensated float sum, and
     "exact" one that is rounded only once, as by `math.fsum`; both give float64.
     """
-    _require("method", method, array_methods.REDUCTIONS)
-    with _place_of(x) as place:
-        operands = place.operands(x, op)
+    _require("method", method, ["tree", "left", "kahan", "exact"])
+    with _backend_of(x) as backend:
+        operands = backend.operands(x, op)
         axes = _axes(axis, operands.shape)
         kept = [i for i in range(len(operands.shape)) if i not in axes]
         lanes, length = (math.prod(operands.shape[i] for i in part) for part in (kept, axes))
         whole = not (kept or keepdims)
-        result = place.methods.REDUCTIONS[method](
-            operands.transposed([*kept, *axes], length), lanes, length, whole
-        )
+        operands = operands.transposed([*kept, *axes], length)
+        if method in ("kahan", "exact"):
+            operands = _with_accurate_sum(operands, method)
+        fold = backend.methods.reduce_left if method == "left" else backend.methods.reduce_tree
+        result = fold(operands, lanes, length, whole)
+        if operands.name == "mean" and isinstance(operands.monoid, KahanSum):
+            result = result / (length or np.nan)
         if whole:
             return result
         sizes = [
@@ -82,16 +87,16 @@ def scan(
     _require("method", method, ["auto", "left", *schedules.SCANS])
     if isinstance(axis, tuple | list):
         raise UsageError(f"a scan runs along one axis, not {axis}")
-    with _place_of(x) as place:
-        operands = place.operands(x, op)
+    with _backend_of(x) as backend:
+        operands = backend.operands(x, op)
         along = _axes(axis, operands.shape)
         order = [*(i for i in range(len(operands.shape)) if i not in along), *along]
         shape = [math.prod(operands.shape)] if axis is None else [operands.shape[i] for i in order]
         lanes, operands = math.prod(shape[:-1]), operands.transposed(order, shape[-1])
-        result = place.methods.scan_lanes(operands, lanes, shape[-1], method, exclusive)
+        result = backend.methods.scan_lanes(operands, lanes, shape[-1], method, exclusive)
         move = (len(shape) - 1, 0 if axis is None else along[0])
         return map_leaves(  # type: ignore[no-any-return]
-            lambda part: place.xp.moveaxis(part.reshape(*shape, *part.shape[1:]), *move), result
+            lambda part: backend.xp.moveaxis(part.reshape(*shape, *part.shape[1:]), *move), result
         )
 
 
@@ -102,10 +107,10 @@ def segmented_reduce(
 
     Instead of `offsets`, `heads` may flag the first element of each segment.
     """
-    with _place_of(x) as place:
-        operands = place.operands(x, op, flat=True)
-        cuts = _offsets(place, offsets, heads, *operands.shape)
-        return place.methods.reduce_segments(operands, cuts)  # type: ignore[no-any-return]
+    with _backend_of(x) as backend:
+        operands = backend.operands(x, op, flat=True)
+        cuts = _offsets(backend, offsets, heads, *operands.shape)
+        return backend.methods.reduce_segments(operands, cuts)  # type: ignore[no-any-return]
 
 
 def segmented_scan(
@@ -117,10 +122,10 @@ def segmented_scan(
     exclusive: bool = False,
 ) -> NDArray[Any]:
     """As `scan`, starting again at each segment."""
-    with _place_of(x) as place:
-        operands = place.operands(x, op, flat=True)
-        cuts = _offsets(place, offsets, heads, *operands.shape)
-        return place.methods.scan_segments(operands, cuts, exclusive)  # type: ignore[no-any-return]
+    with _backend_of(x) as backend:
+        operands = backend.operands(x, op, flat=True)
+        cuts = _offsets(backend, offsets, heads, *operands.shape)
+        return backend.methods.scan_segments(operands, cuts, exclusive)  # type: ignore[no-any-return]
 
 
 def reduce_by_key(
@@ -136,12 +141,12 @@ def reduce_by_key(
     by the keys themselves, which must be integers in a modest range. A GPU always sorts.
     """
     _require("strategy", strategy, ["auto", *array_methods.STRATEGIES])
-    with _place_of(x) as place:
-        operands, key = place.operands(x, op, flat=True), place.array(keys)
+    with _backend_of(x) as backend:
+        operands, key = backend.operands(x, op, flat=True), backend.array(keys)
         if key.shape != operands.shape:
             shapes = f"the keys have shape {key.shape}, but the values have {operands.shape}"
             raise UsageError(shapes)
-        return place.methods.reduce_by_key(operands, key, strategy)  # type: ignore[no-any-return]
+        return backend.methods.reduce_by_key(operands, key, strategy)  # type: ignore[no-any-return]
 
 
 def expand(
@@ -157,29 +162,43 @@ def expand(
     the `axis` that a reduction removed has been put back. Given `offsets`, each segment's result
     is repeated for each of its elements.
     """
-    with _place_of(x) as place:
-        return _expand(place, place.array(x), shape, axis, offsets)  # type: ignore[no-any-return]
+    with _backend_of(x) as backend:
+        return _expand(backend, backend.array(x), shape, axis, offsets)  # type: ignore[no-any-return]
 
 
-def _expand(place: "_Place", x: Any, shape: Axes | None, axis: Axes | None, offsets: Any) -> Any:
+def _expand(
+    backend: "_Backend", x: Any, shape: Axes | None, axis: Axes | None, offsets: Any
+) -> Any:
     if offsets is not None and shape is None and axis is None:
-        cuts = _offsets(place, offsets, None, None)
+        cuts = _offsets(backend, offsets, None, None)
         if x.shape[:1] != (len(cuts) - 1,):
             raise UsageError(f"there are {len(cuts) - 1} segments, but results of shape {x.shape}")
-        return place.methods.repeat(x, cuts)
+        return backend.methods.repeat(x, cuts)
     if shape is None or offsets is not None:
         raise UsageError("expand takes either a shape or offsets")
     target = tuple(np.atleast_1d(shape).tolist())
     if not all(isinstance(size, int) for size in target):
         raise UsageError(f"a shape is made of integers, unlike {shape!r}")
     if axis is not None and x.ndim + np.size(axis) == len(target):
-        x = place.xp.expand_dims(x, tuple(_axes(axis, target)))
+        x = backend.xp.expand_dims(x, tuple(_axes(axis, target)))
     sized = len(target) == x.ndim and all(n in (1, m) for n, m in zip(x.shape, target, strict=True))
     if min(target, default=0) < 0 or not (sized or x.ndim == 0):
         raise UsageError(
             f"cannot expand {x.shape} to {target}: only scalars and axes of size 1 grow"
         )
-    return place.xp.broadcast_to(x, target)
+    return backend.xp.broadcast_to(x, target)
+
+
+def _with_accurate_sum(operands: Operands, method: str) -> Operands:
+    """Swap in the monoid that `method="kahan"` or `method="exact"` stands for."""
+    if operands.name not in ("sum", "mean"):
+        raise UsageError(f"method={method!r} is for op='sum' or 'mean', not {operands.monoid}")
+    of_floats, float64 = operands.arrays[0].dtype.kind == "f", np.dtype(np.float64)
+    if method == "kahan":
+        return operands.using(KahanSum(), float64) if of_floats else operands
+    if of_floats or operands.name == "mean":
+        return operands.using((Sum if operands.name == "sum" else Mean)(exact=True), float64)
+    return operands.using(Sum(), operands.dtype)  # exact, or it raises
 
 
 def _require(option: str, value: str, choices: Any) -> None:
@@ -194,36 +213,36 @@ def _axes(axis: Axes | None, shape: tuple[int, ...]) -> list[int]:
         raise UsageError(f"cannot use axis={axis!r} on shape {shape}: {error}") from None
 
 
-class _Place(NamedTuple):
-    """What differs between the host and a GPU."""
+class _Backend(NamedTuple):
+    """The array library and the implementations for one kind of device: the host or a GPU."""
 
     xp: Any  # NumPy or CuPy
     operands: type[Operands]
     methods: Any  # a module
-    array: Callable[[Any], Any]  # takes keys or offsets there
+    array: Callable[[Any], Any]  # moves keys or offsets to the device
 
 
-_HOST = _Place(np, HostOperands, array_methods, checked_array)
+_HOST = _Backend(np, HostOperands, array_methods, checked_array)
 
 
 @contextmanager
-def _place_of(x: Any) -> Iterator[_Place]:
+def _backend_of(x: Any) -> Iterator[_Backend]:
     first = x[0] if isinstance(x, tuple) and x else x
     if not device.is_on_device(first):
         yield _HOST
         return
-    from mrframe.kernels.cuda import array_methods as methods
+    from mrframe.kernels.arrays import device_methods as methods
 
     with device.as_cupy(first).device:
-        yield _Place(device.cupy(), methods.DeviceOperands, methods, methods.device_array)
+        yield _Backend(device.cupy(), methods.DeviceOperands, methods, methods.device_array)
 
 
 def _offsets(
-    place: _Place, offsets: ArrayLike | None, heads: ArrayLike | None, size: int | None
+    backend: _Backend, offsets: ArrayLike | None, heads: ArrayLike | None, size: int | None
 ) -> Any:
     if (offsets is None) == (heads is None):
         raise UsageError("give either offsets or heads")
-    xp, given = place.xp, place.array(heads if offsets is None else offsets)
+    xp, given = backend.xp, backend.array(heads if offsets is None else offsets)
     if offsets is None:
         if given.shape != (size,):
             raise UsageError(f"heads must have a flag for each of {size} elements: {given.shape}")

@@ -1,4 +1,4 @@
-"""Matrix products and closures over a `Semiring`: one kernel, and a shelf of graph algorithms.
+"""Matrix products and closures over a `Semiring`, for shortest paths, reachability and the like.
 
 An operand is an array or one of SciPy's sparse matrices, whose missing entries are the semiring's
 zero. Under the built-in semirings integers are exact or raise, and where the zero is infinite,
@@ -24,7 +24,7 @@ from mrframe.errors import UsageError
 from mrframe.kernels.linalg.closure import Closure, DivergenceError
 from mrframe.kernels.linalg.elements import Encoding, elements_of, encoding_for, has_nan
 from mrframe.kernels.linalg.matrices import Array, Multiplier
-from mrframe.kernels.linalg.sparse import Rows, is_sparse, rows_of
+from mrframe.kernels.linalg.sparse import CsrMatrix, is_sparse, to_csr
 from mrframe.runtime.session import has_workers
 
 __all__ = [
@@ -58,9 +58,9 @@ def matmul(a: Any, b: Any, semiring: Semiring = plus_times, *, tile: int | None 
         raise UsageError(
             f"cannot multiply shapes {a.shape} and {b.shape}: {a.shape[-1]} is not {b.shape[0]}"
         )
-    if isinstance(a, Rows) and isinstance(b, Rows):
+    if isinstance(a, CsrMatrix) and isinstance(b, CsrMatrix):
         raise UsageError("only one operand of matmul may be sparse")
-    terms = max([b.shape[0], *(len(x.values) for x in (a, b) if isinstance(x, Rows))])
+    terms = max([b.shape[0], *(len(x.values) for x in (a, b) if isinstance(x, CsrMatrix))])
     encoding = encoding_for(semiring, [_values(a), _values(b)], terms)
     result = _product(encoding.multiplier, _encoded(a, encoding), _encoded(b, encoding), tile)
     return encoding.decode(result).reshape(a.shape[:-1] + b.shape[1:])[()]
@@ -84,7 +84,7 @@ def closure(a: Any, semiring: Semiring = min_plus, *, tile: int | None = None) -
     size = a.shape[0]
     encoding = encoding_for(semiring, [_values(a)], size, chained=True)
     multiplier, a = encoding.multiplier, _encoded(a, encoding)
-    if isinstance(a, Rows):
+    if isinstance(a, CsrMatrix):
         places = a.row_of_each() * size + a.indices
         a = multiplier.add(multiplier.zeros(size, size), a.values, places)
     total = Closure(semiring, encoding, partial(_dense, multiplier, tile=tile)).of(a)
@@ -98,30 +98,30 @@ def _check_options(semiring: Semiring, tile: int | None) -> None:
         raise UsageError(f"tile must be a positive integer, not {tile!r}")
 
 
-def _operand(x: Any, semiring: Semiring) -> Array | Rows:
+def _operand(x: Any, semiring: Semiring) -> Array | CsrMatrix:
     if not is_sparse(x):
         return elements_of(x, semiring)
     if isinstance(semiring.zero, tuple):
         raise UsageError(f"a sparse matrix holds numbers, but {semiring} has tuples for elements")
-    rows = rows_of(x, in_order=not semiring.add.commutative)
+    rows = to_csr(x, in_order=not semiring.add.commutative)
     return rows._replace(values=elements_of(rows.values, semiring))
 
 
-def _values(x: Array | Rows) -> Array:
-    return x.values if isinstance(x, Rows) else x
+def _values(x: Array | CsrMatrix) -> Array:
+    return x.values if isinstance(x, CsrMatrix) else x
 
 
-def _encoded(x: Array | Rows, encoding: Encoding) -> Any:
+def _encoded(x: Array | CsrMatrix, encoding: Encoding) -> Any:
     values = encoding.encode(_values(x))
-    return x._replace(values=values) if isinstance(x, Rows) else values
+    return x._replace(values=values) if isinstance(x, CsrMatrix) else values
 
 
 def _product(multiplier: Multiplier, a: Any, b: Any, tile: int | None) -> Array:
-    if isinstance(a, Rows):
+    if isinstance(a, CsrMatrix):
         if b.ndim == 1:
             return multiplier.gather(a, b)
         return np.array([multiplier.gather(a, column) for column in b.T], multiplier.dtype).T
-    if isinstance(b, Rows):
+    if isinstance(b, CsrMatrix):
         if a.ndim == 1:
             return multiplier.scatter(a, b)
         return np.array([multiplier.scatter(row, b) for row in a], multiplier.dtype)

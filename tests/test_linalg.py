@@ -13,7 +13,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 import mrframe as mr
-from mrframe.kernels.linalg.matrices import Interpreted
+from mrframe.kernels.linalg.matrices import PythonMultiplier
 from mrframe.kernels.linalg.semiring_codegen import PANEL_ROWS, ROW_BYTES
 from mrframe.linalg import (
     DivergenceError,
@@ -528,6 +528,6 @@ class TestTiles:
         semiring, pid = who()
         assert matmul([1], [1], semiring) == pid
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(Interpreted, "large", 100)
+            patch.setattr(PythonMultiplier, "large", 100)
             assert pid not in matmul(np.ones((65, 1)), np.ones((1, 2)), semiring)
         assert mr.from_items([0, 1], partitions=2).map(nested).collect() == [True, True]

@@ -1,1 +1,1 @@
-"""Monoids and their laws. Nothing here knows how a reduction is run."""
+"""Monoids, semirings and the built-in aggregates: their definitions, not how they are run."""

@@ -1,4 +1,4 @@
-"""What the built-in aggregates share."""
+"""The base class of the built-in aggregates, and the type and argument checks that they share."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.categories import OrderedCategories
-from mrframe.algebra.monoid import Binding, Function, Monoid
+from mrframe.algebra.monoid import Function, Monoid
 from mrframe.algebra.times import is_time_type
 from mrframe.errors import UsageError
 
@@ -17,30 +17,16 @@ INT64_DIGITS = 18  # a decimal of at most this precision is stored in what an in
 
 
 class Aggregate(Monoid):
-    """A built-in monoid. As constructed it folds Python values; `_bind` types it for a column."""
+    """Base of the built-in aggregates. They fold Python values until `_bind` types them."""
 
     _skips_none = True
 
     def __init__(
-        self,
-        columns: Sequence[str | None],
-        identity: Any,
-        combine: Callable[[Any, Any], Any],
-        *,
-        commutative: bool = True,
-        compiled: bool = True,
-        **functions: Any,
+        self, columns: Sequence[str | None], identity: Any, combine: Function, **options: Any
     ) -> None:
-        name = type(self).__name__
-        super().__init__(
-            identity, combine, commutative=commutative, compiled=compiled, name=name, **functions
-        )
+        defaults: dict[str, Any] = {"commutative": True, "compiled": True}
+        super().__init__(identity, combine, name=type(self).__name__, **defaults | options)
         self.columns = self.on(*(column for column in columns if column is not None)).columns
-
-    def _variant(self, **changes: Any) -> Monoid:
-        variant = copy.copy(self)
-        vars(variant).update(changes)
-        return variant
 
     def _inputs(self, types: Sequence[pa.DataType], count: int) -> list[pa.DataType]:
         """The types of its `count` inputs; a column of nothing but nulls counts as integers."""
@@ -69,9 +55,6 @@ class Aggregate(Monoid):
         where = f"column {self.columns[position]!r}" if self.columns else "its input"
         return UsageError(f"{self} needs {wanted}, but {where} holds {type_}")
 
-    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return Binding(self, (self._numeric(self._only(types)),), pa.float64())
-
 
 def is_number(type_: pa.DataType) -> bool:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
@@ -97,7 +80,7 @@ def machine_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
 
 
 def element_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
-    """Compiled code sees a list of numbers, or bytes, as an array of this type."""
+    """The element type with which compiled code sees a list of numbers, or bytes, as an array."""
     if pa.types.is_binary(type_) or pa.types.is_large_binary(type_):
         return np.dtype(np.uint8)
     return (
@@ -106,18 +89,18 @@ def element_dtype(type_: pa.DataType) -> np.dtype[Any] | None:
 
 
 def blank(type_: pa.DataType) -> Any:
-    """A value to hold a place in a state, or None if the type has no fixed width."""
+    """A typed zero to fill a state's empty slot, or None if the type has no fixed width."""
     dtype = machine_dtype(type_)
     return None if dtype is None else dtype.type(0)
 
 
 def plain(value: Any) -> Any:
-    """A NumPy scalar as Python's own, which neither wraps nor rounds to a narrow type."""
+    """Convert a NumPy scalar to Python's, which neither wraps nor rounds to a narrow type."""
     return value.item() if isinstance(value, np.number | np.bool_) else value
 
 
 def paired(lift: Function, identity: Any) -> Function:
-    """A lift of two Python values that also takes them as a pair, when no columns are bound."""
+    """Wrap a `lift` of two values to accept one pair too, which it gets if no columns are bound."""
     return partial(_lift_pair, lift, identity)
 
 

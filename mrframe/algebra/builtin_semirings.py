@@ -1,4 +1,4 @@
-"""The six built-in semirings, each with the forms that it takes on a machine's numbers."""
+"""The six built-in semirings, and their specialisations for NumPy's number types."""
 
 import math
 import operator
@@ -21,34 +21,36 @@ Pair = tuple[Function, Function]  # an add and a multiply
 
 
 @dataclass(frozen=True)
-class Forms:
+class MachineOps:
+    """A built-in semiring's operations on machine numbers, and what bounds their results."""
+
     quick: Pair  # right for floats if no operand is NaN; one instruction each
     wide: Pair  # for integers that no float can hold
     # The most that a sum of so many products can come to, if no factors are larger than these.
     bound: Callable[[int, int, int], int]
-    cycle: str | None = None  # the kind that makes every path through it better, without end
+    cycle: str | None = None  # the name of a cycle that improves a path without end
 
 
 class Builtin(Semiring):
-    """As constructed it works on Python's numbers; `typed` readies it for one of NumPy's types."""
+    """A built-in semiring over Python's numbers. `typed` specialises it for a NumPy type."""
 
-    def __init__(self, name: str, zero: Any, one: Any, pair: Pair, forms: Forms) -> None:
+    def __init__(self, name: str, zero: Any, one: Any, pair: Pair, ops: MachineOps) -> None:
         add = Monoid(zero, pair[0], commutative=True, compiled=True, name=name.partition("_")[0])
         super().__init__(add, pair[1], one, name=name)
-        self._forms = forms
+        self._machine_ops = ops
 
     def __reduce__(self) -> str:
         return str(self.name)
 
 
-class Typed(Semiring):
-    """A built-in as it is compiled for one type. Each is made once, by `typed`."""
+class TypedSemiring(Semiring):
+    """A built-in semiring specialised for one NumPy type. `typed` makes each one once."""
 
     def __init__(self, builtin: Builtin, dtype: np.dtype[Any], with_nan: bool) -> None:
-        zero, one, forms = builtin.zero, builtin.one, builtin._forms
-        add, multiply = (builtin.add.combine, builtin.multiply) if with_nan else forms.quick
+        zero, one, ops = builtin.zero, builtin.one, builtin._machine_ops
+        add, multiply = (builtin.add.combine, builtin.multiply) if with_nan else ops.quick
         if dtype == np.int64:
-            add, multiply = forms.wide
+            add, multiply = ops.wide
             zero, one = (min(max(value, LOWEST), HIGHEST) for value in (zero, one))
         monoid = Monoid(dtype.type(zero), add, commutative=True, compiled=True)
         super().__init__(monoid, multiply, dtype.type(one), name=builtin.name)
@@ -60,21 +62,21 @@ class Typed(Semiring):
     @property
     def _is_light(self) -> bool:
         builtin = self._recipe[0]
-        return (self.add.combine, self.multiply) == builtin._forms.quick
+        return (self.add.combine, self.multiply) == builtin._machine_ops.quick
 
     @property
     def _skips_zero(self) -> bool:
-        """The functions for floats see to the zero themselves."""
+        """Only for integers: the float operations handle the zero themselves."""
         return isinstance(self.zero, np.integer) and super()._skips_zero
 
 
 @cache
-def typed(builtin: Builtin, dtype: np.dtype[Any], with_nan: bool) -> Typed:
-    return Typed(builtin, dtype, with_nan)
+def typed(builtin: Builtin, dtype: np.dtype[Any], with_nan: bool) -> TypedSemiring:
+    return TypedSemiring(builtin, dtype, with_nan)
 
 
 def _below(total: Any, term: Any) -> Any:
-    """Passes over a NaN, which among numbers comes only of the zero: inf + -inf, or 0 * inf."""
+    """The minimum, ignoring NaN, which arises only from the zero: inf + -inf, or 0 * inf."""
     return term if term < total else total
 
 
@@ -105,14 +107,14 @@ def _clamped_plus(a: int, b: int) -> int:
 
 
 def _extended_plus(a: int, b: int) -> int:
-    """The two infinities never meet here, as one of them is the zero."""
+    """Add with infinities. The two never meet here, as one of them is the semiring's zero."""
     if a == HIGHEST or b == HIGHEST:
         return HIGHEST
     return LOWEST if a == LOWEST or b == LOWEST else _clamped_plus(a, b)
 
 
 def _checked_plus(a: int, b: int) -> int:
-    """What has once not fitted stays so."""
+    """Add, keeping the overflow mark if either operand has it."""
     if max(a, b) >= TOO_HIGH or min(a, b) <= TOO_LOW:
         return TOO_HIGH
     return _clamped_plus(a, b)
@@ -129,28 +131,34 @@ plus_times = Builtin(
     0,
     1,
     (operator.add, operator.mul),
-    Forms((operator.add, operator.mul), (_checked_plus, _checked_times), lambda n, a, b: n * a * b),
+    MachineOps(
+        (operator.add, operator.mul), (_checked_plus, _checked_times), lambda n, a, b: n * a * b
+    ),
 )
 min_plus = Builtin(
     "min_plus",
     math.inf,
     0,
     (smaller, _plus_unless_inf),
-    Forms((_below, operator.add), (min, _extended_plus), lambda n, a, b: a + b, "negative cycle"),
+    MachineOps(
+        (_below, operator.add), (min, _extended_plus), lambda n, a, b: a + b, "negative cycle"
+    ),
 )
 max_plus = Builtin(
     "max_plus",
     -math.inf,
     0,
     (larger, _plus_unless_minus_inf),
-    Forms((_above, operator.add), (max, _extended_plus), lambda n, a, b: a + b, "positive cycle"),
+    MachineOps(
+        (_above, operator.add), (max, _extended_plus), lambda n, a, b: a + b, "positive cycle"
+    ),
 )
 max_times = Builtin(
     "max_times",
     0,
     1,
     (larger, _times_unless_zero),
-    Forms(
+    MachineOps(
         (_above, operator.mul),
         (max, _checked_times),
         lambda n, a, b: a * b,
@@ -162,7 +170,7 @@ max_min = Builtin(
     -math.inf,
     math.inf,
     (larger, _min_unless_minus_inf),
-    Forms((_above, _below), (max, min), lambda n, a, b: max(a, b)),
+    MachineOps((_above, _below), (max, min), lambda n, a, b: max(a, b)),
 )
 _LOGIC = operator.or_, operator.and_
-or_and = Builtin("or_and", False, True, _LOGIC, Forms(_LOGIC, _LOGIC, lambda n, a, b: 1))
+or_and = Builtin("or_and", False, True, _LOGIC, MachineOps(_LOGIC, _LOGIC, lambda n, a, b: 1))

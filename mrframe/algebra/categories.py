@@ -20,7 +20,10 @@ _METADATA_KEY = b"mrframe.categories"
 
 
 class OrderedCategories(pa.ExtensionType):  # type: ignore[misc]
-    """`agreed` is false if the input gives no one order, as when two files' orders conflict."""
+    """An Arrow extension type that stores each value as its rank among ordered categories.
+
+    `agreed` is false if the input gives no one order, as when two files' orders conflict.
+    """
 
     def __init__(self, categories: pa.Array, index_type: pa.DataType, agreed: bool = True) -> None:
         self.categories, self.agreed = categories, agreed
@@ -48,7 +51,7 @@ class OrderedCategories(pa.ExtensionType):  # type: ignore[misc]
         return _deserialized(index_type, serialized)
 
     def as_metadata(self) -> dict[bytes, bytes]:
-        """For a field in a Parquet file, from which Arrow restores only categories of text."""
+        """The categories as Parquet field metadata, since Arrow restores only those of text."""
         return {_METADATA_KEY: base64.b64encode(self._serialized)}
 
     @classmethod
@@ -77,6 +80,8 @@ class OrderedCategories(pa.ExtensionType):  # type: ignore[misc]
 
 
 class _Category(pa.ExtensionScalar):  # type: ignore[misc]
+    """A scalar of `OrderedCategories`, which converts to its category and not to its rank."""
+
     def as_py(self, **options: Any) -> Any:
         return self.type.categories[self.value.as_py()].as_py() if self.is_valid else None
 
@@ -92,7 +97,7 @@ pa.register_extension_type(OrderedCategories(pa.nulls(0), pa.int32()))  # for sa
 
 
 def is_ordered_dictionary(type_: pa.DataType) -> bool:
-    """Of values that can be told apart: not of intervals or other structs."""
+    """Whether this is an ordered dictionary of flat values: not of intervals or other structs."""
     if not (pa.types.is_dictionary(type_) and type_.ordered):
         return False
     values = type_.value_type
@@ -100,7 +105,7 @@ def is_ordered_dictionary(type_: pa.DataType) -> bool:
 
 
 def value_type(type_: pa.DataType) -> pa.DataType:
-    """The type of a column's values, for work that their order is no part of."""
+    """The type of a column's values, without the order of its categories."""
     return type_.categories.type if isinstance(type_, OrderedCategories) else type_
 
 
@@ -116,7 +121,7 @@ def require_order(type_: pa.DataType | None, what: str) -> None:
 
 
 def merged(types: Sequence[OrderedCategories], values: pa.DataType) -> OrderedCategories:
-    """All their categories, as `values`, in the one order that agrees with each type's."""
+    """The union of the categories, cast to `values`, in the one order that suits every type."""
     import pyarrow.compute as pc
 
     each = [type_.categories.cast(values) for type_ in types]
@@ -134,7 +139,7 @@ def merged(types: Sequence[OrderedCategories], values: pa.DataType) -> OrderedCa
 
 
 def _only_order(chains: Sequence[Sequence[int]]) -> list[int] | None:
-    """None if the chains contradict each other, or leave two items in no order."""
+    """The one total order that the chains imply; None if they conflict or leave it open."""
     graph = TopologicalSorter[int]()
     for chain in chains:
         for place, item in enumerate(chain):

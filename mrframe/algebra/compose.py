@@ -1,15 +1,14 @@
 """The product of monoids: a tuple of states, each combined by its own monoid."""
 
-import copy
 from collections import namedtuple
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, Self
 
 import pyarrow as pa
 
 from mrframe.algebra.builtin import is_number
-from mrframe.algebra.monoid import Binding, Function, Monoid
+from mrframe.algebra.monoid import Binding, Function, Monoid, split_partial
 from mrframe.errors import UsageError
 
 
@@ -30,6 +29,8 @@ def compose(*monoids: Monoid, **named: Monoid) -> Monoid:
 
 
 class _Composed(Monoid):
+    """The monoid that `compose` returns. Its state is a tuple of its parts' states."""
+
     def __init__(self, parts: Sequence[Monoid], names: tuple[str, ...]) -> None:
         self._parts, self._names = tuple(parts), names
         self._own_columns = tuple(dict.fromkeys(name for part in parts for name in part.columns))
@@ -107,9 +108,9 @@ class _Composed(Monoid):
             part._bind([types[place] for place in taken])
             for part, taken in zip(self._parts, places, strict=True)
         ]
-        monoid = copy.copy(self)
-        monoid.compiled = all(map(is_number, types)) and all(b.monoid.compiled for b in bindings)
-        if not monoid.compiled:
+        compiled = all(map(is_number, types)) and all(b.monoid.compiled for b in bindings)
+        monoid = self._variant(compiled=compiled)
+        if not compiled:
             return Binding(monoid, tuple(types), sources=tuple(range(len(types))))
         # Each part gets the validity of the columns that it must have, and then its own inputs.
         sources, inputs, rows = list[int](), list[pa.DataType](), []
@@ -139,14 +140,12 @@ def _named(names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
 def _fused(
     parts: Sequence[Monoid], rows: Sequence[tuple[list[str], list[str]]], names: tuple[str, ...]
 ) -> dict[str, Any]:
-    """The three functions written out, since compiled code cannot loop over unlike parts."""
+    """Generate unrolled combine, update and finalize: Numba cannot loop over unlike parts."""
     scope: dict[str, Any] = {"__name__": __name__, "Result": _result_type(names)}
 
     def call(function: Function, *arguments: str) -> str:
-        fixed, keywords = (
-            (function.args, function.keywords) if isinstance(function, partial) else ((), {})
-        )
-        callee = constant(function.func if isinstance(function, partial) else function)
+        function, fixed, keywords = split_partial(function)
+        callee = constant(function)
         named = [f"{key}={constant(value)}" for key, value in keywords.items()]
         return f"{callee}({', '.join([*map(constant, fixed), *arguments, *named])})"
 

@@ -16,6 +16,8 @@ from mrframe.errors import UsageError
 
 
 class _Special(enum.Enum):
+    """Placeholders for values that a set cannot hold as they are."""
+
     NAN = "nan"  # in a set, in place of a value that does not equal itself
 
 
@@ -79,7 +81,7 @@ class SetUnion(Aggregate):
 
 
 class CountDistinct(Aggregate):
-    """The number of distinct values, told apart as keys are.
+    """The exact number of distinct values, compared as group keys are.
 
     >>> CountDistinct().reduce([1, 1.0, float("nan"), float("nan"), None])
     2

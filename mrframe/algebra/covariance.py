@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, checked_ddof, paired
+from mrframe.algebra.moments import variance
 from mrframe.algebra.monoid import Binding, Function
 from mrframe.algebra.vectors import real
 
@@ -17,6 +18,8 @@ _NOTHING = (0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 class _Bivariate(Aggregate):
+    """Base of the aggregates of two numeric columns, which differ only in `finalize`."""
+
     def __init__(self, x: str | None, y: str | None, finalize: Function) -> None:
         lift = paired(lambda x, y: _joint_of(real(x), real(y)), _NOTHING)
         super().__init__([x, y], _NOTHING, _merge, lift=lift, finalize=finalize)
@@ -27,18 +30,18 @@ class _Bivariate(Aggregate):
 
 
 class Covariance(_Bivariate):
-    """With the divisor count - ddof; null unless that is positive.
+    """The covariance of two columns, with the divisor count - ddof; null unless that is positive.
 
     >>> Covariance().reduce([(1, 2), (3, 6)])
     4.0
     """
 
     def __init__(self, x: str | None = None, y: str | None = None, *, ddof: float = 1) -> None:
-        super().__init__(x, y, partial(_covariance, checked_ddof(ddof)))
+        super().__init__(x, y, partial(variance, checked_ddof(ddof)))
 
 
 class Correlation(_Bivariate):
-    """Pearson's; null if either variable is constant.
+    """Pearson's correlation coefficient of two columns; null if either is constant.
 
     >>> Correlation().reduce([(1, 8), (3, 4), (2, 6)])
     -1.0
@@ -61,10 +64,6 @@ def _merge(a: Joint, b: Joint) -> Joint:
     weight = a[0] * share
     xx, yy = a[3] + b[3] + dx * dx * weight, a[4] + b[4] + dy * dy * weight
     return count, a[1] + dx * share, a[2] + dy * share, xx, yy, a[5] + b[5] + dx * dy * weight
-
-
-def _covariance(ddof: float, state: Joint) -> float | None:
-    return state[5] / (state[0] - ddof) if state[0] > ddof else None
 
 
 def _correlation(state: Joint) -> float | None:

@@ -1,8 +1,9 @@
-"""A superaccumulator: every float64 is a whole multiple of 2**-1074, so their sum is an integer.
+"""Exact float sums, by a superaccumulator: the sum as an integer multiple of 2**-1074.
 
-It is kept in `LIMBS` signed words of 32 bits each, whose spare bits let many terms be added before
-any carry moves. Integer addition is associative, so the order of the terms cannot matter, and the
-total is rounded once. The method is Kulisch's long accumulator, with Neal's deferred carries.
+Every float64 is such a multiple. The sum is kept in `LIMBS` signed words of 32 bits each, whose
+spare bits let many terms be added before any carry moves. Integer addition is associative, so the
+order of the terms cannot matter, and the total is rounded once. The method is Kulisch's long
+accumulator, with Neal's deferred carries.
 """
 
 import math
@@ -72,7 +73,7 @@ def carry(total: Accumulator) -> None:
 
 
 def take_sign(total: Accumulator) -> float:
-    """Replace the total by its magnitude, carried."""
+    """Return the total's sign, and replace the total by its magnitude, with carries applied."""
     carry(total)
     if total[LIMBS - 1] >= 0:
         return 1.0
@@ -91,7 +92,7 @@ def nonfinite(total: Accumulator) -> float:
 
 
 def rounded(total: Accumulator) -> float:
-    """The nearest float64, ties to even. The accumulator is used up."""
+    """Round the total to the nearest float64, ties to even. This destroys the accumulator."""
     special = nonfinite(total)
     if special != 0:
         return math.nan if special != special else special
@@ -122,7 +123,7 @@ def mean_of(total: Accumulator) -> float | None:
 
 
 def for_floats() -> dict[str, Any]:
-    """The parts of a compiled monoid, but for its `finalize`."""
+    """The identity and functions of a compiled exact sum, except its `finalize`."""
     return {"identity": np.zeros(SIZE, np.int64), "combine": merge, "lift": None, "update": observe}
 
 
@@ -141,7 +142,7 @@ def _observe_python(total: Accumulator, value: Any) -> Accumulator:
 
 
 def python_sum_of(total: Accumulator) -> float:
-    """A sum of nothing but integers is one itself."""
+    """The total as a float, or as an int if every term was an integer."""
     if total[SEEN]:
         return sum_of(total)
     return int(sum(limb << i * LIMB_BITS for i, limb in enumerate(total[:LIMBS])) >> -UNIT)

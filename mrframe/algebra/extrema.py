@@ -13,18 +13,19 @@ Maybe = tuple[Any, ...]
 
 
 class Pick(Aggregate):
-    """The result has the column's own type, and is null when there are no values."""
+    """Base of Min, Max, First and Last: one value, in the column's type, or null if it has none."""
 
-    def __init__(self, column: str | None, combine: Function, *, commutative: bool) -> None:
+    def __init__(self, column: str | None, combine: Function, *, ranks: bool) -> None:
+        self._ranks = ranks  # a choice by value commutes, and a choice by position does not
         super().__init__(
-            [column], (False, None), combine, lift=_just, finalize=_picked, commutative=commutative
+            [column], (False, None), combine, lift=_just, finalize=_picked, commutative=ranks
         )
 
     def _input_types(self, types: Sequence[pa.DataType]) -> list[pa.DataType]:
         return super()._input_types(types) if self._ranks else list(types)
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        type_ = self._flat(self._only(types)) if self.commutative else self._only(types)
+        type_ = self._flat(self._only(types)) if self._ranks else self._only(types)
         place = blank(type_)
         return Binding(
             self._variant(identity=(False, place), compiled=place is not None), (type_,), type_
@@ -38,10 +39,8 @@ class Min(Pick):
     'fig'
     """
 
-    _ranks = True
-
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, least, commutative=True)
+        super().__init__(column, least, ranks=True)
 
 
 class Max(Pick):
@@ -51,10 +50,8 @@ class Max(Pick):
     nan
     """
 
-    _ranks = True
-
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, greatest, commutative=True)
+        super().__init__(column, greatest, ranks=True)
 
 
 class First(Pick):
@@ -65,7 +62,7 @@ class First(Pick):
     """
 
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, _earlier, commutative=False)
+        super().__init__(column, _earlier, ranks=False)
 
 
 class Last(Pick):
@@ -76,11 +73,11 @@ class Last(Pick):
     """
 
     def __init__(self, column: str | None = None) -> None:
-        super().__init__(column, _later, commutative=False)
+        super().__init__(column, _later, ranks=False)
 
 
-class Witnessed(Aggregate):
-    """Over one array, the witness is the position."""
+class ArgExtremum(Aggregate):
+    """Base of ArgMin and ArgMax. Given one array, they return a position as the witness."""
 
     _ranks = True
 
@@ -102,7 +99,7 @@ class Witnessed(Aggregate):
         return Binding(monoid, (value, witness), witness)
 
 
-class ArgMin(Witnessed):
+class ArgMin(ArgExtremum):
     """The `witness` of the first row with the least value, or else of the first with a NaN.
 
     >>> ArgMin().reduce([(2, "a"), (1, "b"), (1, "c")])
@@ -113,7 +110,7 @@ class ArgMin(Witnessed):
         super().__init__(column, witness, _first_least)
 
 
-class ArgMax(Witnessed):
+class ArgMax(ArgExtremum):
     """The `witness` of the first row with the greatest value, or else of the first with a NaN.
 
     >>> ArgMax().reduce([(2, "a"), (3, "b"), (3, "c")])
@@ -130,7 +127,7 @@ def outranks(x: Any, y: Any, largest: bool) -> bool:
 
 
 def smaller(x: Any, y: Any) -> Any:
-    """The two zeros are told apart, so that the order of the input cannot show.
+    """The minimum. NaN wins and -0.0 is below 0.0, so that input order cannot matter.
 
     The rare cases come first, which leaves the usual one a single instruction, with no branch.
     """

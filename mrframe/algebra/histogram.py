@@ -1,4 +1,4 @@
-"""Counts by bin. A state is the vector (the bins..., below, above, NaN), and states add."""
+"""The histogram aggregate. A state is the counts (the bins..., below, above, NaN); states add."""
 
 import math
 import operator
@@ -22,12 +22,15 @@ TICK_BITS = 20
 TICKS = 1 << TICK_BITS
 
 Counts = NDArray[np.int64]
-Ruler = tuple[float, float, float, int]  # the first edge, ticks a unit, ticks in all, a margin
+Scaling = tuple[float, float, float, int]  # the first edge, ticks a unit, ticks in all, a margin
 Extent = tuple[Maybe, Maybe]
 
 
 class HistogramResult(NamedTuple):
-    """Bin i counts edges[i] <= x < edges[i + 1]; the last bin includes its right edge."""
+    """A histogram's counts and edges, and how many values were below, above or NaN.
+
+    Bin i counts edges[i] <= x < edges[i + 1]; the last bin includes its right edge.
+    """
 
     counts: Counts
     edges: NDArray[Any]
@@ -37,7 +40,7 @@ class HistogramResult(NamedTuple):
 
 
 class Histogram(Aggregate):
-    """A `HistogramResult`, binned exactly as `numpy.histogram` bins.
+    """Counts of values by bin, as a `HistogramResult`. It bins exactly as `numpy.histogram` does.
 
     Give a number of equal `bins` over a `range`, or the `edges`. With neither a range nor edges,
     a first pass finds the range of the finite values in the whole input, which all keys share.
@@ -68,10 +71,10 @@ class Histogram(Aggregate):
 
     def _define_for_python(self) -> None:
         vars(self).update(self._definition(np.dtype(np.float64)))
-        self.update = partial(_tally_python, self.update)
+        self.update = partial(_count_python, self.update)
 
     def _definition(self, dtype: np.dtype[Any]) -> dict[str, Any]:
-        """NumPy's edges depend on the data's type: float32 data gets float32 edges."""
+        """The monoid's parts for data of this type: as in NumPy, float32 gets float32 edges."""
         if isinstance(self._bins, int):
             sample = np.array(self._extremes or (), dtype)
             try:
@@ -84,7 +87,7 @@ class Histogram(Aggregate):
             edges = self._bins
         return {
             "identity": np.zeros(len(edges) - 1 - BELOW, np.int64),
-            "update": partial(_tally, edges, _ruler(edges)),
+            "update": partial(_count_value, edges, _scaling(edges)),
             "finalize": partial(_present, edges),
         }
 
@@ -108,7 +111,7 @@ class Histogram(Aggregate):
 
 
 class _FiniteExtent(Aggregate):
-    """The least and the greatest finite value."""
+    """A histogram's first pass, which finds the least and the greatest finite value."""
 
     def __init__(self, histogram: Histogram) -> None:
         super().__init__(histogram.columns, ((False, 0),) * 2, _widest, lift=_extent)
@@ -141,9 +144,10 @@ def _checked_bins(bins: int | ArrayLike) -> int | NDArray[Any]:
     return given
 
 
-def _ruler(edges: NDArray[Any]) -> Ruler:
-    """Arithmetic turns a value into a position, in `TICKS` a bin. That rises with the value, and is
-    within `margin` of right at every edge: so any farther from an edge, it tells the bin.
+def _scaling(edges: NDArray[Any]) -> Scaling:
+    """The linear map from a value to its position, in `TICKS` a bin, that spares a search.
+
+    At every edge it is right to within `margin`, so any farther from an edge it gives the bin.
     """
     places, ticks = edges.astype(np.float64), np.arange(len(edges)) * float(TICKS)
     with np.errstate(all="ignore"):
@@ -154,8 +158,8 @@ def _ruler(edges: NDArray[Any]) -> Ruler:
     return float(places[0]), float(scale), float(ticks[-1]), int(margin)
 
 
-def _tally(edges: NDArray[Any], ruler: Ruler, counts: Counts, value: Any) -> Counts:
-    low, scale, end, margin = ruler
+def _count_value(edges: NDArray[Any], scaling: Scaling, counts: Counts, value: Any) -> Counts:
+    low, scale, end, margin = scaling
     position, slot = (value - low) * scale, 0
     if 0 < position < end:
         tick = int(position)
@@ -172,9 +176,9 @@ def _tally(edges: NDArray[Any], ruler: Ruler, counts: Counts, value: Any) -> Cou
     return counts
 
 
-def _tally_python(metrics: Any, counts: Counts, value: Any) -> Counts:
-    """A Decimal cannot be multiplied by a float, and a float32 would stay one."""
-    return metrics(counts, value if isinstance(value, int) else real(value))  # type: ignore[no-any-return]
+def _count_python(count: Any, counts: Counts, value: Any) -> Counts:
+    """Convert first: a Decimal cannot be multiplied by a float, and a float32 would stay one."""
+    return count(counts, value if isinstance(value, int) else real(value))  # type: ignore[no-any-return]
 
 
 def _present(edges: NDArray[Any], counts: Counts) -> HistogramResult:

@@ -23,9 +23,10 @@ U = np.uint64
 
 
 class ApproxDistinct(Aggregate):
-    """The number of distinct values, with a standard error of 1.04 / sqrt(2**precision).
+    """An estimate of the number of distinct values, by HyperLogLog.
 
-    That is 1.6% by default, for 4 KiB a group. No order or split can change the result.
+    The standard error is 1.04 / sqrt(2**precision): 1.6% by default, for 4 KiB a group. No order
+    or split can change the result.
 
     >>> ApproxDistinct().reduce(["a", "b", "a"])
     2

@@ -88,7 +88,7 @@ def _check_semiring(semiring: Semiring, samples: list[Any]) -> None:
 
 
 class _Checker:
-    """Errors blame the `owner`, if the monoid is part of one, and use its words."""
+    """Tests one monoid's laws. Errors name the semiring `owner`, if any, and use its terms."""
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class _Checker:
         return joined
 
     def expect(self, law: str, left: Any, right: Any, *terms: Any, **operands: Any) -> None:
-        """`terms` arose on the way, and may have been rounded at their own scale."""
+        """Raise unless both sides agree. `terms` are intermediates, which widen the tolerance."""
         scale = max(_magnitudes([left, right, *terms, *operands.values()]), default=0.0)
         if agree(left, right, scale):
             return

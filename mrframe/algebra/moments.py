@@ -21,6 +21,8 @@ Shape = tuple[int, float, float, float, float]
 
 
 class _Dispersion(Coordinatewise):
+    """Base of Var and Std. The state is the count, the mean and the sum of squared deviations."""
+
     def __init__(self, column: str | None, ddof: float, finalize: Function) -> None:
         self._typed_finalize = typed = partial(finalize, checked_ddof(ddof))
         super().__init__(
@@ -38,18 +40,18 @@ class _Dispersion(Coordinatewise):
 
 
 class Var(_Dispersion):
-    """The variance of numbers or of vectors, with the divisor count - ddof; null unless positive.
+    """The variance of numbers or vectors, with the divisor count - ddof; null unless that is > 0.
 
     >>> Var().reduce([1e9 + 4, 1e9 + 7, 1e9 + 13, 1e9 + 16])
     30.0
     """
 
     def __init__(self, column: str | None = None, *, ddof: float = 1) -> None:
-        super().__init__(column, ddof, _variance)
+        super().__init__(column, ddof, variance)
 
 
 class Std(_Dispersion):
-    """The square root of `Var`.
+    """The standard deviation: the square root of `Var`.
 
     >>> Std(ddof=0).reduce([2, 4, 4, 4, 5, 5, 7, 9])
     2.0
@@ -60,6 +62,8 @@ class Std(_Dispersion):
 
 
 class _Standardised(Aggregate):
+    """Base of Skewness and Kurtosis. The state has the central moments up to the fourth."""
+
     def __init__(self, column: str | None, finalize: Function) -> None:
         lift = lambda value: _shape_of(real(value))  # noqa: E731
         super().__init__(
@@ -72,7 +76,7 @@ class _Standardised(Aggregate):
 
 
 class Skewness(_Standardised):
-    """As `scipy.stats.skew`; null if the values are all equal, or too few to correct the bias.
+    """The skewness, as `scipy.stats.skew`; null if the values are all equal, or too few to unbias.
 
     >>> Skewness().reduce([1, 2, 3])
     0.0
@@ -113,8 +117,9 @@ def merge_spreads(a: Spread, b: Spread) -> Spread:
     return count, a[1] + shift, a[2] + b[2] + delta * shift * a[0]
 
 
-def _variance(ddof: float, state: Spread) -> float | None:
-    return state[2] / (state[0] - ddof) if state[0] > ddof else None
+def variance(ddof: float, state: tuple[float, ...]) -> float | None:
+    """The variance or covariance, from a state that runs from a count to a sum of products."""
+    return state[-1] / (state[0] - ddof) if state[0] > ddof else None
 
 
 def _deviation(ddof: float, state: Spread) -> Any:

@@ -1,4 +1,4 @@
-"""The one abstraction: an identity, an associative `combine`, and the ways in and out."""
+"""`Monoid`, which defines every aggregate, and `Binding`, a monoid specialised to column types."""
 
 from __future__ import annotations
 
@@ -70,9 +70,7 @@ class Monoid:
         for column in columns:
             if not isinstance(column, str):
                 raise UsageError(f"{self} takes column names, not {column!r}")
-        bound = copy.copy(self)
-        bound.columns = columns
-        return bound
+        return self._variant(columns=columns)
 
     def reduce(self, values: Iterable[Any]) -> Any:
         """Fold `values` from the left, in plain Python: what every other path must agree with.
@@ -95,6 +93,11 @@ class Monoid:
     def _skips_rows(self) -> bool:
         """Whether a row of Python values with a `None` in it is passed over."""
         return self._skips_none or bool(self.columns)
+
+    def _variant(self, **changes: Any) -> Self:
+        variant = copy.copy(self)
+        vars(variant).update(changes)
+        return variant
 
     def _fold(self, values: Iterable[Any]) -> Any:
         state, step = self._empty(), self._step()
@@ -153,7 +156,7 @@ class Monoid:
         return Binding(self, tuple(map(computable, types) if self.compiled else types))
 
     def _first_pass(self) -> Monoid | None:
-        """A reduction of the whole input whose result `_after_first_pass` takes, if one is due."""
+        """The reduction that must run over the whole input first, for `_after_first_pass`."""
         return None
 
     def _require_single_pass(self) -> None:
@@ -164,19 +167,19 @@ class Monoid:
         return self
 
     def _description(self) -> dict[str, Any]:
-        """What its saved states are known by. It is stored, so it must never change."""
+        """The identity of its saved states. It is stored with them, so it must never change."""
         if not self.name:
             raise UsageError(f"{self} needs a name, by which its saved states will be known")
         return {"monoid": self.name, "columns": list(self.columns), **self._parameters()}
 
     def _parameters(self) -> dict[str, Any]:
-        """Those that give a state its meaning; not what only `finalize` uses, such as `ddof`."""
+        """The parameters that give a state its meaning; not those of `finalize`, like `ddof`."""
         return {}
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A monoid made ready for columns of known types.
+    """A monoid specialised to the types of its input columns.
 
     A compiled monoid sees dates, times, short decimals and ordered categories as the integers that
     store them, and `result` says what the integers that it returns stand for. It sees lists and
@@ -189,11 +192,11 @@ class Binding:
     # If given, no row is skipped, and input k is column sources[k], or the validity of its `~`.
     sources: tuple[int, ...] | None = None
     coordinates: int | None = None  # for vectors: the above is about each of this many numbers
-    ragged_buffer: str | None = None  # the name of one that holds its states better, by key
+    ragged_buffer: str | None = None  # names a state buffer that suits many groups better
 
     @property
     def taken(self) -> Sequence[int]:
-        """`sources`, which by default are the first columns."""
+        """The source of each input: `sources`, or by default the first columns."""
         return range(len(self.inputs)) if self.sources is None else self.sources
 
     @property
@@ -206,12 +209,16 @@ class Binding:
 
         from mrframe.algebra.categories import value_type
 
-        if self.result is not None and pa.types.is_list(self.result):
-            item = self.result.value_field
-            result = pa.list_(item.with_type(value_type(item.type)))
-        else:
-            result = self.result
+        if (result := self.result) is not None and pa.types.is_list(result):
+            result = pa.list_(result.value_field.with_type(value_type(result.value_type)))
         return result if self.coordinates is None else pa.list_(result)
+
+
+def split_partial(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The function inside a `functools.partial`, and the arguments and keywords that it binds."""
+    if isinstance(function, partial):
+        return function.func, function.args, function.keywords
+    return function, (), {}
 
 
 def function_name(function: Any) -> str:

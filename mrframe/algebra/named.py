@@ -1,4 +1,4 @@
-"""The operations that arrays take by name, with NumPy's types and its wrapping integers."""
+"""Monoids for `op="sum"` and the like, with NumPy's result types and its wrapping integers."""
 
 import math
 import operator
@@ -32,9 +32,8 @@ def named_monoid(name: str, dtype: np.dtype[Any]) -> tuple[Monoid, np.dtype[Any]
         "max": (number(low), larger, {}),
         "mean": ((0, 0.0), add_totals, {"lift": total_of, "finalize": _mean_or_nan}),
     }[name]
-    return Monoid(
-        identity, combine, **functions, commutative=True, compiled=True, name=name
-    ), result
+    monoid = Monoid(identity, combine, **functions, commutative=True, compiled=True, name=name)
+    return monoid, result
 
 
 def _extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:

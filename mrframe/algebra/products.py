@@ -1,4 +1,4 @@
-"""The monoids (1, *), (False, or) and (True, and)."""
+"""The aggregates Product, Any and All: the monoids (1, *), (False, or) and (True, and)."""
 
 import operator
 from collections.abc import Sequence
@@ -34,6 +34,8 @@ class Product(Aggregate):
 
 
 class _Logical(Aggregate):
+    """Base of Any and All, which read numbers or booleans and return a boolean."""
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         return Binding(self, (self._numeric(self._only(types)),), pa.bool_())
 

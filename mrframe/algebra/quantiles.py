@@ -27,7 +27,7 @@ Fractions = float | Sequence[float] | NDArray[Any]
 
 
 class _Quantiles(Aggregate):
-    """One state serves any number of fractions."""
+    """Base of the quantile aggregates. One state serves any number of fractions `q`."""
 
     def _ask_for(self, q: Fractions) -> None:
         q = q.tolist() if isinstance(q, np.ndarray) else q
@@ -38,8 +38,8 @@ class _Quantiles(Aggregate):
             for each in (cast(Sequence[float], q) if self._listed else [q])
         )
 
-    def _bound_to(self, store: str, type_: pa.DataType, **for_ticks: Function) -> Binding:
-        """`for_ticks` are the functions that differ for a column of times."""
+    def _bound_to(self, buffer: str, type_: pa.DataType, **for_ticks: Function) -> Binding:
+        """Bind to a ragged buffer. `for_ticks` are the functions that differ for times."""
         monoid: Monoid = self
         if times.is_time_type(type_):
             monoid, type_ = self._variant(**for_ticks), times.finer(type_)
@@ -47,14 +47,14 @@ class _Quantiles(Aggregate):
             type_ = self._numeric(type_)
         each = type_ if times.is_time_type(type_) else pa.float64()
         return Binding(
-            monoid, (type_,), pa.list_(each) if self._listed else each, ragged_buffer=store
+            monoid, (type_,), pa.list_(each) if self._listed else each, ragged_buffer=buffer
         )
 
 
 class Quantile(_Quantiles):
     """The `q` quantile, interpolated as by `numpy.quantile`; null when there are no values.
 
-    With a sequence for `q`, a list of them. That of times or durations is one too, as for `Mean`.
+    With a sequence for `q`, a list of them. Times and durations keep their kind, as for `Mean`.
 
     >>> Quantile(q=0.25).reduce([4, 1, 3, 2])
     1.75
@@ -86,7 +86,7 @@ class Median(Quantile):
 
 
 class ApproxQuantile(_Quantiles):
-    """The value of rank floor(q * (count - 1)), to within `relative_error` of it.
+    """An approximate `q` quantile: the value of rank floor(q * (count - 1)), to `relative_error`.
 
     That bound always holds, but for subnormal numbers, and the result has the same bits for any
     order or split. At 1%, a state has at most 64 entries for each doubling that the values span.
@@ -106,7 +106,7 @@ class ApproxQuantile(_Quantiles):
             [column],
             Counter[int](),
             _add_counts,
-            update=partial(_tally, self._dropped_bits),
+            update=partial(_count_value, self._dropped_bits),
             finalize=partial(_estimates, self._fractions, self._listed, self._dropped_bits),
             compiled=False,
         )
@@ -116,7 +116,7 @@ class ApproxQuantile(_Quantiles):
         if times.is_time_type(type_) and not pa.types.is_duration(type_):
             # An error that is relative to the time since 1970 would be months.
             raise self._refusal(type_, "numbers or durations (Quantile takes times)")
-        update = partial(_tally_ticks, self._dropped_bits)
+        update = partial(_count_ticks, self._dropped_bits)
         finalize = partial(_tick_estimates, self._fractions, self._listed, self._dropped_bits)
         return self._bound_to("sketch", type_, update=update, finalize=finalize)
 
@@ -125,7 +125,7 @@ class ApproxQuantile(_Quantiles):
 
 
 def interpolated(low: Any, high: Any, fraction: Any) -> Any:
-    """For numbers or arrays of them. An infinity next door stays one, where NumPy gives NaN."""
+    """Interpolate between numbers or arrays. Next to an infinity it gives that; NumPy gives NaN."""
     with np.errstate(all="ignore"):
         width = np.subtract(high, low)
         between = np.where(fraction < 0.5, low + width * fraction, high - width * (1 - fraction))
@@ -134,7 +134,7 @@ def interpolated(low: Any, high: Any, fraction: Any) -> Any:
 
 
 def interpolated_ticks(low: Any, high: Any, fraction: Any) -> Any:
-    """For arrays of int64, all of whose digits count. A half rounds up."""
+    """Interpolate between arrays of int64 without losing digits. A half rounds up."""
     width = (high - low).view(np.uint64).astype(np.longdouble)
     return low + np.floor(width * fraction + 0.5).astype(np.uint64).view(np.int64)
 
@@ -144,7 +144,7 @@ def nearest_ticks(estimates: NDArray[np.float64]) -> NDArray[np.int64]:
 
 
 def buckets_of(values: NDArray[np.float64], dropped_bits: int) -> NDArray[np.int64]:
-    """They rise with the values, zero has its own, and NaN has the last."""
+    """Each value's sketch bucket. Buckets rise with the values; zero has its own, NaN the last."""
     bits = np.where(np.isnan(values), np.nan, values).view(np.int64)
     magnitudes = bits & np.int64(2**63 - 1)
     buckets: NDArray[np.int64] = (magnitudes >> dropped_bits) + (magnitudes > 0)
@@ -188,11 +188,11 @@ def _tick_quantiles(qs: Sequence[float], listed: bool, values: list[Any]) -> Any
     return results if listed else results[0]
 
 
-def _tally_ticks(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
-    return _tally(dropped_bits, counts, times.ticks(value))
+def _count_ticks(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
+    return _count_value(dropped_bits, counts, times.ticks(value))
 
 
-def _tally(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
+def _count_value(dropped_bits: int, counts: Counter[int], value: Any) -> Counter[int]:
     counts[int(buckets_of(np.array([real(value)]), dropped_bits)[0])] += 1
     return counts
 

@@ -10,7 +10,9 @@ _NOWHERE = range(0)
 
 
 class Round(NamedTuple):
-    """slots[out] = combine(slots[left], slots[right]), and slots[to] = slots[source].
+    """One parallel step of a schedule, in which every slot is read before any is written.
+
+    slots[out] = combine(slots[left], slots[right]), and slots[to] = slots[source].
 
     Every slot is read before any is written.
     """
@@ -23,13 +25,15 @@ class Round(NamedTuple):
 
 
 class ScanSchedule(NamedTuple):
+    """A parallel scan: the number of slots that it needs, and the rounds to run over them."""
+
     slots: int  # the values come first, and the identity fills the rest
     rounds: list[Round]
     inclusive: bool  # whether slot i ends with value i in it; if not, slot n ends with the total
 
 
 def tree(count: int, *, commutative: bool) -> Iterator[Round]:
-    """Slot 0 ends with the total. Each round leaves the first ceil(count / 2) slots in play."""
+    """A tree reduction into slot 0. Each round leaves the first ceil(count / 2) slots in play."""
     while count > 1:
         pairs, rest = count // 2, count - count // 2
         if commutative:  # neighbouring slots do the same thing, which suits vector units

@@ -1,4 +1,4 @@
-"""A monoid to add with and a function to multiply with: what a matrix product needs."""
+"""`Semiring`: the addition and multiplication that a matrix product is defined over."""
 
 import math
 import operator
@@ -16,7 +16,7 @@ from mrframe.errors import UsageError
 
 
 class Semiring:
-    """The monoid `add`, whose identity is called `zero`, and a `multiply` such that
+    """A semiring: a monoid `add`, whose identity is called `zero`, and a `multiply` such that
 
         multiply(one, a) == a == multiply(a, one)
         multiply(multiply(a, b), c) == multiply(a, multiply(b, c))

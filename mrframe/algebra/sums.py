@@ -138,7 +138,7 @@ class KahanSum(Aggregate):
 
 
 def two_sum(a: float, b: float) -> Compensated:
-    """Knuth's: the rounded sum, and exactly what the rounding lost."""
+    """Knuth's TwoSum: the rounded sum, and exactly what the rounding lost."""
     total = a + b
     from_b = total - a
     return total, (a - (total - from_b)) + (b - from_b)

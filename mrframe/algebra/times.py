@@ -16,7 +16,7 @@ def is_time_type(type_: pa.DataType) -> bool:
 
 
 def finer(type_: pa.DataType) -> pa.DataType:
-    """The type of what lies between two values of this one: it has at least microseconds."""
+    """The type of a mean or quantile of this time type: it has at least microseconds."""
     unit = "ns" if getattr(type_, "unit", None) == "ns" else "us"
     if pa.types.is_duration(type_):
         return pa.duration(unit)
@@ -65,7 +65,7 @@ def from_ticks(count: int, origin: Any) -> Any:
 
 @dataclass(frozen=True)
 class TimeSum:
-    """A sum of Python's dates, times or durations, which only a count can divide."""
+    """A sum of Python dates, times or durations. Dividing it by a count gives their mean."""
 
     ticks: int
     origin: Any

@@ -1,4 +1,4 @@
-"""The k best values. A state is (how many there are so far, the values, their witnesses)."""
+"""The top-k aggregate. A state is (how many there are so far, the values, their witnesses)."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -59,10 +59,8 @@ class TopK(Aggregate):
         if machine_dtype(value) is None or machine_dtype(witness) is None:
             parts["compiled"] = False
         else:
-            parts["identity"] = (
-                0,
-                *(np.zeros(self._k, machine_dtype(t)) for t in (value, witness)),
-            )
+            values, witnesses = (np.zeros(self._k, machine_dtype(t)) for t in (value, witness))
+            parts["identity"] = 0, values, witnesses
         return Binding(self._variant(**parts), inputs, pa.list_(witness))
 
     def _parameters(self) -> dict[str, Any]:

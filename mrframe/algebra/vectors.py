@@ -18,6 +18,8 @@ UNROUNDED = Context(MAX_PREC)
 
 
 class Coordinatewise(Aggregate):
+    """Base of the aggregates that take numbers, or vectors one coordinate at a time."""
+
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         if not is_list(type_ := self._only(types)):
             return self._bind_number(type_)
@@ -29,7 +31,7 @@ class Coordinatewise(Aggregate):
 
 
 class Vector(np.ndarray[Any, Any]):
-    """A vector among Python values. Unlike an array, it does not stretch to fit another."""
+    """A NumPy array that refuses to broadcast, for vectors that are folded in Python."""
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
         shapes = sorted({x.shape for x in inputs if isinstance(x, Vector)})
@@ -42,7 +44,7 @@ class Vector(np.ndarray[Any, Any]):
 
 
 class _Unrounded(Decimal):
-    """Adds exactly, whatever the precision of the thread's context."""
+    """A Decimal that adds exactly, whatever the precision of the thread's context."""
 
     def __add__(self, other: Any) -> Decimal:
         return _Unrounded(UNROUNDED.add(self, other))

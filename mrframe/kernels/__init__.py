@@ -1,10 +1,10 @@
-"""The loops, compiled by Numba on first use.
+"""The engine's inner loops, compiled by Numba on first use.
 
 From the top down:
 
-    linalg, arrays    what `mr.linalg` and `mr.arrays` call
+    linalg, arrays    the implementations of `mr.linalg` and `mr.arrays`
     cuda              the folds, on a GPU
-    folding           a monoid's loops, and the states of many groups
+    folding           fold kernels, and state buffers for many groups
     grouping          keys to group ids, buckets and segments
     strings, parsing  text to words and lines; CSV, JSON and Parquet to columns
     compiling         Python functions to cached machine code

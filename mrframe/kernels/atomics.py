@@ -1,4 +1,4 @@
-"""Words that processes share, given by address.
+"""Atomic loads and stores of 64-bit words in shared memory, given by address.
 
 Every access is sequentially consistent, which LLVM turns into the right instructions for each
 processor. So whatever a process wrote before it stored a word is seen by one that then loads that
@@ -42,7 +42,7 @@ def _store(_: Any, address: Any, value: Any) -> Any:
 
 @intrinsic
 def _pause(_: Any) -> Any:
-    """Lets the core's other hardware thread, which may be the one awaited, have the core."""
+    """A spin-wait hint: it yields to the core's other thread, which may be the one awaited."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         if platform.machine() == "x86_64":
@@ -53,7 +53,7 @@ def _pause(_: Any) -> Any:
 
 
 def find(words: int, count: int, value: int, tries: int) -> int:
-    """Which of `count` words holds `value`, or -1 if none does in `tries` looks."""
+    """Spin until one of `count` words holds `value`, and return its index; -1 after `tries`."""
     for _ in range(tries):
         for index in range(count):
             if _load(words + WORD * index) == value:
@@ -63,7 +63,7 @@ def find(words: int, count: int, value: int, tries: int) -> int:
 
 
 def read_tagged(word: int, tag: int, tries: int) -> int:
-    """A word's upper bits once its lowest are `tag`, or -1 if they are not in `tries` looks."""
+    """Spin until a word's low bits are `tag`, and return its upper bits; -1 after `tries`."""
     for _ in range(tries):
         value: int = _load(word)
         if value & (1 << TAG_BITS) - 1 == tag:
@@ -85,7 +85,7 @@ def post(word: int, value: int, flag: int) -> int:
 
 @cache
 def compiled(function: Callable[..., int]) -> Callable[..., int]:
-    """One of the above, as a bare entry point: going through a `@kernel` would double its cost."""
+    """Compile one of the above to a bare entry point: a `@kernel` wrapper would double its cost."""
     arguments = (types.int64,) * len(signature(function).parameters)
     with lock(f"{__name__}.{function.__name__}"):
         dispatcher = compile_cached(function, arguments, _nrt=False)

@@ -23,7 +23,7 @@ _SECOND = np.array([(1 << 8 * max(size - 8, 0)) - 1 for size in range(INLINE + 1
 
 
 class Keys(NamedTuple):
-    """Byte strings: number i is data[offsets[i]:offsets[i + 1]]. Equal keys have equal bytes."""
+    """Encoded keys: key i is data[offsets[i]:offsets[i + 1]]. Equal keys have equal bytes."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int64]
@@ -42,7 +42,7 @@ class Keys(NamedTuple):
 
 @helper
 def copy_bytes(target: OutBytes, at: int, source: Bytes, start: int, size: int) -> None:
-    """Short copies as two moves that overlap, which beats a call to `memcpy`."""
+    """Copy bytes. A short copy is two moves that overlap, which beats a call to `memcpy`."""
     if size >= 16:
         if size > 64:
             memcpy(target, at, source, start, size)
@@ -63,7 +63,7 @@ def copy_bytes(target: OutBytes, at: int, source: Bytes, start: int, size: int) 
 
 @helper
 def same_bytes(a: Bytes, at: int, b: Bytes, start: int, size: int) -> bool:
-    """For sizes from 8."""
+    """Whether two ranges of bytes are equal. `size` must be at least 8."""
     difference = load(a, at + size - 8, U) ^ load(b, start + size - 8, U)
     i = 0
     while i < size - 8 and not difference:
@@ -74,7 +74,7 @@ def same_bytes(a: Bytes, at: int, b: Bytes, start: int, size: int) -> bool:
 
 @helper
 def varint(data: Bytes, at: int, stop: int) -> tuple[int, int]:
-    """A number in groups of 7 bits, lowest first, and where it ends; or -1 if it has no end."""
+    """Decode an unsigned LEB128 varint: its value, or -1 if it has no end; and where it ends."""
     value = shift = 0
     while at < stop and shift < 64:
         byte = signed(data[U(at)])
@@ -112,5 +112,5 @@ def key_words(data: Bytes, start: int, size: int) -> tuple[np.uint64, np.uint64]
 
 @helper
 def hash_words(first: np.uint64, second: np.uint64) -> np.uint64:
-    """The same in every process. Tables index by its high bits, partitions by its low ones."""
+    """A key's hash, the same in every process. Tables use its high bits, partitions its low."""
     return U(folded_multiply(folded_multiply(first ^ _K0, second ^ _K1), _K2))

@@ -1,4 +1,4 @@
-"""Arrow arrays as the NumPy arrays that loops take, and back, without copying where that can be."""
+"""Convert between Arrow arrays and the NumPy arrays that kernels take; cast and unify types."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -18,7 +18,7 @@ MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
 ANNOTATED = pa.uuid(), pa.json_()  # types that only say what their bytes or text mean
 MIN_POOLED_BYTES = 1 << 16  # `malloc` keeps less for reuse, and is quicker to ask
 
-# What is asked of a type for every batch is looked up by its id, where that settles it.
+# What is asked of a type for every batch is looked up by its id, where that is enough.
 _NUMBERS = {
     type_.id: machine_dtype(type_)
     for type_ in map(
@@ -46,7 +46,7 @@ def grown(array: NDArray[Any], used: int, needed: int) -> NDArray[Any]:
 
 
 def opaque(array: NDArray[Any]) -> NDArray[Any]:
-    """Records as blobs, which NumPy copies whole rather than field by field."""
+    """View records as blobs, which NumPy copies whole rather than field by field."""
     if array.dtype.hasobject:
         return array
     return array.view(
@@ -126,7 +126,7 @@ def list_items(array: pa.Array) -> tuple[pa.Array, NDArray[np.int64]]:
 
 
 def fixed_size(array: pa.Array, name: str) -> pa.Array:
-    """Lists of one length, in the type that says so; or plain nulls if there are none."""
+    """Cast lists of equal length to a fixed-size list; or to nulls if there are no lists."""
     if pa.types.is_fixed_size_list(array.type):
         return array
     sizes = np.diff(list_items(array.drop_null())[1])
@@ -158,7 +158,7 @@ def from_numpy(array: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> p
 
 
 def from_times(array: NDArray[Any]) -> pa.Array:
-    """Arrow would take a unit of 10 ms for one of 1 ms, and cut a count of days to 32 bits."""
+    """Convert NumPy times. Arrow alone would take 10 ms for 1 ms, and cut days to 32 bits."""
     unit, multiple = np.datetime_data(array.dtype)
     if multiple > 1 or unit == "D":
         counts = np.ma.compressed(array[~np.isnat(array)].astype(np.int64))
@@ -215,9 +215,8 @@ def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
         return from_storage(type_, len(array), storage(array.values))
     low = values(array)
     words = np.column_stack([low, low >> 63]).view(np.uint8).ravel()
-    return from_storage(pa.decimal128(38, type_.scale), len(array), words, validity([array])).cast(
-        type_
-    )
+    widest = from_storage(pa.decimal128(38, type_.scale), len(array), words, validity([array]))
+    return widest.cast(type_)
 
 
 def pieces(array: pa.Array, size: int) -> Iterator[pa.Array]:
@@ -294,7 +293,7 @@ def as_dictionary(array: pa.Array) -> pa.Array:
 
 
 def _ranks(array: pa.Array, type_: OrderedCategories) -> pa.Array:
-    """Null for a value that is not one of the categories."""
+    """Encode values as their ranks among the categories; null for one that is not among them."""
     import pyarrow.compute as pc
 
     if isinstance(array.type, OrderedCategories):
@@ -306,7 +305,7 @@ def _ranks(array: pa.Array, type_: OrderedCategories) -> pa.Array:
 
 
 def _nulls_in(array: pa.Array) -> int:
-    """A dictionary's nulls may be among its values."""
+    """Count the nulls, including those among a dictionary's values."""
     hidden = pa.types.is_dictionary(array.type) and array.dictionary.null_count
     return int((array.dictionary_decode() if hidden else array).null_count)
 

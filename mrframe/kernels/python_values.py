@@ -1,4 +1,4 @@
-"""Arrow arrays as lists of Python values, and back. No value is changed on the way."""
+"""Convert Arrow arrays to lists of Python values, and back, without changing any value."""
 
 import dataclasses
 import datetime as dt
@@ -21,7 +21,7 @@ _DAY_NANOSECONDS = 86_400 * 10**9
 
 
 def to_python(array: pa.Array) -> list[Any]:
-    """As `to_pylist`, which makes an Arrow scalar of each value on the way."""
+    """As `to_pylist`, but quicker: that makes an Arrow scalar of each value on the way."""
     if not array.null_count and is_number(array.type):
         return columns.values(array).tolist()  # type: ignore[no-any-return]
     if isinstance(array.type, OrderedCategories):
@@ -38,7 +38,7 @@ def to_python(array: pa.Array) -> list[Any]:
 
 
 def require_whole_times(array: pa.Array) -> None:
-    """Python's `time` has no nanoseconds and no 24:00, which Arrow would drop without a word."""
+    """Refuse nanoseconds and 24:00, which Python's `time` lacks and Arrow would silently drop."""
     has_times = any(map(pa.types.is_time, nesting.parts(array.type)))
     for leaf in nesting.leaves(array) if has_times else ():
         if pa.types.is_time(leaf.type):
@@ -76,7 +76,7 @@ def _array(items: Sequence[Any], type_: pa.DataType | None) -> pa.Array:
 
 
 def _as_dict_or_list(value: Any) -> Any:
-    """If it is a record or a collection of another kind."""
+    """Convert a record to a dict, and a set or nested array to a list; leave anything else."""
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if hasattr(value, "_asdict"):

@@ -1,4 +1,4 @@
-"""Whole tables and batches: settling their types, joining them up, and converting them."""
+"""Helpers for Arrow tables and batches: schema unification, concatenation and conversion."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
@@ -25,14 +25,14 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
 
 
 def batch_of(arrays: Mapping[str, pa.Array], rows: int) -> pa.RecordBatch:
-    """Has its number of rows even with no columns."""
+    """A batch of these columns, which has `rows` rows even if there are no columns."""
     if not arrays:
         return pa.RecordBatch.from_arrays([pa.nulls(rows)], names=[""]).select([])
     return pa.RecordBatch.from_arrays(list(arrays.values()), names=list(arrays))
 
 
 def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    """Every column of any of them, in a type that holds the values of all."""
+    """Unify schemas: every column of any of them, in a type that holds the values of all."""
     types: dict[str, list[pa.DataType]] = {}
     for schema in schemas:
         for name, type_ in columns_of(schema).items():
@@ -49,7 +49,7 @@ def common_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The columns of `schema`; one that the batch lacks is null."""
+    """Cast a batch to `schema`. A column that the batch lacks is null."""
     if batch.schema == schema:
         return batch
     if not len(schema):
@@ -62,7 +62,7 @@ def cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def cast_column(name: str, array: pa.Array, type_: pa.DataType) -> pa.Array:
-    """To the type that the column has elsewhere."""
+    """Cast a column to its unified type, or raise an error that names it."""
     try:
         return columns.cast(array, type_)
     except pa.ArrowException as error:
@@ -71,7 +71,7 @@ def cast_column(name: str, array: pa.Array, type_: pa.DataType) -> pa.Array:
 
 
 def concat(pieces: Sequence[pa.RecordBatch]) -> pa.Table:
-    """Empty batches say what the columns are only when there are no rows."""
+    """Concatenate batches, unifying their schemas. Empty ones count only if all are empty."""
     pieces = [batch for batch in pieces if batch.num_rows] or pieces[:1]
     if not pieces:
         return pa.table({})
@@ -82,7 +82,7 @@ def concat(pieces: Sequence[pa.RecordBatch]) -> pa.Table:
 
 
 def batches(table: pa.Table, rows: int) -> Iterator[pa.RecordBatch]:
-    """At least one, so that an empty table keeps its columns."""
+    """Split a table into batches: at least one, so that an empty table keeps its columns."""
     return iter(table.to_batches(rows) if table.num_rows else [empty_batch(table.schema)])
 
 
@@ -116,7 +116,7 @@ def compact(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def from_any(data: Any, what: str) -> pa.Table:
-    """From a Table, a dict of arrays, a pandas DataFrame or an Arrow stream."""
+    """Make a table from a Table, a dict of arrays, a pandas DataFrame or an Arrow stream."""
     try:
         if isinstance(data, pa.Table):
             table = data
@@ -158,7 +158,7 @@ def exported_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def exported(table: pa.Table) -> pa.Table:
-    """Rows in their `exported_schema`."""
+    """The table, cast to its `exported_schema`."""
     if not any(isinstance(type_, OrderedCategories) for type_ in table.schema.types):
         return table
     schema = exported_schema(table.schema)
@@ -183,7 +183,7 @@ def with_named_index(frame: Any) -> Any:
 
 
 def to_numpy(table: pa.Table) -> dict[str, NDArray[Any]]:
-    """Writable arrays. Numbers with nulls among them are masked arrays; vectors are 2-D."""
+    """The columns as writable arrays. Numbers with nulls are masked arrays; vectors are 2-D."""
     return {name: _chunks(table[name]) for name in table.column_names}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import mrframe as mr
 from mrframe.algebra.named import NAMES, named_monoid
-from mrframe.kernels.cuda.array_methods import array_kernel
+from mrframe.kernels.arrays.device_methods import array_kernel
 
 DTYPES = list(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 

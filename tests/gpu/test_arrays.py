@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mrframe as mr
+from mrframe.kernels.arrays.device_methods import DeviceOperands
 from mrframe.kernels.cuda import fold_kernel
-from mrframe.kernels.cuda.array_methods import DeviceOperands
 from mrframe.kernels.cuda.fold_kernel import RUN, TILE
 from tests.gpu import catalogue, definitions
 from tests.gpu.catalogue import AFFINE, fetched, is_standin, same

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mrframe.kernels.strings import squeeze
+from mrframe.kernels.strings import compress
 from mrframe.kernels.strings.text import count_line_ends, split_lines, split_words
 from mrframe.kernels.strings.utf8 import is_utf8
 
@@ -24,9 +24,9 @@ def as_bytes(data):
     return np.frombuffer(data, np.uint8)
 
 
-@pytest.fixture(params=[True, False], ids=["squeezed", "gathered"])
+@pytest.fixture(params=[True, False], ids=["compressed", "gathered"])
 def either_way(request, monkeypatch):
-    monkeypatch.setattr(squeeze, "is_native", lambda: request.param)
+    monkeypatch.setattr(compress, "is_native", lambda: request.param)
 
 
 @pytest.mark.parametrize("pattern", ["x{}y", "{}Σ", "A{}Σ", "AΣ{}", "AΣ{}b"])

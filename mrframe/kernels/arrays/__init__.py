@@ -1,1 +1,1 @@
-"""What `mr.arrays` calls: its `operands` are checked, then given to the `array_methods`."""
+"""The implementation of `mr.arrays`: checked `operands`, and methods for the host and a GPU."""

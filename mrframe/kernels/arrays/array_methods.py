@@ -1,4 +1,4 @@
-"""The methods behind `mr.arrays`. Operands come flattened: `lanes` runs of `length` elements."""
+"""The `mr.arrays` methods on the host. Operands come flat: `lanes` runs of `length` elements."""
 
 from typing import Any
 
@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from mrframe.algebra import schedules
 from mrframe.errors import UsageError
-from mrframe.kernels.arrays.careful_sums import reductions
 from mrframe.kernels.arrays.host_operands import HostOperands, column_of, ndarray_of
 from mrframe.kernels.compiling.state_layout import States
 from mrframe.kernels.folding import trees
@@ -27,7 +26,7 @@ def _finish(operands: HostOperands, states: States, whole: bool) -> Any:
     return operands.results(states)[0] if operands.name else operands.kernel.results(states)[0]
 
 
-def _tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
+def reduce_tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     kernel, arrays = operands.kernel, operands.columns
     if kernel.binding.ragged_buffer is not None:  # their results do not depend on any shape
         buffer = operands.buffer(lanes)
@@ -38,7 +37,9 @@ def _tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
         results = operands.typed(ndarray_of(column := buffer.finalize()))
         return (results[0] if operands.name else column[0].as_py()) if whole else results
     if not (trees.has_scalar_states(kernel) or kernel.dtype.hasobject):
-        return _left(operands, lanes, length, whole)  # an array for each element would be huge
+        return reduce_left(
+            operands, lanes, length, whole
+        )  # an array for each element would be huge
     step = max(CHUNK // max(length, 1), 1)
     parts = [
         trees.reduce_lanes(
@@ -52,7 +53,7 @@ def _tree(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     return _finish(operands, np.concatenate([kernel.empty(0), *parts], dtype=kernel.dtype), whole)
 
 
-def _left(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
+def reduce_left(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
     if operands.name in ("sum", "prod"):
         results = _left_in_own_type(operands.arrays[0].reshape(lanes, length), operands.name)
         return results[0] if whole else results
@@ -62,7 +63,7 @@ def _left(operands: HostOperands, lanes: int, length: int, whole: bool) -> Any:
 
 
 def _left_in_own_type(x: Array, name: str) -> Array:
-    """NumPy's `accumulate` is strictly sequential, unlike its `reduce`."""
+    """A left fold in the input's type, by `accumulate`: NumPy's `reduce` is not sequential."""
     if x.dtype.kind == "b":
         raise UsageError(f"a left fold keeps the input's type, and bool has no {name}")
     ufunc = np.add if name == "sum" else np.multiply
@@ -74,9 +75,6 @@ def _left_in_own_type(x: Array, name: str) -> Array:
             run = np.concatenate([total, x[:, start : start + step]], axis=1)
             total = ufunc.accumulate(run, axis=1, dtype=x.dtype)[:, -1:]
     return total[:, 0].copy()
-
-
-REDUCTIONS = reductions(_tree, _left)
 
 
 def reduce_segments(operands: HostOperands, offsets: Offsets) -> Array:

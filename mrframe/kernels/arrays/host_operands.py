@@ -1,4 +1,4 @@
-"""NumPy arrays and an operation, made ready for a `FoldKernel`; and its results as NumPy arrays."""
+"""Convert NumPy operands to the Arrow columns that a `FoldKernel` takes, and its results back."""
 
 import copy
 from functools import cached_property
@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import is_list, is_number
-from mrframe.algebra.extrema import Witnessed
+from mrframe.algebra.extrema import ArgExtremum
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.vectors import Coordinatewise, array_of
 from mrframe.errors import UsageError
@@ -17,13 +17,15 @@ from mrframe.kernels import columns
 from mrframe.kernels.arrays.operands import Operands, checked_array
 from mrframe.kernels.compiling.state_layout import States
 from mrframe.kernels.folding.binding import bind, kernel_of
-from mrframe.kernels.folding.buffers import BufferFactory, StateBuffer
-from mrframe.kernels.folding.kernel import FoldKernel
+from mrframe.kernels.folding.buffers import BufferFactory
+from mrframe.kernels.folding.kernel import FoldKernel, StateBuffer
 from mrframe.kernels.folding.trees import has_scalar_states
 from mrframe.kernels.python_values import from_python
 
 
 class HostOperands(Operands):
+    """The operands of an `mr.arrays` call on the host, and the kernel that folds them."""
+
     def __init__(self, x: Any, op: str | Monoid, *, flat: bool = False) -> None:
         super().__init__(x, op, flat=flat)
         if not self.monoid.compiled and type(op) is Monoid and self.arrays[0].dtype.hasobject:
@@ -34,20 +36,20 @@ class HostOperands(Operands):
         return [checked_array(item) for item in (x if several else [x])]
 
     def _refer_to_objects(self) -> None:
-        """A trip through Arrow would change Python objects, so the column holds their positions."""
+        """Fold over the objects' positions, since a trip through Arrow would change them."""
         flat, step = [array.ravel() for array in self.arrays], self.monoid._step(len(self.arrays))
         self.monoid = copy.copy(self.monoid)
         self.monoid.update = lambda state, i: step(state, *[copy.deepcopy(a[i]) for a in flat])
         self.arrays = [np.arange(flat[0].size).reshape(self.shape)]
 
     def reordered(self, rows: NDArray[np.intp]) -> Self:
-        """Its columns in that order. Positions stay what they were."""
+        """The operands with their rows in this order. ArgMin's positions stay as they were."""
         return self._with(columns=[array.take(column_of(rows)) for array in self.columns])
 
     @cached_property
     def columns(self) -> list[pa.Array]:
         flat = [array.ravel() for array in self.arrays]
-        if isinstance(self.monoid, Witnessed) and len(flat) == 1:
+        if isinstance(self.monoid, ArgExtremum) and len(flat) == 1:
             lanes = flat[0].size // max(self.lane, 1)
             flat.append(np.broadcast_to(np.arange(self.lane), (lanes, self.lane)).ravel())
         found = list(map(column_of, flat))
@@ -74,7 +76,7 @@ class HostOperands(Operands):
         return buffer
 
     def results(self, states: States) -> NDArray[Any]:
-        """An array of numbers, with further axes for tuples and arrays of them; or of objects."""
+        """Finalize the states: to numbers, with more axes for tuples and arrays; or to objects."""
         kernel = self.kernel
         is_result = kernel.monoid.finalize is None and np.isscalar(kernel.monoid.identity)
         if is_result and has_scalar_states(kernel):
@@ -100,16 +102,13 @@ def column_of(array: NDArray[Any]) -> pa.Array:
 
 
 def ndarray_of(column: pa.Array) -> NDArray[Any]:
-    """A null is NaN among floats, and otherwise None, in an array of objects."""
+    """Convert to NumPy. A null is NaN among floats, and otherwise None, in an object array."""
     if is_number(column.type):
         values = columns.values(column)
         if not column.null_count:
             return values
-        return np.where(
-            columns.validity([column]),
-            values,
-            np.nan if values.dtype.kind == "f" else np.array(None),
-        )
+        null = np.nan if values.dtype.kind == "f" else np.array(None)
+        return np.where(columns.validity([column]), values, null)
     if pa.types.is_list(column.type) and len(column) and not column.null_count:
         items, offsets = columns.list_items(column)
         if not np.ptp(np.diff(offsets)):

@@ -1,4 +1,4 @@
-"""What a function of `mr.arrays` is given: arrays and an operation, checked."""
+"""The checked arguments of an `mr.arrays` function: its arrays and its operation."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from mrframe.kernels.cuda.device import is_on_device
 
 
 class Operands(ABC):
-    """Arrays of one shape, on the host or on a GPU."""
+    """Arrays of one shape, on the host or on a GPU, and the monoid to fold them with."""
 
     def __init__(self, x: Any, op: str | Monoid, *, flat: bool = False) -> None:
         self.arrays = self._arrays(x, isinstance(x, tuple) and isinstance(op, Monoid))

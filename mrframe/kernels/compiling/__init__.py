@@ -1,11 +1,11 @@
-"""Python functions to machine code, once a machine.
+"""Compile Python functions with Numba, and cache the machine code on disk.
 
 From the top down:
 
-    generated, capture    loops that are written around a user's functions
+    generated, capture    loops that are generated around a user's functions
     state_layout, tuples  how such a loop holds a state
-    source, prelude       what it is written with, and what it imports
-    jit, intrinsics       for the engine's own loops
+    source, prelude       helpers that build its source, and those that it imports
+    jit, intrinsics       decorators and LLVM intrinsics for the engine's own loops
     cache, cache_folder   saving and loading the code, and where it is kept
-    notices               telling the user of the wait
+    notices               telling the user that code is compiling
 """

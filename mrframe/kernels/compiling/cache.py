@@ -1,4 +1,4 @@
-"""Compile a function once a machine, and load its machine code in later runs.
+"""The compilation cache: compile a function once per machine, and load its code in later runs.
 
 Numba's own cache watches only the file that defines a function, has no lock, and runs whatever it
 finds. So each entry is named after all the sources that it can depend on, and is kept in
@@ -34,7 +34,7 @@ _IMPORT = re.compile(r"from (mrframe[\w.]*) import (\([^)]*\)|.*)")
 
 @cache
 def digest(module: str) -> str:
-    """Changes with the source of `module`, and of whatever it imports from mrframe at any depth."""
+    """A hash of the source of `module`, and of whatever it imports from mrframe at any depth."""
     reached = [module]
     for name in reached:
         reached += sorted(imports(name).difference(reached))
@@ -51,7 +51,7 @@ def imports(module: str) -> frozenset[str]:
 
 @cache
 def _source(module: str) -> str:
-    """Empty for a mere name, and for a package, whose own file holds no loops."""
+    """A module's source; empty for other names, and for a package, whose file has no loops."""
     try:
         return (_ROOT / f"{module.replace('.', '/')}.py").read_text(encoding="utf-8")
     except (FileNotFoundError, NotADirectoryError):
@@ -90,7 +90,7 @@ def is_first_run() -> bool:
 
 
 def _load(dispatcher: Any, name: str) -> bool:
-    """As Numba would, but without first importing its whole compiler, and SciPy if that is there.
+    """Load cached code as Numba would, but without first importing its compiler and SciPy.
 
     Those take longer than all else in a short run. Compiled code needs only two sets of symbols.
     """
@@ -104,7 +104,7 @@ def _load(dispatcher: Any, name: str) -> bool:
 
 
 def _save(compiled: Any, name: str) -> None:
-    """Code that holds an address in this process is of no use to another."""
+    """Cache compiled code, unless it holds an address that is valid only in this process."""
     if not (compiled.lifted or compiled.library.has_dynamic_globals):
         cache_folder.write(name, serialize.dumps(compiled._reduce()))
         _log("saved to", name)

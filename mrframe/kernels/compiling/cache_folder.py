@@ -52,7 +52,7 @@ def folder() -> Path:
 
 @contextmanager
 def lock(name: str) -> Iterator[None]:
-    """Lets one process compile while the others wait. Without it they would only repeat work."""
+    """A file lock, so that one process compiles while others wait. It only saves repeated work."""
     with ExitStack() as stack:
         with suppress(OSError):
             stack.enter_context(FileLock(folder() / f"{name}.lock", timeout=LOCK_SECONDS))
@@ -86,7 +86,7 @@ def write(name: str, data: bytes) -> None:
 
 
 def kept(name: str, make: Callable[[], bytes]) -> bytes:
-    """An entry, which is made and stored if need be."""
+    """Read an entry, or make and store it if it is missing."""
     if (data := read(name)) is None:
         write(name, data := make())
     return data

@@ -1,4 +1,4 @@
-"""Take a user's function, and all that it refers to, to Numba.
+"""Fingerprint a user's function, with all that it refers to, and clone it for Numba.
 
 Numba freezes globals and closure variables into machine code, and calls only functions that it has
 compiled. So a function is fingerprinted with everything it reaches, to name its cache entry, and is
@@ -9,8 +9,8 @@ import copy
 import enum
 import hashlib
 import pickle
-from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -32,7 +32,7 @@ def fingerprint(value: Any) -> str:
 
 
 def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
-    """`names` are the attributes that the code which refers to `value` may look up on it."""
+    """A comparable form of `value`. `names` are the attributes that code may look up on it."""
     if isinstance(value, _LITERALS):
         return type(value).__name__, repr(value), repr(getattr(value, "value", None))
     if isinstance(value, tuple | list):
@@ -74,8 +74,8 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
         return repr(value)
 
 
-class Transplant:
-    """Copies functions into a generated module, whose unique name their symbols then carry."""
+class FunctionCloner:
+    """Clones functions and their callees as jitted ones, with symbols unique to one module."""
 
     def __init__(self, module: str, **options: Any) -> None:
         self._module = module
@@ -136,7 +136,7 @@ def _is_known_to_numba(value: Any) -> bool:
 
 
 def _is_built_in(value: Any) -> bool:
-    """One of mrframe's own, whose module's digest covers all that it reaches."""
+    """Whether it is one of mrframe's functions, whose module's digest covers all it reaches."""
     return (
         isinstance(value, FunctionType)
         and (value.__module__ or "").startswith("mrframe.algebra.")
@@ -145,10 +145,6 @@ def _is_built_in(value: Any) -> bool:
 
 
 def _names(code: CodeType) -> tuple[str, ...]:
-    def walk(code: CodeType) -> Iterator[str]:
-        yield from code.co_names
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from walk(constant)
-
-    return tuple(dict.fromkeys(walk(code)))
+    """The global and attribute names that `code`, or any function nested in it, refers to."""
+    nested = [_names(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return tuple(dict.fromkeys(chain(code.co_names, *nested)))

@@ -1,12 +1,11 @@
-"""Compiles a loop that was written around the user's functions, once a machine.
+"""Type-check, compile and cache the loops that are generated around a user's functions.
 
 Numba cannot cache a closure, so every loop is a module of its own in the cache folder, named by a
 fingerprint of the functions and their types. The functions are put into it before it runs.
 """
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,18 +14,18 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
-from mrframe.algebra.monoid import Function, function_name
+from mrframe.algebra.monoid import Function, function_name, split_partial
 from mrframe.errors import CompileError
 from mrframe.kernels.compiling import cache, cache_folder
-from mrframe.kernels.compiling.capture import Transplant, fingerprint
+from mrframe.kernels.compiling.capture import FunctionCloner, fingerprint
 from mrframe.kernels.compiling.jit import UNWRAPPED
 from mrframe.kernels.compiling.state_layout import StateLayout
 
 _loaded: dict[str, ModuleType] = {}
 
 
-class Typed(NamedTuple):
-    """An expression, and its Numba type."""
+class TypedExpr(NamedTuple):
+    """The source of an expression, and its Numba type."""
 
     source: str
     type: Any
@@ -40,45 +39,38 @@ class Functions:
     """
 
     def __init__(self, owner: object, layout: StateLayout, by_role: Mapping[str, Function]) -> None:
-        self._owner, self.layout = owner, layout
+        self._owner, self.layout, self.roles = owner, layout, list(by_role)
         self._plain: dict[str, Function] = {}
-        self._given: dict[str, dict[str | int, str]] = {}  # role -> keyword or position -> constant
+        # For each role, the constants that its partial passes by position, and those by keyword.
+        self._bound: dict[str, tuple[list[str], dict[str, str]]] = {}
         self.constants: dict[str, Any] = {}
         for role, function in by_role.items():
-            given: dict[Any, Any] = {}
-            if isinstance(function, partial):
-                given, function = dict(enumerate(function.args)) | function.keywords, function.func
-            self._plain[role] = function
-            self._given[role] = {key: f"{role}_{key}" for key in given}
-            self.constants |= {f"{role}_{key}": value for key, value in given.items()}
+            self._plain[role], args, keywords = split_partial(function)
+            leading = {f"{role}_{i}": value for i, value in enumerate(args)}
+            named = {key: f"{role}_{key}" for key in keywords}
+            self._bound[role] = list(leading), named
+            self.constants |= leading | {named[key]: value for key, value in keywords.items()}
         try:
             self._constant_types = {name: _type_of(value) for name, value in self.constants.items()}
         except (ValueError, numba.NumbaError) as error:
             raise CompileError(f"{owner} has an argument that Numba cannot take: {error}") from None
 
-    @property
-    def roles(self) -> list[str]:
-        return list(self._plain)
-
-    def fingerprint(self, author: str, *traits: Any) -> str:
-        """Of all that a loop depends on: `author` is the module that writes it, given `traits`."""
+    def fingerprint(self, generator: str, *traits: Any) -> str:
+        """A digest of all that a loop depends on, including its `generator` module and `traits`."""
         typing = repr((self.layout.numba_type(), self._constant_types, *traits))
         functions, classes = list(self._plain.items()), list(self.layout.classes.values())
-        return fingerprint((functions, classes, typing, cache.digest(author)))
+        return fingerprint((functions, classes, typing, cache.digest(generator)))
 
     def call(self, role: str, *arguments: str) -> str:
         """The source of a call."""
-        leading, named = self._bound(role)
+        leading, named = self._bound[role]
         keywords = (f"{key}={name}" for key, name in named.items())
         return f"{role}({', '.join([*leading, *arguments, *keywords])})"
 
-    def typed_call(self, module: ModuleType, role: str, *arguments: Typed) -> Typed:
+    def typed_call(self, module: ModuleType, role: str, *arguments: TypedExpr) -> TypedExpr:
         """As `call`, compiling the function's copy in `module` to learn what it returns."""
-        leading, named = self._bound(role)
-        positional = (
-            *(self._constant_types[name] for name in leading),
-            *(a.type for a in arguments),
-        )
+        leading, named = self._bound[role]
+        positional = (*map(self._constant_types.get, leading), *(a.type for a in arguments))
         keywords = {key: self._constant_types[name] for key, name in named.items()}
         context = cpu_target.typing_context
         try:
@@ -90,9 +82,9 @@ class Functions:
             raise self.error(role, _gist(error)) from error
         if signature is None:
             raise self.error(role, f"it cannot take {positional}")
-        return Typed(self.call(role, *(a.source for a in arguments)), signature.return_type)
+        return TypedExpr(self.call(role, *(a.source for a in arguments)), signature.return_type)
 
-    def state_call(self, module: ModuleType, role: str, *arguments: Typed) -> str:
+    def state_call(self, module: ModuleType, role: str, *arguments: TypedExpr) -> str:
         """The source of a call that must return a state."""
         source, type_ = self.typed_call(module, role, *arguments)
         if reason := self.layout.mismatch(type_):
@@ -100,7 +92,7 @@ class Functions:
         return source
 
     def error(self, role: str, reason: str) -> CompileError:
-        """A role that has no function of its own is blamed on the first."""
+        """A CompileError for this role. One with no function is blamed on the first role's."""
         name = function_name(self._plain.get(role, self._plain[self.roles[0]]))
         return CompileError(f"cannot compile {name}, the {role} of {self._owner}: {reason}")
 
@@ -128,16 +120,10 @@ class Functions:
 
     def _module(self, name: str) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
-        transplant = Transplant(name, boundscheck=True, **UNWRAPPED)
-        functions = {role: transplant(function) for role, function in self._plain.items()}
+        clone = FunctionCloner(name, boundscheck=True, **UNWRAPPED)
+        functions = {role: clone(function) for role, function in self._plain.items()}
         vars(module).update(functions, **self.layout.classes)
         return module
-
-    def _bound(self, role: str) -> tuple[Sequence[str], Mapping[str, str]]:
-        """The constants that a partial passes by position, and those that it passes by keyword."""
-        given = self._given[role]
-        leading = [name for key, name in given.items() if isinstance(key, int)]
-        return leading, {key: name for key, name in given.items() if isinstance(key, str)}
 
 
 def _type_of(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no spelling for, as portable LLVM IR.
+"""Numba intrinsics for machine operations that it lacks, written as portable LLVM IR.
 
 Offsets are in bytes from the start of a contiguous array, whatever its type. Nothing need be
 aligned, and nothing is checked unless NUMBA_BOUNDSCHECK is set. Words are little-endian.
@@ -96,7 +96,7 @@ def memcpy(_: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> 
 
 
 def _prefetcher(closeness: int) -> Any:
-    """LLVM's `closeness` is 3 for the first level of cache, and 2 for the second."""
+    """Make a prefetch intrinsic. `closeness` is LLVM's locality: 3 for L1, and 2 for L2."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = address(context, builder, signature, values)
@@ -104,23 +104,16 @@ def _prefetcher(closeness: int) -> Any:
         function = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
         builder.call(function, [pointer, I32(0), I32(closeness), I32(1)])  # to read, as data
 
-    return generate
+    return intrinsic(lambda _, array, offset: (types.void(array, types.int64), generate))
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, offset: Any) -> Any:
-    return types.void(array, types.int64), _prefetcher(3)
-
-
-@intrinsic
-def prefetch_to_l2(_: Any, array: Any, offset: Any) -> Any:
-    """For long runs of lines: the second level of cache can wait for more of them at once."""
-    return types.void(array, types.int64), _prefetcher(2)
+# The second is for long runs of cache lines: L2 can wait for more of them at once.
+prefetch, prefetch_to_l2 = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic
 def prefer_wide_vectors(_: Any) -> Any:
-    """Left to itself, LLVM uses only half of each AVX-512 register."""
+    """Ask for 512-bit vectors. By default LLVM uses only half of each AVX-512 register."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         # llvmlite's own `add` takes only the attributes that have no value.
@@ -147,7 +140,7 @@ def bytes_between(_: Any, array: Any, offset: Any, low: Any, high: Any) -> Any:
 
 
 def _unpacker(loads: int) -> Any:
-    """Writes 8 numbers of `bits` bits each as uint32, taking them from `loads` 64-bit words."""
+    """Make an intrinsic that unpacks 8 numbers of `bits` bits to uint32, from `loads` words."""
 
     def unpack(_: Any, target: Any, at: Any, source: Any, start: Any, bits: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -177,7 +170,7 @@ unpack_narrow, unpack_wide = _unpacker(1), _unpacker(8)  # for up to 8 bits, and
 
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
-    """64 for a word of zero."""
+    """Count a word's trailing zero bits; 64 for a word of zero."""
     return types.int64(types.uint64), lambda _, builder, __, values: builder.cttz(values[0], I1(0))
 
 

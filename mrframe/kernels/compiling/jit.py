@@ -1,6 +1,6 @@
 """Decorators for the engine's own loops.
 
-A `@kernel` is called from Python. Its annotations are its one signature, so it is compiled once a
+A `@kernel` is called from Python. Its annotations are its one signature, so it is compiled once per
 machine, on first use. A `@helper` is called from kernels only, and is inlined into them.
 Neither allocates, counts references or checks bounds: callers size every output.
 """

@@ -1,4 +1,7 @@
-"""Tell the user of a wait while it lasts.
+"""Show the user a notice, such as that code is compiling, while a task is still running.
+
+What a worker prints is shown only once its task has ended. So the embedded Ray names a file for its
+workers to write to instead, and the driver watches that.
 
 What a worker prints is shown only once its call has ended. So the embedded Ray names a file for its
 workers to write to instead, and the driver watches that.

@@ -1,40 +1,13 @@
-"""What every generated loop imports."""
+"""The helper functions that every generated loop imports, along with the `intrinsics`."""
 
 from typing import Any
 
 import numba
 import numpy as np
-from numba import carray, types
+from numba import types
 from numba.extending import overload, register_jitable
 
-from mrframe.kernels.compiling.intrinsics import (
-    intrinsic,
-    load,
-    memcpy,
-    pointer_to,
-    prefer_wide_vectors,
-    prefetch,
-    prefetch_to_l2,
-    store,
-)
-
-__all__ = [
-    "appended",
-    "assign",
-    "borrowed",
-    "carray",
-    "conformed",
-    "detached",
-    "load",
-    "memcpy",
-    "np",
-    "pointer_to",
-    "prefer_wide_vectors",
-    "prefetch",
-    "prefetch_to_l2",
-    "present",
-    "store",
-]
+from mrframe.kernels.compiling.intrinsics import intrinsic
 
 WRONG_SHAPE = "a compiled monoid returned an array whose shape is not its identity's"
 

@@ -1,4 +1,4 @@
-"""Python source, put together from statements. Each may have several lines, or be empty."""
+"""Helpers that build Python source from statements, which may span lines or be empty."""
 
 from collections.abc import Mapping
 from textwrap import indent
@@ -6,7 +6,7 @@ from typing import Any
 
 from numba import types
 
-from mrframe.kernels.compiling import prelude
+from mrframe.kernels.compiling import intrinsics, prelude
 
 
 def lines(*statements: str) -> str:
@@ -22,4 +22,5 @@ def loop_module(loop: str, parameters: Mapping[str, Any], *body: str) -> str:
     arrays = [name for name, type_ in parameters.items() if isinstance(type_, types.Array)]
     header = f"def {loop}_loop({', '.join(parameters)}):"
     function = block(header, *(f"{name} = borrowed({name})" for name in arrays), *body)
-    return f"from {prelude.__name__} import *\n\n\n{function}\n"
+    imports = [f"from {module.__name__} import *" for module in (intrinsics, prelude)]
+    return lines("import numpy as np", "from numba import carray", *imports, f"\n\n{function}\n")

@@ -25,6 +25,8 @@ _NUMBERS = frozenset(map(np.dtype, "?bhilBHILfdFD"))
 
 
 class StateLayout:
+    """The record type of a compiled monoid's state, and the source code that accesses one."""
+
     def __init__(self, identity: Any) -> None:
         self.identity = identity
         found = {path: _checked_leaf(leaf) for path, leaf in leaves(identity)}

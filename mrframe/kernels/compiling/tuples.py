@@ -1,4 +1,4 @@
-"""Nests of tuples, named or not: the shape of a compiled state or result. The rest are *leaves*."""
+"""Walk nested tuples, the shape of a compiled state or result. What is no tuple is a *leaf*."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any

@@ -1,12 +1,12 @@
-"""The loops of `kernels`, on a GPU. CuPy is imported only once a device array is met.
+"""Run monoids on an NVIDIA GPU. CuPy is imported only once a device array is met.
 
 From the top down:
 
-    array_methods, stores   what `mr.arrays` and a Frame's mappers call
-    folder                  a monoid's loops over device arrays: which kernels run, on what grids
+    buffers                 state buffers on the device, for a Frame's map tasks
+    fold_kernel             a monoid's folds over device arrays: which kernels run, on what grids
     program, units          a monoid as CUDA source, around the kernels of kernels.cuh
-    flow, operations        its Python functions as statements: control flow, and arithmetic
-    graphs, values          a function's blocks, and what stands for a Python value meanwhile
+    translator, operations  its Python functions as C++: control flow, and arithmetic
+    graphs, values          a function's control-flow graph, and symbolic values
     compiler                NVRTC, the cache, and launching
     device                  finding CuPy and a GPU, and taking other libraries' arrays
 """

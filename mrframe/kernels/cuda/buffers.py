@@ -1,7 +1,7 @@
-"""Aggregates' states for a growing number of groups, kept on a GPU from batch to batch.
+"""State buffers on a GPU: an aggregate's per-group states, kept there from batch to batch.
 
 A batch's columns go to the device once, whatever the number of aggregates. Only the states come
-back, packed as the CPU's stores pack them, so that the usual reducers merge them.
+back, packed as the CPU's buffers pack them, so that the usual reducers merge them.
 """
 
 from collections.abc import Sequence
@@ -17,15 +17,14 @@ from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.cuda.device import CuArray, cupy
 from mrframe.kernels.cuda.fold_kernel import DeviceKernel, Rows, Segments, sorted_segments
-from mrframe.kernels.folding.buffers import Packed
-from mrframe.kernels.folding.kernel import Columns, Ids, inputs_of
+from mrframe.kernels.folding.kernel import Columns, Ids, Packed, inputs_of
 from mrframe.kernels.folding.ragged import packed_sums
 
 _INFINITIES = ((exact.PLUS_INFINITY, np.inf), (exact.MINUS_INFINITY, -np.inf))
 
 
 class DeviceBatch:
-    """One batch's rows and their groups; with no `ids`, all are in group 0."""
+    """One batch's columns and group ids on the GPU. With no `ids`, every row is in group 0."""
 
     def __init__(self, rows: int, ids: Ids | None) -> None:
         self._rows, self._ids = rows, ids
@@ -47,6 +46,8 @@ class DeviceBatch:
 
 
 class DeviceBuffer:
+    """One aggregate's states on the GPU, for a growing number of groups."""
+
     def __init__(self, binding: Binding, *, keyed: bool) -> None:
         self._kernel, self._keyed = DeviceKernel(binding), keyed
         self._states = self._kernel.empty(0)
@@ -80,7 +81,7 @@ class DeviceBuffer:
 
 
 def exact_terms(totals: NDArray[np.int64]) -> pa.Array:
-    """Superaccumulators as `ragged.ExactSums` packs them: a count, and floats with the same sum."""
+    """Pack superaccumulators as `ExactSumBuffer` does: a count, and floats with the same sum."""
     limbs, top = totals.T.copy(), exact.TOP_LIMB  # each limb is a row, for all the groups at once
     exact.carry(limbs)
     signs = np.where(limbs[exact.LIMBS - 1] < 0, -1, 1)

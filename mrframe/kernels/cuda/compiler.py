@@ -1,4 +1,4 @@
-"""CUDA source to machine code, once a machine, and the launching of its kernels.
+"""Compile CUDA source with NVRTC, cache the machine code on disk, and launch its kernels.
 
 NVRTC is called directly. CuPy would add `-ftz=true`, which flushes small floats to zero, and needs
 a device to compile at all.
@@ -48,7 +48,7 @@ def compiled(source: str, target: str, *options: str) -> bytes:
 
 
 def target_for(capability: int) -> str:
-    """The driver compiles PTX for a device that is newer than NVRTC."""
+    """The NVRTC target for a device: PTX, for the driver to compile, if NVRTC is older than it."""
     known = cupy().cuda.nvrtc.getSupportedArchs()
     if capability in known:
         return f"sm_{capability}"
@@ -63,7 +63,7 @@ def load(source: str) -> Any:
 
 
 def launch(source: str, name: str, blocks: int, arguments: Sequence[Any]) -> None:
-    """On the current stream. Each argument is an array, an int64, a float64 or a null pointer."""
+    """Launch on the current stream. An argument is an array, int64, float64 or null pointer."""
     if blocks:
         kernel = _kernel(source, name, current_gpu())
         kernel((blocks,), (BLOCK,), tuple(map(_argument, arguments)))
@@ -74,7 +74,7 @@ def blocks_for(threads: int) -> int:
 
 
 def _argument(value: Any) -> Any:
-    """CuPy passes a scalar's own bytes, whatever the kernel takes, so each is widened to eight."""
+    """Widen a scalar to 8 bytes: CuPy passes a scalar's own bytes, whatever the kernel takes."""
     if value is None:
         return np.uint64(0)
     if isinstance(value, int | np.integer | np.bool_):

@@ -65,7 +65,7 @@ def is_on_device(x: Any) -> bool:
 
 
 def as_cupy(x: Any) -> CuArray:
-    """The same memory, ready for work on CuPy's current stream."""
+    """View another library's device array as CuPy's, ready for work on the current stream."""
     cp = cupy()
     if isinstance(x, cp.ndarray):
         return x

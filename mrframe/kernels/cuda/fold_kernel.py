@@ -1,4 +1,4 @@
-"""A monoid's loops over device arrays: which kernels run, on what grids, on the current stream.
+"""The fold kernel for a GPU: which CUDA kernels run, and on what grids, on the current stream.
 
 States are a CuPy array of bytes with a row for each, laid out as the CPU's records are.
 """
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.builtin import is_list, is_number, machine_dtype
+from mrframe.algebra.builtin import is_list, machine_dtype
 from mrframe.algebra.histogram import ABOVE, BELOW, NAN, HistogramResult
 from mrframe.algebra.monoid import Binding
 from mrframe.errors import CompileError, Error, UsageError
@@ -20,7 +20,7 @@ from mrframe.kernels.compiling.tuples import leaves, map_leaves
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.compiler import BLOCK, blocks_for
 from mrframe.kernels.cuda.device import CuArray, cupy
-from mrframe.kernels.cuda.program import PRESENT, Output, program_of
+from mrframe.kernels.cuda.program import PRESENT, ResultArray, program_of
 from mrframe.kernels.cuda.units import Unit
 from mrframe.kernels.cuda.values import FAILURES
 
@@ -32,7 +32,7 @@ RUN = 32  # rows that one thread folds
 
 
 class Rows(NamedTuple):
-    """Contiguous columns, which rows of them count, and the order in which to take them."""
+    """A fold's input: contiguous columns, a validity mask, and the order in which to take rows."""
 
     columns: Sequence[CuArray]
     valid: CuArray | None = None
@@ -40,7 +40,7 @@ class Rows(NamedTuple):
 
 
 class Segments(NamedTuple):
-    """Cut at the int64 `offsets` or, with none, every `longest` rows."""
+    """A split of rows into segments: at the int64 `offsets` or, with none, every `longest` rows."""
 
     count: int  # type: ignore[assignment]
     rows: int  # in all, or more
@@ -77,7 +77,10 @@ def sorted_segments(keys: CuArray) -> tuple[CuArray, Segments, CuArray]:
 
 
 class DeviceKernel:
-    """`sources` says where each of the binding's inputs comes from: by default, a column each."""
+    """Runs a monoid's reductions and scans over device arrays.
+
+    `sources` says where each of the binding's inputs comes from: by default, a column each.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class DeviceKernel:
     def over(
         cls, binding: Binding, columns: Sequence[np.dtype[Any]], given: Sequence[int | str]
     ) -> "DeviceKernel":
-        """For columns with no nulls. `given` is what stands for each column that was bound."""
+        """A kernel for columns with no nulls. `given` has the source of each bound column."""
         return cls(binding, columns, [given[k] if k >= 0 else PRESENT for k in binding.taken])
 
     def empty(self, count: int) -> CuArray:
@@ -115,7 +118,9 @@ class DeviceKernel:
                     return self._tree(status, rows, segments.count, segments.longest)
                 if self.program.counts_bins and segments.count == 1:
                     return self._count_bins(status, rows, segments.rows)
-            source, run = rows, max(segments.longest, 1) if left else self._first_run()
+            # A state that holds arrays is worth keeping only for many rows.
+            run = max(RUN, self.dtype.itemsize) if self.program.layout.has_arrays else RUN
+            source, run = rows, max(segments.longest, 1) if left else run
             while segments.longest > run:
                 source, segments = self._runs(status, source, segments, run), segments.runs(run)
                 run = RUN
@@ -162,10 +167,6 @@ class DeviceKernel:
 
     def _allocate(self, count: int) -> CuArray:
         return cupy().empty((count, self.dtype.itemsize), np.uint8)
-
-    def _first_run(self) -> int:
-        """A state that holds arrays is worth keeping only for many rows."""
-        return max(RUN, self.dtype.itemsize) if self.program.layout.has_arrays else RUN
 
     def _tree(self, status: CuArray, rows: Rows, lanes: int, length: int) -> CuArray:
         blocks = min(-(-length // TILE), MAX_BLOCKS)
@@ -230,7 +231,7 @@ class DeviceKernel:
             counts[:, :BELOW], edges, *(counts[:, k] for k in (BELOW, ABOVE, NAN))
         )
 
-    def _result(self, arrays: Iterator[CuArray], output: Output) -> CuArray:
+    def _result(self, arrays: Iterator[CuArray], output: ResultArray) -> CuArray:
         array = next(arrays)
         if not output.ragged or not len(sizes := next(arrays)):
             return array
@@ -243,15 +244,14 @@ class DeviceKernel:
         return array[:, :longest]
 
     def _typed(self, results: Any) -> Any:
-        """A float16 is worked on as a float32, and only here becomes one again."""
+        """Convert float16 results back, since the kernels work on them as float32."""
         type_ = self.binding.result
         type_ = type_.value_type if type_ is not None and is_list(type_) else type_
-        halved = type_ is not None and is_number(type_) and pa.types.is_float16(type_)
-        return results.astype(np.float16) if halved else results
+        return results.astype(np.float16) if type_ == pa.float16() else results
 
     @contextmanager
     def _checked(self, *units: Unit) -> Iterator[CuArray | None]:
-        """A word for the kernels to leave an exception in. Only reading it waits for them."""
+        """Yield a status word for kernels' errors, and raise any. Only reading it synchronises."""
         if not any(unit.may_raise for unit in units or [self.program.rows]):
             yield None
             return

@@ -1,4 +1,4 @@
-"""A function's bytecode, as Numba's blocks of simple statements. No source is needed."""
+"""A function's control-flow graph, in Numba's IR. It comes from bytecode, so needs no source."""
 
 from types import CodeType, FunctionType
 
@@ -8,8 +8,8 @@ from numba.core.compiler import run_frontend
 from mrframe.kernels.cuda.values import Unsupported
 
 
-class Graph:
-    """A function's blocks, in an order in which only the ends of loops jump back."""
+class ControlFlowGraph:
+    """A function's basic blocks, in an order in which only the ends of loops jump back."""
 
     def __init__(self, function: FunctionType) -> None:
         try:
@@ -27,7 +27,7 @@ class Graph:
         }
 
     def _postorder(self, label: int, seen: set[int]) -> list[int]:
-        """Numba's own `topo_order` can put a block before one that jumps forward to it."""
+        """A depth-first postorder. Numba's `topo_order` can put a block before its predecessor."""
         if label in seen:
             return []
         seen.add(label)
@@ -35,11 +35,11 @@ class Graph:
         return [*(later for target in targets for later in self._postorder(target, seen)), label]
 
 
-_graphs: dict[CodeType, Graph] = {}
+_graphs: dict[CodeType, ControlFlowGraph] = {}
 
 
-def graph_of(function: FunctionType) -> Graph:
-    """Functions of one code share it, so its values for globals and cells must not be used."""
+def graph_of(function: FunctionType) -> ControlFlowGraph:
+    """The graph, cached by code object: so its values for globals and cells must not be used."""
     if function.__code__ not in _graphs:
-        _graphs[function.__code__] = Graph(function)
+        _graphs[function.__code__] = ControlFlowGraph(function)
     return _graphs[function.__code__]

@@ -9,7 +9,7 @@
 
 constexpr int WARP = 32;
 constexpr int BLOCK = 256;               // threads, as in compiler.py
-constexpr int ITEMS = 8;                 // rows that a thread has in flight at once, as in folder.py
+constexpr int ITEMS = 8;                 // rows that a thread has in flight at once, as in fold_kernel.py
 constexpr int SHARED_BINS = 8192;        // of a histogram, in a block's own memory
 constexpr int LOCAL_STATE_BYTES = 1024;  // a wider state is folded where it lies
 

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,9 @@ from mrframe.kernels.cuda.values import (
     NONE,
     Array,
     Body,
-    Constant,
     Maybe,
     Number,
+    Static,
     Unsupported,
     Value,
     assignments,
@@ -91,9 +91,8 @@ def truth(body: Body, value: Value) -> Number:
 
 
 def _result(function: Any, *operands: Value) -> np.dtype[Any]:
-    return np.dtype(
-        str(getattr(type_ := _signature(function, *operands).return_type, "dtype", type_))
-    )
+    type_ = _signature(function, *operands).return_type
+    return np.dtype(str(getattr(type_, "dtype", type_)))
 
 
 def _signature(function: Any, *operands: Value) -> Any:
@@ -268,7 +267,7 @@ def copy(array: Array, body: Body) -> Array:
 def _searchsorted(body: Body, array: Value, value: Value, side: Value = None) -> Number:
     array, value = _array(array), number(body, value)
     sought = cast(value, np.result_type(array.dtype, value.dtype)).code
-    right = str(side == Constant("right")).lower()
+    right = str(side == Static("right")).lower()
     return body.let(INT64, f"search_sorted({array.code}, {array.size.code}, {sought}, {right})")
 
 
@@ -285,7 +284,7 @@ def _place(body: Body, index: Value, size: Number) -> str:
 
 
 def get_item(body: Body, owner: Value, index: Value) -> Value:
-    if isinstance(index, Constant) and isinstance(index.value, slice):
+    if isinstance(index, Static) and isinstance(index.value, slice):
         return _slice(body, owner, index.value)
     if not isinstance(owner, tuple):
         place = _place(body, index, _array(owner).size)
@@ -293,10 +292,7 @@ def get_item(body: Body, owner: Value, index: Value) -> Value:
     place = _place(body, index, literal(len(owner)))
     if place.isdigit():
         return owner[int(place)]
-    chosen = owner[0]
-    for item in owner:
-        chosen = joined(chosen, item)
-    chosen = body.declared(blank(chosen))
+    chosen = body.declared(blank(reduce(joined, owner)))
     for k, item in enumerate(owner):
         copies = " ".join(f"{to.code} = {code};" for to, code in assignments(chosen, item))
         body.lines.append(f"if ({place} == {k}) {{ {copies} }}")

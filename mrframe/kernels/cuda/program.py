@@ -9,25 +9,25 @@ The source comes in three units, so that all input types with the same states sh
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from mrframe.algebra.histogram import Histogram
-from mrframe.algebra.monoid import ROLES, Monoid, function_name
+from mrframe.algebra.monoid import ROLES, Monoid, function_name, split_partial
 from mrframe.errors import CompileError, UsageError
 from mrframe.kernels.compiling.capture import fingerprint
 from mrframe.kernels.compiling.prelude import WRONG_SHAPE
 from mrframe.kernels.compiling.state_layout import StateLayout, keeps_kind
 from mrframe.kernels.compiling.tuples import leaves, like, map_leaves
-from mrframe.kernels.cuda import flow
+from mrframe.kernels.cuda import translator
 from mrframe.kernels.cuda.operations import for_each
 from mrframe.kernels.cuda.units import MERGE, RUNS, TREE, Unit, entry, stored_type
 from mrframe.kernels.cuda.values import (
     Array,
     Body,
-    Constants,
+    ConstantPool,
     Maybe,
     Number,
     Unsupported,
@@ -46,15 +46,20 @@ _REMEMBERED = 512
 
 
 @dataclass(frozen=True)
-class Output:
-    """A part of the result: a number for each state, or a row of `width` of them."""
+class ResultArray:
+    """One array of a finalized result: a number for each state, or a row of `width` of them."""
 
     dtype: np.dtype[Any]
     width: int | None = None
     ragged: bool = False  # a second array has each row's length
 
 
+Output = ResultArray  # the name by which collective/cuda/reductions.py imports it
+
+
 class Program:
+    """The CUDA source of one monoid over columns of given types, as three `Unit`s."""
+
     def __init__(
         self, monoid: Monoid, columns: Sequence[np.dtype[Any]], inputs: Sequence[Input]
     ) -> None:
@@ -72,14 +77,14 @@ class Program:
 
     @cached_property
     def states(self) -> Unit:
-        constants = Constants()
+        constants = ConstantPool()
         text = self._monoid(constants) + entry("merge", MERGE)
         source = ("const State* states, ", "const States<Monoid> source{states}; ")
         return Unit.of(text + self._folds(*source), constants.data)
 
     @cached_property
     def rows(self) -> Unit:
-        constants, numbers = Constants(), range(len(self._columns))
+        constants, numbers = ConstantPool(), range(len(self._columns))
         pointers = [f"const {stored_type(self._columns[k])}* x{k}" for k in numbers]
         members = "".join(f" {c_type(dtype)} v{k};" for k, (_, dtype) in enumerate(self._inputs))
         loads = ", ".join(
@@ -112,8 +117,8 @@ class Program:
 
     @cached_property
     def results(self) -> tuple[Unit, Any]:
-        """The unit, and the result with an `Output` for each number or array in it."""
-        body, outputs = Body(Constants()), list[str]()
+        """The unit, and the result with an `ResultArray` for each number or array in it."""
+        body, outputs = Body(ConstantPool()), list[str]()
         value = self._read(body, "a")
         if self.monoid.finalize is not None:
             value = self._call(body, "finalize", value)
@@ -147,7 +152,7 @@ class Program:
         tree = "" if self.layout.has_arrays else entry("tree", TREE, parameters, source)
         return tree + entry("runs", RUNS, parameters, source)
 
-    def _monoid(self, constants: Constants) -> str:
+    def _monoid(self, constants: ConstantPool) -> str:
         return (
             f"{self._state}using Whole = State;\nstruct Monoid {{\n  using State = Whole;\n"
             f"  static constexpr bool commutative = {str(bool(self.monoid.commutative)).lower()};\n"
@@ -158,7 +163,9 @@ class Program:
             + "};\n"
         )
 
-    def _function(self, constants: Constants, signature: str, write: Callable[[Body], None]) -> str:
+    def _function(
+        self, constants: ConstantPool, signature: str, write: Callable[[Body], None]
+    ) -> str:
         write(body := Body(constants))
         return body.text(signature)
 
@@ -269,23 +276,23 @@ class Program:
         outputs.append(f"{c_type(value.dtype)}*")
         if isinstance(value, Number) and value.dtype.kind == "f":
             body.lines.append(f"{out}[index] = {present} ? {value.code} : not_a_number();")
-            return Output(value.dtype)
+            return ResultArray(value.dtype)
         if present != "true":
             null = f"a result is null, which a GPU's array of {value.dtype} cannot hold"
             body.fail(UsageError, null, when=f"!({present})")
         if isinstance(value, Number):
             body.lines.append(f"{out}[index] = {value.code};")
-            return Output(value.dtype)
+            return ResultArray(value.dtype)
         body.lines.append(
             for_each(value, f"{out}[index * {value.capacity} + i] = {value.code}[i];")
         )
         if ragged := value.size.known != value.capacity:
             self._store(body, value.size, "true", outputs)
-        return Output(value.dtype, value.capacity, ragged)
+        return ResultArray(value.dtype, value.capacity, ragged)
 
     def _call(self, body: Body, role: str, *arguments: Value) -> Value:
         try:
-            return flow.call(body, getattr(self.monoid, role), arguments)
+            return translator.call(body, getattr(self.monoid, role), arguments)
         except Unsupported as error:
             raise self._error(role, error) from None
 
@@ -298,11 +305,9 @@ class Program:
 def program_of(
     monoid: Monoid, columns: Sequence[np.dtype[Any]], inputs: Sequence[Input]
 ) -> Program:
-    """Translated once for equal definitions. What cannot be carried over is refused here."""
-    functions = [getattr(monoid, role) for role in ROLES]
-    parts = [
-        (f.func, f.args, [*f.keywords.items()]) if isinstance(f, partial) else f for f in functions
-    ]
+    """A monoid's `Program`, cached by definition. Raises if it cannot be translated."""
+    functions = [split_partial(getattr(monoid, role)) for role in ROLES]
+    parts = [(function, args, [*keywords.items()]) for function, args, keywords in functions]
     key = fingerprint((repr(monoid), monoid.identity, monoid.commutative, parts, columns, inputs))
     if not monoid.compiled or (program := _programs.get(key)) is None:
         program = Program(monoid, columns, inputs)

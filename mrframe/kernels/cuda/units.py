@@ -1,4 +1,4 @@
-"""Units of CUDA source, and the entry points by which their kernels are launched."""
+"""CUDA translation units, and the entry points by which their kernels are launched."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -34,7 +34,7 @@ MERGE = (
 
 @dataclass(frozen=True)
 class Unit:
-    """Kernel `k` of a unit is named f"{k}_{tag}", so that any units can be compiled together."""
+    """A CUDA translation unit. Kernel `k` is named f"{k}_{tag}", so units can compile together."""
 
     source: str
     tag: str

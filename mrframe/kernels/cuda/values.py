@@ -1,4 +1,4 @@
-"""What stands for a Python value while a function is turned into C++, and the C++ being written.
+"""The symbolic values of the translation from Python to C++, and the C++ function being built.
 
 Tuples stay Python tuples, so the C++ has only numbers and pointers. A value whose `code` is empty
 is *blank*: a type, with no variable yet.
@@ -25,11 +25,13 @@ Value = Any  # one of the classes below, or a tuple of values
 
 
 class Unsupported(Exception):
-    """Python that is outside the subset."""
+    """Raised for Python code that cannot be translated to CUDA."""
 
 
 @dataclass(frozen=True)
 class Number:
+    """A scalar: its type, and the C++ expression for it."""
+
     dtype: np.dtype[Any]
     code: str
     known: Any = field(default=None, compare=False)  # the value of a literal
@@ -37,7 +39,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Array:
-    """One-dimensional and contiguous. `code` is the pointer."""
+    """A contiguous one-dimensional array. `code` is the C++ expression for its pointer."""
 
     dtype: np.dtype[Any]
     code: str
@@ -49,18 +51,20 @@ class Array:
 
 @dataclass(frozen=True)
 class Maybe:
+    """An optional value, which is None at run time unless `present`."""
+
     present: Number
     value: Value
 
 
 @dataclass(frozen=True)
-class Constant:
-    """Known when translating, and nothing at run time: None, a function, a module, a range."""
+class Static:
+    """A value that exists only during translation: None, a function, a module or a range."""
 
     value: Any
 
 
-NONE = Constant(None)
+NONE = Static(None)
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -120,7 +124,7 @@ def _recoded(leaf: Number | Array, code: str) -> Number | Array:
 
 
 def joined(a: Value, b: Value) -> Value:
-    """What can be either: blank in the parts where they differ."""
+    """The value where two control paths meet: blank in the parts where `a` and `b` differ."""
     match a, b:
         case Number(), Number():
             return a if a == b else Number(unified(a, b), "")
@@ -130,9 +134,9 @@ def joined(a: Value, b: Value) -> Value:
             return Array(a.dtype, code, size, most, writable, a.counters)
         case tuple(), tuple() if len(a) == len(b):
             return like(a, list(map(joined, a, b)))
-        case Constant(), Constant() if a == b:
+        case Static(), Static() if a == b:
             return a
-        case (Constant(None), other) | (other, Constant(None)):
+        case (Static(None), other) | (other, Static(None)):
             return blank(Maybe(literal(True), _inside(other)))
         case (Maybe(), _) | (_, Maybe()):
             return blank(Maybe(literal(True), joined(_inside(a), _inside(b))))
@@ -170,13 +174,13 @@ def described(value: Value) -> str:
             return f"{described(value.value)} or None"
         case tuple():
             return f"a tuple of {len(value)}"
-        case Constant(slice()):
+        case Static(slice()):
             return "a slice"
     return str(getattr(value.value, "__name__", repr(value.value)))
 
 
-class Constants:
-    """Bytes that a kernel reads at run time, so that new values cost no new compilation."""
+class ConstantPool:
+    """Constants that a kernel reads at run time, so that new values cost no new compilation."""
 
     def __init__(self) -> None:
         self.data = bytearray()
@@ -192,9 +196,9 @@ class Constants:
 
 
 class Body:
-    """One C++ function, which returns nothing. Variables come first, so that it may jump."""
+    """Builds one void C++ function. Its variables are declared first, so that it may use `goto`."""
 
-    def __init__(self, constants: Constants) -> None:
+    def __init__(self, constants: ConstantPool) -> None:
         self.constants = constants
         self.lines: list[str | list[str]] = []  # a list is a gap, to be filled in later
         self.loops = 0  # that the next line is inside
@@ -202,7 +206,7 @@ class Body:
         self._local_bytes = self._labels = 0
 
     def of(self, value: Any, *, at_run_time: bool = False) -> Value:
-        """What stands for a value that is at hand."""
+        """The symbolic value for a Python value that is known during translation."""
         if isinstance(value, tuple):
             return like(value, [self.of(item, at_run_time=at_run_time) for item in value])
         if isinstance(value, np.ndarray) and value.ndim:
@@ -211,7 +215,7 @@ class Body:
             pointer, dtype = self.constants.pointer(value), value.dtype.newbyteorder("=")
             return Array(dtype, pointer, literal(len(value)), len(value), writable=False)
         if not isinstance(value, int | float | complex | np.number | np.bool_ | np.ndarray):
-            return Constant(value)
+            return Static(value)
         number = literal(value)
         return Number(number.dtype, f"*{self.constants.pointer(value)}") if at_run_time else number
 

@@ -2,11 +2,12 @@
 
 From the top down:
 
-    ragged, exact                   the stores of built-ins whose states vary in width
-    stores                          one aggregate's states, for a growing number of groups
-    trees                           a long column, reduced in a fixed shape
-    binding                         which folder runs a monoid on these types
-    folder, *_folder                the loops' one interface, and its three kinds
-    monoid_loops, monoid_authoring  a compiled monoid's loops, and their source code
-    results                         what a compiled `finalize` returns, as Arrow
+    buffers           the state buffer for fixed-width states, and the choice of a buffer
+    ragged, exact     the state buffers of built-ins whose states vary in width
+    trees             a long column, reduced by a tree of fixed shape
+    binding           which fold kernel runs a monoid on these types
+    *_kernel          the three fold kernels: compiled, Python and vector
+    kernel            the interfaces `FoldKernel` and `StateBuffer`
+    monoid_codegen    a compiled monoid's loops, and their source code
+    results           what a compiled `finalize` returns, as Arrow
 """

@@ -1,4 +1,4 @@
-"""From a monoid and the types of its columns, to the `FoldKernel` that runs it."""
+"""Bind a monoid to the types of its columns, and choose the `FoldKernel` that runs it."""
 
 from collections.abc import Sequence
 

@@ -1,10 +1,5 @@
-"""One aggregate's states for a growing number of groups.
+"""The state buffer for states of fixed width, and the choice of a buffer for an aggregate."""
 
-A store gives its states up in a form that can be sliced, reordered, sent and merged into another
-store: a NumPy array where they have a fixed width or are Python objects, or else an Arrow array.
-"""
-
-from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -14,55 +9,17 @@ from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.folding import trees
 from mrframe.kernels.folding.binding import kernel_of
-from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, Offsets, inputs_of
+from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, Offsets, StateBuffer, inputs_of
+from mrframe.kernels.folding.kernel import Packed as Packed
 from mrframe.kernels.folding.monoid_codegen import BLOCK
-from mrframe.kernels.python_values import to_python
 
 PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply
 MIN_TREE_ROWS = 16 * BLOCK  # fewer do not repay a second loop's compilation
 
-Packed = Any  # a `States` array or a `pa.Array`
-
-
-class StateBuffer(ABC):
-    """`extend` must have made room for a group before its id is used."""
-
-    groups = 0
-
-    def extend(self, groups: int) -> None:
-        self.groups = max(self.groups, groups)
-
-    def fold_sorted(self, ids: Ids, offsets: Offsets, arrays: Columns) -> None:
-        """As `fold`, where the rows from offsets[k] to the next are all of group `ids[0] + k`."""
-        self.fold(ids, arrays)
-
-    def fold_all(self, rows: int, arrays: Columns) -> None:
-        """Every row, into group 0."""
-        self.fold(np.zeros(rows, np.int32), arrays)
-
-    @property
-    @abstractmethod
-    def nbytes(self) -> int: ...
-
-    @abstractmethod
-    def fold(self, ids: Ids, arrays: Columns) -> None: ...
-
-    @abstractmethod
-    def merge(self, ids: Ids, others: Packed) -> None: ...
-
-    @abstractmethod
-    def packed(self) -> Packed: ...
-
-    @abstractmethod
-    def finalize(self) -> pa.Array:
-        """The results, as a column. The store is used up."""
-
-    def results(self) -> list[Any]:
-        """The results, as Python values. The store is used up."""
-        return to_python(self.finalize())
-
 
 class ArrayBuffer(StateBuffer):
+    """A state buffer that keeps one state per group in a NumPy array, for a `FoldKernel`."""
+
     def __init__(self, kernel: FoldKernel, expected: int = 0) -> None:
         self.kernel, self._states = kernel, columns.allocate(expected, kernel.dtype)
 
@@ -92,10 +49,8 @@ class ArrayBuffer(StateBuffer):
             from mrframe.kernels.folding.exact import accumulate
 
             (numbers,) = inputs_of(kernel.binding, arrays)[1]
-            accumulate(
-                total.view(np.int64),
-                columns.values(numbers.drop_null() if numbers.null_count else numbers),
-            )
+            present = numbers.drop_null() if numbers.null_count else numbers
+            accumulate(total.view(np.int64), columns.values(present))
         elif (
             rows >= MIN_TREE_ROWS
             and trees.has_scalar_states(kernel)
@@ -119,7 +74,7 @@ class ArrayBuffer(StateBuffer):
 
 
 class BufferFactory:
-    """Makes empty stores for one binding. `kernel` is None if they are of a ragged kind."""
+    """Makes empty state buffers for one binding. `kernel` is None if they are ragged ones."""
 
     def __init__(self, binding: Binding, *, keyed: bool = True, ragged: bool = True) -> None:
         self.binding = binding

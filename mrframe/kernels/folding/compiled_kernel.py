@@ -1,4 +1,4 @@
-"""A compiled monoid's folder: its states are records, and its loops are generated for it."""
+"""The fold kernel for compiled monoids."""
 
 from typing import Any
 
@@ -14,12 +14,13 @@ from mrframe.kernels.columns import allocate
 from mrframe.kernels.compiling.state_layout import StateLayout, States
 from mrframe.kernels.folding import results
 from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, Offsets, inputs_of
-from mrframe.kernels.folding.monoid_codegen import LANES, Column
-from mrframe.kernels.folding.monoid_loops import MonoidLoops
+from mrframe.kernels.folding.monoid_codegen import LANES, InputColumn, MonoidLoops
 from mrframe.kernels.python_values import to_python
 
 
 class CompiledKernel(FoldKernel):
+    """Runs a monoid in loops that are generated and compiled for it. Its states are records."""
+
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding)
         try:
@@ -29,11 +30,11 @@ class CompiledKernel(FoldKernel):
         self.dtype = self.layout.dtype
         self._loops = MonoidLoops(self.monoid, self.layout, list(map(self._column, binding.inputs)))
 
-    def _column(self, type_: pa.DataType) -> Column:
+    def _column(self, type_: pa.DataType) -> InputColumn:
         if (dtype := machine_dtype(type_)) is not None:
-            return Column(dtype)
+            return InputColumn(dtype)
         if (dtype := element_dtype(type_)) is not None:
-            return Column(dtype, ragged=True)
+            return InputColumn(dtype, ragged=True)
         raise CompileError(f"cannot compile {self.monoid}: it takes numbers, not {type_}")
 
     def clear(self, states: States) -> None:

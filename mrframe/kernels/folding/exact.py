@@ -1,4 +1,4 @@
-"""Fast ways to the exact sums that `algebra/exact.py` defines."""
+"""Compiled kernels for the exact float sums that `algebra/exact.py` defines."""
 
 import math
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from mrframe.algebra import exact
 from mrframe.algebra.sums import two_sum
-from mrframe.kernels.compiling.capture import Transplant
+from mrframe.kernels.compiling.capture import FunctionCloner
 from mrframe.kernels.compiling.intrinsics import prefetch
 from mrframe.kernels.compiling.jit import (
     INLINED,
@@ -28,7 +28,7 @@ _BLOCK = 1024  # integers of `_SLICE` bits: their sum fits a word
 _SLICE = 50
 _LARGEST_IN_WINDOW = 2.0**900  # no count of such terms can overflow
 
-_compiled = Transplant(__name__, **INLINED)
+_compiled = FunctionCloner(__name__, **INLINED)
 _add_term, _add_float = _compiled(exact.add_term), _compiled(exact.add_float)
 _rounded, _take_sign = _compiled(exact.rounded), _compiled(exact.take_sign)
 _nonfinite, _two_sum = _compiled(exact.nonfinite), _compiled(two_sum)
@@ -49,8 +49,9 @@ def _bits(value: float) -> np.int64:
 
 @helper
 def _slices(value: float, high: float, low: float) -> tuple[np.int64, np.int64, float]:
-    """Adding a large constant rounds a value to that constant's last place, and the sum's bits then
-    count those places. Twice over, that cuts it into two integers and a remainder, with no error.
+    """Split a float, with no error, into two integers and a remainder.
+
+    Adding a large constant rounds it to that constant's last place; the sum's bits count those.
     """
     upper = high + value
     rest = value - (upper - high)
@@ -60,7 +61,7 @@ def _slices(value: float, high: float, low: float) -> tuple[np.int64, np.int64, 
 
 @kernel
 def _accumulate(total: OutInt64s, values: Float64s) -> None:
-    """In a block of ordinary data, every bit is within 100 of the largest: two integer sums."""
+    """Add values by blocks. Most blocks span under 100 bits, so two integer sums hold them."""
     for start in range(0, len(values), _BLOCK):
         block, largest = values[start : start + _BLOCK], np.int64(0)
         for i in range(len(block)):
@@ -111,7 +112,7 @@ def add_to_windows(
 
 @kernel
 def list_terms(windows: Float64s, spills: Float64s, starts: OutInt64s, terms: OutFloat64s) -> None:
-    """Each group's window, less its zeros, and its spills. `starts` goes from those to these."""
+    """List each group's nonzero window entries and spills, and update `starts` to index them."""
     used = first = 0
     for group in range(len(starts) - 1):
         for k in range(WINDOW):

@@ -1,4 +1,7 @@
-"""A monoid's loops over arrays of states, compiled or in Python, behind one interface.
+"""The two interfaces of folding: `FoldKernel` runs a monoid, and `StateBuffer` holds its states.
+
+States are a NumPy array: of records for a compiled monoid, which may be sent as bytes, and of
+objects for a Python one. Columns are Arrow arrays, and a row with a null in any is skipped.
 
 States are a NumPy array either way: of records for a compiled monoid, which may be sent as bytes,
 and of objects for a Python one. Columns are Arrow arrays, and a row with a null in any is skipped.
@@ -18,14 +21,16 @@ from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.compiling.state_layout import States
 from mrframe.kernels.grouping.segments import ids_of
+from mrframe.kernels.python_values import to_python
 
 Ids = NDArray[np.int32]
 Offsets = NDArray[np.int64]
 Columns = Sequence[pa.Array]
+Packed = Any  # a buffer's states, serialized: a `States` array or a `pa.Array`
 
 
 def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], list[pa.Array]]:
-    """Which rows count, and the columns that `lift` takes."""
+    """The mask of the rows to fold, and the columns that `lift` takes, cast to its types."""
     # A dictionary's nulls may be among its values, where only decoding shows them.
     plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
     valid = columns.validity(plain) if binding.sources is None else columns.ALL_VALID
@@ -37,6 +42,8 @@ def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], lis
 
 
 class FoldKernel(ABC):
+    """The loops that fold, scan, merge and finalize one monoid's states, compiled or in Python."""
+
     dtype: np.dtype[Any]
 
     def __init__(self, binding: Binding) -> None:
@@ -110,3 +117,46 @@ class FoldKernel(ABC):
     @abstractmethod
     def results(self, states: States) -> list[Any]:
         """The results, as Python values. The states are used up."""
+
+
+class StateBuffer(ABC):
+    """One aggregate's states for a growing number of groups.
+
+    `extend` must make room for a group before its id is used. `packed` states can be sliced,
+    reordered, sent and merged into another buffer. They are a NumPy array if they have a fixed
+    width or are Python objects, and otherwise an Arrow array.
+    """
+
+    groups = 0
+
+    def extend(self, groups: int) -> None:
+        self.groups = max(self.groups, groups)
+
+    def fold_sorted(self, ids: Ids, offsets: Offsets, arrays: Columns) -> None:
+        """As `fold`, where the rows from offsets[k] to the next are all of group `ids[0] + k`."""
+        self.fold(ids, arrays)
+
+    def fold_all(self, rows: int, arrays: Columns) -> None:
+        """Every row, into group 0."""
+        self.fold(np.zeros(rows, np.int32), arrays)
+
+    @property
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def fold(self, ids: Ids, arrays: Columns) -> None: ...
+
+    @abstractmethod
+    def merge(self, ids: Ids, others: Packed) -> None: ...
+
+    @abstractmethod
+    def packed(self) -> Packed: ...
+
+    @abstractmethod
+    def finalize(self) -> pa.Array:
+        """The results, as a column. The buffer is used up."""
+
+    def results(self) -> list[Any]:
+        """The results, as Python values. The buffer is used up."""
+        return to_python(self.finalize())

@@ -1,20 +1,24 @@
-"""The source code of each of a monoid's loops, with the type of every call in it checked.
+"""Generate, compile and run a monoid's loops. The type of every call in them is checked.
 
 Every loop runs over range(n). `states` and `others` are arrays of states, as bytes; `a`, `b` and
 `r` are single states; `x0`, `x1`, ... are the columns; an empty `valid` means that every row is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba import types
 
-from mrframe.kernels.compiling.generated import Functions, Typed
+from mrframe.algebra.monoid import ROLES, Monoid
+from mrframe.kernels.compiling.generated import Functions, TypedExpr
 from mrframe.kernels.compiling.intrinsics import CACHE_LINE
 from mrframe.kernels.compiling.jit import array_type
-from mrframe.kernels.compiling.source import block, lines
+from mrframe.kernels.compiling.source import block, lines, loop_module
+from mrframe.kernels.compiling.state_layout import StateLayout
 from mrframe.kernels.folding import results
 
 BLOCK = 1024  # values that the `tree` loop reduces at once; part of the shape, so of the results
@@ -25,9 +29,29 @@ _BLOCKS_AHEAD = 1, 3  # a busy processor drops some requests, so each line is as
 # States that outgrow the cache are fetched some rows before they are needed.
 _CACHED_BYTES, _LOOK_AHEAD = 1 << 18, 96
 
+_STATES, _OTHERS = array_type(np.uint8, writable=True), array_type(np.uint8)
+_IDS, _OFFSETS = array_type(np.int32), array_type(np.int64)
+_SCAN = {"out": _STATES, "exclusive": types.boolean}
 
-class Column(NamedTuple):
-    """A column of numbers or, if `ragged`, of arrays: their elements, and then their offsets."""
+# What each loop takes after `n` and `states`. In the first kind, `valid` and the columns follow.
+_OVER_ROWS: dict[str, dict[str, Any]] = {
+    "fold_by": {"ids": _IDS},
+    "fold_vectors_by": {"ids": _IDS, "width": types.int64},
+    "fold_each": {},
+    "fold_segments": {"offsets": _OFFSETS},
+    "scan_by": {"ids": _IDS, **_SCAN},
+    "scan_segments": {"offsets": _OFFSETS, **_SCAN},
+    "tree": {"work": _STATES},
+}
+_OVER_STATES: dict[str, dict[str, Any]] = {
+    "merge_by": {"ids": _IDS, "others": _OTHERS},
+    "merge": {"others": _OTHERS},
+    "finalize": {},
+}
+
+
+class InputColumn(NamedTuple):
+    """A loop's input: numbers or, if `ragged`, arrays passed as their elements and offsets."""
 
     dtype: np.dtype[Any]
     ragged: bool = False
@@ -36,17 +60,23 @@ class Column(NamedTuple):
         offsets = {f"{name}_at": array_type(np.int64)} if self.ragged else {}
         return {name: array_type(self.dtype), **offsets}
 
-    def value(self, name: str, row: str) -> Typed:
+    def value(self, name: str, row: str) -> TypedExpr:
         if self.ragged:
-            return Typed(f"{name}[{name}_at[{row}]:{name}_at[{row} + 1]]", array_type(self.dtype))
-        return Typed(f"{name}[np.uint64({row})]", array_type(self.dtype).dtype)
+            return TypedExpr(
+                f"{name}[{name}_at[{row}]:{name}_at[{row} + 1]]", array_type(self.dtype)
+            )
+        return TypedExpr(f"{name}[np.uint64({row})]", array_type(self.dtype).dtype)
 
 
 class MonoidCodeGenerator:
-    """Each public method gives the body of the loop of that name, for `module`."""
+    """Generates a monoid's loops for `module`. Each public method returns one loop's body."""
 
     def __init__(
-        self, functions: Functions, module: ModuleType, columns: Sequence[Column], commutative: bool
+        self,
+        functions: Functions,
+        module: ModuleType,
+        columns: Sequence[InputColumn],
+        commutative: bool,
     ) -> None:
         self._functions, self._module = functions, module
         self._columns, self._commutative = columns, commutative
@@ -97,18 +127,18 @@ class MonoidCodeGenerator:
         return _each(self._in_place("i", self._combine("a", self._read("others", "i"))))
 
     def finalize(self) -> str:
-        result = Typed("a", self._state)
+        result = TypedExpr("a", self._state)
         if "finalize" in self._functions.roles:
             result = self._functions.typed_call(self._module, "finalize", result)
         self.form = results.form_of(result.type)
         if self.form is None:
             raise self._functions.error("finalize", f"no column can hold its result, {result.type}")
-        writer = results.Writer(self.form, "r")
+        writer = results.ResultWriter(self.form, "r")
         each = _each(f"a = {self._read('states', 'i')}", f"r = {result.source}", writer.body)
         return lines(*writer.setup, each, f"return {', '.join(writer.outputs)},")
 
     def _fetch_ahead(self) -> str:
-        """Ask for this part of later blocks: no processor foresees the strides of `_fused`."""
+        """Prefetch this part of later blocks: no processor predicts the strides of `_fused`."""
         loops = []
         for k, column in enumerate(self._columns):
             size = BLOCK // _PARTS * column.dtype.itemsize
@@ -167,13 +197,13 @@ class MonoidCodeGenerator:
         read, write = self._read("states", index), self._write("states", index, "r")
         return lines(f"a = {read}", compute, write)
 
-    def _row(self, row: str) -> list[Typed]:
+    def _row(self, row: str) -> list[TypedExpr]:
         return [column.value(f"x{k}", row) for k, column in enumerate(self._columns)]
 
     def _step(self, row: str) -> str:
         """r = the state `a` with the row folded in."""
         if "update" in self._functions.roles:
-            return f"r = {self._call('update', Typed('a', self._state), *self._row(row))}"
+            return f"r = {self._call('update', TypedExpr('a', self._state), *self._row(row))}"
         return lines(self._lift(row, "b"), self._combine("a", "b"))
 
     def _lift(self, row: str, name: str) -> str:
@@ -181,7 +211,7 @@ class MonoidCodeGenerator:
         if "lift" in roles:
             lifted = self._call("lift", *values)
         elif "update" in roles:  # only the tree asks, and its states start as the identity
-            blank = Typed(self._read("states", "block"), self._state)
+            blank = TypedExpr(self._read("states", "block"), self._state)
             lifted = self._call("update", blank, *values)
         else:
             lifted, kinds = ", ".join(v.source for v in values), [v.type for v in values]
@@ -192,9 +222,9 @@ class MonoidCodeGenerator:
         return lines(f"v = {lifted}", f"{name} = {self._layout.convert('v')}")
 
     def _combine(self, a: str, b: str) -> str:
-        return f"r = {self._call('combine', Typed(a, self._state), Typed(b, self._state))}"
+        return f"r = {self._call('combine', TypedExpr(a, self._state), TypedExpr(b, self._state))}"
 
-    def _call(self, role: str, *arguments: Typed) -> str:
+    def _call(self, role: str, *arguments: TypedExpr) -> str:
         return self._functions.state_call(self._module, role, *arguments)
 
 
@@ -205,3 +235,40 @@ def _each(*body: str) -> str:
 def _each_valid(*body: str) -> str:
     checked = _each(block("if valid[i]:", *body))
     return lines(block("if len(valid):", checked), block("else:", _each(*body)))
+
+
+class MonoidLoops:
+    """A monoid's compiled loops for given input columns, each generated on first use."""
+
+    def __init__(self, monoid: Monoid, layout: StateLayout, columns: Sequence[InputColumn]) -> None:
+        self._commutative, self._layout, self._columns = monoid.commutative, layout, tuple(columns)
+        by_role = {role: f for role in ROLES if (f := getattr(monoid, role)) is not None}
+        self._functions = Functions(monoid, layout, by_role)
+        self._fingerprint = self._functions.fingerprint(__name__, self._columns, monoid.commutative)
+
+    def run(self, loop: str, n: int, states: Any, *arguments: Any) -> Any:
+        constants = self._functions.constants.values()
+        return self._module(loop).compiled(n, states, *arguments, self._layout.geometry, *constants)
+
+    @property
+    def form(self) -> results.Form:
+        """The form of what the `finalize` loop returns."""
+        form: results.Form = self._module("finalize").FORM
+        return form
+
+    def _module(self, loop: str) -> ModuleType:
+        parameters, source = partial(self._parameters, loop), partial(self._source, loop)
+        return self._functions.load(loop, self._fingerprint, parameters, source)
+
+    def _parameters(self, loop: str) -> dict[str, Any]:
+        parameters = {"n": types.int64, "states": _STATES, **(_OVER_ROWS | _OVER_STATES)[loop]}
+        if loop in _OVER_ROWS:
+            parameters["valid"] = array_type(np.bool_)
+            for k, column in enumerate(self._columns):
+                parameters |= column.parameters(f"x{k}")
+        return parameters | {"geometry": numba.typeof(self._layout.geometry)}
+
+    def _source(self, loop: str, module: ModuleType, parameters: Mapping[str, Any]) -> str:
+        generator = MonoidCodeGenerator(self._functions, module, self._columns, self._commutative)
+        text = loop_module(loop, parameters, getattr(generator, loop)())
+        return f"{text}\n\nFORM = {generator.form!r}\n"

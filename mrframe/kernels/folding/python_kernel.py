@@ -1,4 +1,4 @@
-"""The folder of a monoid that is not compiled, and the oracle for those that are."""
+"""The fold kernel for monoids that are not compiled."""
 
 import copy
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ from mrframe.kernels.python_values import from_python, to_python
 
 
 class PythonKernel(FoldKernel):
+    """Runs a monoid in the interpreter. It is also the reference for the compiled kernels."""
+
     dtype = np.dtype(object)
 
     def __init__(self, binding: Binding) -> None:

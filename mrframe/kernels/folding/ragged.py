@@ -1,4 +1,4 @@
-"""Stores for the built-ins whose states vary in width.
+"""State buffers for the built-in aggregates whose states vary in width.
 
 Each keeps a log of entries, with the group that owns each. Sorting the log by owner turns every
 group into a segment, and one flat pass over the segments packs or finalizes them all. Packed
@@ -19,8 +19,7 @@ from mrframe.algebra.monoid import Binding
 from mrframe.algebra.times import is_time_type
 from mrframe.kernels import columns
 from mrframe.kernels.folding import exact
-from mrframe.kernels.folding.buffers import StateBuffer
-from mrframe.kernels.folding.kernel import Columns, Ids, inputs_of
+from mrframe.kernels.folding.kernel import Columns, Ids, StateBuffer, inputs_of
 from mrframe.kernels.grouping import keys, segments
 from mrframe.kernels.grouping.groups import Grouper
 
@@ -30,7 +29,9 @@ Floats = NDArray[np.float64]
 Starts = NDArray[np.int64]
 
 
-class _Ragged(StateBuffer):
+class _RaggedBuffer(StateBuffer):
+    """Base of the ragged state buffers, with their shared handling of input and quantiles."""
+
     def __init__(self, binding: Binding) -> None:
         self._binding = binding
         self._monoid: Any = binding.monoid
@@ -45,7 +46,7 @@ class _Ragged(StateBuffer):
         return ids, columns.values(array).astype(np.float64, copy=False)
 
     def _quantiles(self, at: Callable[[float], Any], valid: NDArray[np.bool_]) -> pa.Array:
-        """`at(q)` has each group's quantile: a float or, for times, a number of ticks."""
+        """Build the result column. `at(q)` has each group's quantile: a float, or ticks of time."""
         found = list(map(at, self._monoid._fractions))
         type_ = self._binding.inputs[0] if self._of_times else pa.float64()
         if not self._monoid._listed:
@@ -55,7 +56,7 @@ class _Ragged(StateBuffer):
 
 
 class _Log:
-    """Numbers of 8 bytes, each with its owner."""
+    """An append-only list of 8-byte numbers, each with the id of the group that owns it."""
 
     def __init__(self, dtype: type = np.float64) -> None:
         self.size = 0
@@ -71,8 +72,8 @@ class _Log:
         return segments.sort_pieces(self._owners, self._values, groups)
 
 
-class Values(_Ragged):
-    """Every value, for an exact quantile."""
+class QuantileBuffer(_RaggedBuffer):
+    """The state buffer of exact quantiles, which keeps every value."""
 
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding)
@@ -107,10 +108,11 @@ class Values(_Ragged):
         return self._quantiles(at, sizes > 0)
 
 
-class ExactSums(_Ragged):
-    """A few floats whose exact sum is the group's, and a log of the terms that they cannot take.
+class ExactSumBuffer(_RaggedBuffer):
+    """The state buffer of exact float sums and means.
 
-    Packed, a state is its count of values and those terms.
+    Each group has a window of a few floats whose exact sum is the group's, and a log takes the
+    terms that do not fit. Packed, a state is its count of values and all those terms.
     """
 
     def __init__(self, binding: Binding, *, mean: bool) -> None:
@@ -153,10 +155,8 @@ class ExactSums(_Ragged):
         return self._windows[: self.groups * (exact.WINDOW + 1)].reshape(-1, exact.WINDOW + 1)
 
     def _add(self, ids: Ids, values: Floats) -> None:
-        owners, spills = (
-            columns.allocate(len(ids), np.int32),
-            columns.allocate(len(ids), np.float64),
-        )
+        owners = columns.allocate(len(ids), np.int32)
+        spills = columns.allocate(len(ids), np.float64)
         if count := exact.add_to_windows(self._windows, ids, values, owners, spills):
             self._spills.add(owners[:count].copy(), spills[:count].copy())
         if self._spills.size > self._limit:
@@ -169,10 +169,8 @@ class ExactSums(_Ragged):
 
     def _terms(self) -> tuple[Floats, Starts]:
         spills, starts = self._spills.segments(self.groups)
-        windows = self._table()
-        terms = columns.allocate(
-            len(spills) + int(np.count_nonzero(windows[:, :-1])) + 1, np.float64
-        )
+        in_windows = int(np.count_nonzero(self._table()[:, :-1]))
+        terms = columns.allocate(len(spills) + in_windows + 1, np.float64)
         exact.list_terms(self._windows, spills, starts, terms)
         return terms[:-1], starts
 
@@ -182,8 +180,8 @@ def packed_sums(counts: NDArray[np.int64], terms: Floats, starts: Starts) -> pa.
     return pa.StructArray.from_arrays([columns.from_numpy(counts), lists], ["count", "terms"])
 
 
-class _Tallies(_Ragged):
-    """How often each group has met each item: a second table, keyed by the pair."""
+class _CountingBuffer(_RaggedBuffer):
+    """Base of the buffers that count each (group, item) pair, in a hash table of their own."""
 
     def __init__(self, binding: Binding, item: pa.DataType) -> None:
         super().__init__(binding)
@@ -215,7 +213,9 @@ class _Tallies(_Ragged):
         return columns.values(owners), items, self._counts[: len(items)]
 
 
-class Distinct(_Tallies):
+class DistinctBuffer(_CountingBuffer):
+    """The state buffer of `CountDistinct`, whose items are the values."""
+
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding, *binding.inputs)
 
@@ -226,7 +226,9 @@ class Distinct(_Tallies):
         return columns.from_numpy(np.bincount(self._all()[0], minlength=self.groups))
 
 
-class Sketches(_Tallies):
+class SketchBuffer(_CountingBuffer):
+    """The state buffer of `ApproxQuantile`, whose items are the sketch's buckets."""
+
     def __init__(self, binding: Binding) -> None:
         super().__init__(binding, pa.int64())
 
@@ -255,11 +257,11 @@ class Sketches(_Tallies):
 
 
 BUFFERS: dict[str, Callable[[Binding], StateBuffer]] = {
-    "quantile": Values,
-    "exact_sum": partial(ExactSums, mean=False),
-    "exact_mean": partial(ExactSums, mean=True),
-    "distinct": Distinct,
-    "sketch": Sketches,
+    "quantile": QuantileBuffer,
+    "exact_sum": partial(ExactSumBuffer, mean=False),
+    "exact_mean": partial(ExactSumBuffer, mean=True),
+    "distinct": DistinctBuffer,
+    "sketch": SketchBuffer,
 }
 
 

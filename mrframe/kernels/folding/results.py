@@ -1,4 +1,4 @@
-"""From what a compiled `finalize` returns, to an Arrow array.
+"""Convert what a compiled `finalize` returns to an Arrow array.
 
 A *form* describes the returned type in plain literals, so that it can be kept in the cache:
 
@@ -22,7 +22,7 @@ Form = tuple[Any, ...]
 
 
 def form_of(type_: Any) -> Form | None:
-    """None if no column can hold values of this Numba type."""
+    """The form of a Numba type, or None if no column can hold its values."""
     type_ = types.unliteral(type_)
     if isinstance(type_, types.Integer | types.Float | types.Boolean):
         return "scalar", str(type_).replace("bool", "bool_")
@@ -42,8 +42,8 @@ def is_number(form: Form) -> bool:
     return bool(form[0] == "scalar" or (form[0] == "optional" and is_number(form[1])))
 
 
-class Writer:
-    """Source that stores the results `i` in range(n): `setup`, the loop's `body`, `outputs`."""
+class ResultWriter:
+    """Generates the source that stores result `i` of n: `setup`, a loop `body` and `outputs`."""
 
     def __init__(self, form: Form, value: str) -> None:
         self.setup: list[str] = []
@@ -80,7 +80,7 @@ class Writer:
 
 
 def to_arrow(form: Form, outputs: Iterator[Any], valid: Any = None) -> pa.Array:
-    """A named tuple becomes a struct; a plain tuple or an array becomes a list."""
+    """Build the column. A named tuple becomes a struct; a plain tuple or an array, a list."""
     mask = None if valid is None or valid.all() else columns.from_numpy(~valid)
     match form:
         case ("scalar", _):

@@ -1,4 +1,4 @@
-"""Fold vectors of one length with a monoid of numbers: a group has a state for each coordinate."""
+"""The fold kernel for columns of vectors of one length."""
 
 from typing import Any
 
@@ -16,6 +16,8 @@ MAX_STATES = 2**31  # for all the groups' coordinates, as ids have 32 bits
 
 
 class VectorKernel(FoldKernel):
+    """Applies a kernel for numbers to vectors: a group has a state for each coordinate."""
+
     def __init__(self, inner: FoldKernel, width: int) -> None:
         super().__init__(inner.binding)
         self._inner, self._width = inner, width
@@ -50,7 +52,7 @@ class VectorKernel(FoldKernel):
             self._inner.merge_by(self._flat(states), self._spread(ids), self._flat(others))
 
     def finalize(self, states: States) -> pa.Array:
-        """Null where every coordinate is, as for the mean of no vectors."""
+        """A list for each group; null if every coordinate is, as for the mean of no vectors."""
         numbers = self._inner.finalize(self._flat(states))
         present: Any = np.ones(len(states), np.bool_)
         if numbers.null_count:

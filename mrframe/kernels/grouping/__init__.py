@@ -1,4 +1,4 @@
-"""Bring rows with equal keys together.
+"""Group rows by key, for aggregations, shuffles and joins.
 
 From the top down:
 

@@ -1,4 +1,4 @@
-"""Key columns to dense group ids.
+"""Map key columns to dense group ids, hashing as few rows as possible.
 
 The hash table alone decides what a key's id is. But where every column is a dictionary or spans a
 small range of integers, a row's key is a point in a small grid, and the grid remembers the ids:
@@ -32,6 +32,8 @@ _PENDING = np.iinfo(np.int32).min
 
 
 class Grouper:
+    """Assigns dense group ids to the rows of key columns, consistently from batch to batch."""
+
     def __init__(self) -> None:
         self.table = KeyTable()
         self._axes: list[_Axis] = []
@@ -77,14 +79,8 @@ class Grouper:
             points, low, size = ids, 0, len(self._grid)
             for column, axis in zip(coordinates, self._axes, strict=True):
                 values, radix = column.values, 0 if column is first else axis.size + 1
-                along = (
-                    values.view(np.uint8),
-                    values.itemsize,
-                    column.valid,
-                    axis.start,
-                    axis.size,
-                )
-                if not _place(*along, radix, ids):
+                raw = values.view(np.uint8), values.itemsize, column.valid
+                if not _place(*raw, axis.start, axis.size, radix, ids):
                     return None
         inside, lowest = _look_up(points.view(np.uint32), low, size, self._grid, ids)
         return lowest if inside else None
@@ -102,7 +98,7 @@ class Grouper:
 
 @dataclass(frozen=True)
 class _Axis:
-    """The values from `low`, `size` of them, and then one more place for null."""
+    """One key column's dimension of the grid: `size` values from `low`, and a place for null."""
 
     low: int
     size: int
@@ -123,7 +119,7 @@ class _Axis:
 
 
 class _Coordinates:
-    """A column as integers of 4 bytes or 8."""
+    """A key column's values or dictionary indices, as 4- or 8-byte integers for the grid."""
 
     def __init__(self, array: pa.Array) -> None:
         self._dictionary = array.dictionary if isinstance(array, pa.DictionaryArray) else None

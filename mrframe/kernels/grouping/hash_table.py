@@ -46,6 +46,8 @@ _FIRST, _SECOND, _SLOT, _MISSING, _LONG = (U(part * CHUNK) for part in range(_PA
 
 
 class KeyTable:
+    """A growable hash table from byte-string keys to dense ids."""
+
     def __init__(self, expected: int = 0, size: int = 0) -> None:
         """Starts with room for `expected` keys, of `size` bytes in all."""
         self.count = 0
@@ -192,7 +194,7 @@ def _find_or_add(
 
 @kernel
 def _rehash(old: UInt64s, slots: OutUInt64s) -> None:
-    """Homes come from a hash's high bits, so this writes nearly in order."""
+    """Move the keys to a larger table, nearly in order: slots come from a hash's high bits."""
     for i in range(0, len(old), 2):
         if old[i + 1]:
             slot = _home(slots, old[i], old[i + 1] & ~_ID_MASK)

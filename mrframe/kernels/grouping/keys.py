@@ -1,4 +1,4 @@
-"""Key columns as one byte string a row, and back. Equal keys, and only those, get equal bytes.
+"""The row format of keys: key columns as one byte string a row, equal only if the keys are.
 
 A lone text column is its own encoding. Otherwise the columns' fields follow one another:
 
@@ -56,7 +56,7 @@ def encode(arrays: Sequence[pa.Array]) -> Keys:
 
 
 def decode(keys: Keys, types: Sequence[pa.DataType]) -> list[pa.Array]:
-    """`types` are the columns' `decoded` types."""
+    """The inverse of `encode`. `types` are the columns' `decoded` types."""
     stored = _decode(keys, [getattr(type_, "storage_type", type_) for type_ in types])
     return [
         type_.wrap_array(array) if isinstance(type_, pa.BaseExtensionType) else array
@@ -84,7 +84,7 @@ def _decode(keys: Keys, types: Sequence[pa.DataType]) -> list[pa.Array]:
 
 
 class _Field:
-    """One column's buffers. Text in a dictionary stays there, and `picks` says where."""
+    """One key column's buffers. Dictionary text is not decoded: `picks` holds its indices."""
 
     def __init__(self, array: pa.Array) -> None:
         type_ = columns.decoded(array.type)

@@ -1,4 +1,4 @@
-"""Pair each row of a stream with the rows of an index that have its key. Null matches nothing."""
+"""The core of a hash join: match probe rows to build rows by key. A null key matches nothing."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,11 +12,13 @@ from mrframe.kernels.grouping.groups import Grouper
 from mrframe.kernels.grouping.segments import sort_by_id
 
 MAX_SPARSENESS = 8  # places a key, at which they take as much room as a hash table would
-SPARE_KEYS = 1 << 20  # the table learns the stream's keys too, and starts again beyond this many
+SPARE_KEYS = (
+    1 << 20
+)  # the table learns the probe side's keys too, and starts again beyond this many
 
 
-class _Direct:
-    """Integers that are all different and lie close together, as ids do, need no hashing."""
+class _DirectIndex:
+    """A direct-address table for unique integer keys in a dense range, which need no hashing."""
 
     def __init__(self, values: NDArray[Any], low: int, span: int) -> None:
         self._low = np.uint64(low % 2**64)
@@ -24,7 +26,7 @@ class _Direct:
         self._rows[self._places(values)] = np.arange(len(values), dtype=np.int32)
 
     @classmethod
-    def of(cls, keys: Sequence[pa.Array]) -> "_Direct | None":
+    def of(cls, keys: Sequence[pa.Array]) -> "_DirectIndex | None":
         key = keys[0]
         if len(keys) > 1 or not pa.types.is_integer(key.type) or key.null_count or not len(key):
             return None
@@ -39,18 +41,18 @@ class _Direct:
         return self._rows.take(self._places(columns.values(key)), mode="clip")
 
     def _places(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        """What lies below the lowest wraps round, to far beyond the highest."""
+        """Each value's slot. One below the lowest key wraps round, to far beyond the highest."""
         places: NDArray[Any] = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
         np.minimum(places, np.uint64(len(self._rows) - 1), out=places)
         return places.view(np.int64)
 
 
 class Matcher:
-    """The index's keys have the ids below `_missing`, which stands for every other key."""
+    """A join's build side, indexed by key. Its ids are below `_missing`, any other key's id."""
 
     def __init__(self, keys: Sequence[pa.Array], earlier: "Matcher | None" = None) -> None:
-        """`earlier` had the same rows, in narrower types."""
-        self._keys, self._direct = keys, _Direct.of(keys)
+        """Index `keys`. `earlier` had the same rows in narrower types; its matches carry over."""
+        self._keys, self._direct = keys, _DirectIndex.of(keys)
         self._ids = (
             self._index() if self._direct is None else np.arange(len(keys[0]), dtype=np.int32)
         )
@@ -67,7 +69,7 @@ class Matcher:
     def pairs(
         self, keys: Sequence[pa.Array], keep: bool, note: bool, most: int
     ) -> Iterator[tuple[pa.Array, pa.Array | None]]:
-        """Rows of the index and of `keys` (None: all), `most` at a time and at least once.
+        """Yield matching build rows and probe rows (None: all), `most` at a time, at least once.
 
         With `keep`, a row that has no match is paired with null. `note` is for `unmatched`.
         """

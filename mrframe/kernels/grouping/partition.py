@@ -1,4 +1,4 @@
-"""Sort keys and their states into buckets, keeping their order within each."""
+"""Partition keys and their states into shuffle buckets, keeping their order within each."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -24,16 +24,16 @@ _AHEAD = 64  # bytes
 
 
 class Partials(NamedTuple):
-    """Keys, and for each aggregate their states."""
+    """Partial aggregates: encoded keys, and each aggregate's state for every key."""
 
     keys: Keys
-    states: list[Any]  # as each `Store` packs them
+    states: list[Any]  # as each `StateBuffer` packs them
 
     def between(self, start: int, stop: int) -> "Partials":
         return Partials(self.keys.between(start, stop), [part[start:stop] for part in self.states])
 
     def detached(self, start: int, stop: int) -> "Partials":
-        """Some rows that pickle without the rest. Being read-only, they are sent without a copy."""
+        """A slice that pickles without the rest. Being read-only, it is sent without a copy."""
         (data, offsets), states = self.between(start, stop)
         keys = Keys(data[offsets[0] : offsets[-1]], offsets - offsets[0])
         if stop - start < self.keys.rows:
@@ -53,7 +53,7 @@ def hash_buckets(keys: Keys, buckets: int) -> NDArray[np.int32]:
 def sort_by_bucket(
     pieces: Sequence[tuple[Partials, NDArray[np.int32]]], buckets: int
 ) -> tuple[Partials, NDArray[np.int64]]:
-    """All the pieces as one, and the row at which each bucket starts, and the last ends."""
+    """Concatenate the pieces in bucket order; also return the buckets' n + 1 row offsets."""
     rows, sizes = np.zeros(buckets + 1, np.int64), np.zeros(buckets + 1, np.int64)
     for piece, chosen in pieces:
         _measure(piece.keys.offsets, chosen, rows[1:], sizes[1:])

@@ -1,4 +1,4 @@
-"""Runs of equal values, such as sorted data has: each need be looked at only once."""
+"""Find runs of equal values, as in sorted data, so that each run is looked up only once."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -32,7 +32,7 @@ def bounds(arrays: Sequence[NDArray[Any]]) -> NDArray[np.int64] | None:
 
 
 def counting(ids: NDArray[np.int32]) -> NDArray[np.int64] | None:
-    """The `bounds` of ids, if each run's is one more than the last's."""
+    """The `bounds` of the runs of `ids`, if each run's id is one more than the one before."""
     if not (len(ids) and 0 <= MIN_RUN * (int(ids[-1]) - int(ids[0])) < len(ids)):
         return None
     found = bounds([ids])
@@ -49,7 +49,7 @@ def fill(values: Int32s, bounds: Int64s, out: OutInt32s) -> None:
 
 @kernel
 def _list_bounds(data: Bytes, width: int, out: OutInt64s) -> int:
-    """How many, or 0 if too many. Each word is compared with the word one value before it."""
+    """List where runs start, comparing by words; return how many, or 0 if there are too many."""
     count, shift = 1, trailing_zeros(U(width))
     out[0] = 0
     for word in range((len(data) - width + 7) // 8):

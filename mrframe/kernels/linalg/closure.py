@@ -22,13 +22,13 @@ DRIFT_ULPS = 8  # by which each new grouping of a path's floats may still change
 
 
 class DivergenceError(Error):
-    """A closure with no fixed point. `cycle` has the vertices of one to blame, if that is known."""
+    """Raised when a closure has no fixed point. `cycle` has the vertices to blame, if known."""
 
     cycle: tuple[int, ...] = ()
 
 
 class Closure:
-    """`product` multiplies two encoded matrices, wherever it sees fit."""
+    """Computes closures by repeated squaring. `product` multiplies two encoded matrices."""
 
     def __init__(
         self, semiring: Semiring, encoding: Encoding, product: Callable[[Array, Array], Array]
@@ -54,7 +54,7 @@ class Closure:
         return total
 
     def _best_paths(self, semiring: Builtin, step: Array, simple: int) -> Array:
-        """Add picks one of its operands, so a cycle either never helps or never stops helping."""
+        """The closure when add picks an operand: a cycle then never helps, or always does."""
         best = step
         for round_ in range(simple + 1):
             if len(gaining := np.flatnonzero(best.diagonal() != self._multiplier.semiring.one)):
@@ -67,7 +67,7 @@ class Closure:
         return best
 
     def _squared(self, total: Array, simple: int, rounds: int) -> Array | None:
-        """When x + x == x, a path may be counted twice, so (I + A)**m is the sum up to A**m."""
+        """The closure when x + x == x: paths may count twice, so (I + A)**m sums up to A**m."""
         for round_ in range(rounds):
             if self._would_wrap(total):
                 raise self._divergence(f"it outgrows {total.dtype}", "may have")
@@ -77,7 +77,7 @@ class Closure:
         return None
 
     def _doubled(self, total: Array, power: Array, simple: int, rounds: int) -> Array | None:
-        """From the sum of the powers below m, and A**m, to those for 2m."""
+        """The general closure: each round doubles the number of powers that are summed."""
         add = self._multiplier.add
         for round_ in range(rounds):
             total, before = add(total, self._product(power, total)), total
@@ -93,14 +93,15 @@ class Closure:
     def _cycle_error(self, semiring: Builtin, step: Array, start: int, edges: int) -> Error:
         cycle = self._cycle(step, start, edges)
         where = " -> ".join(map(str, cycle + cycle[:1])) or f"by rounding, from vertex {start}"
-        error = DivergenceError(f"the graph has a {semiring._forms.cycle}: {where}")
+        error = DivergenceError(f"the graph has a {semiring._machine_ops.cycle}: {where}")
         error.cycle = cycle
         return error
 
     def _cycle(self, step: Array, start: int, edges: int) -> tuple[int, ...]:
-        """A closed walk from `start` gains, but `start` may only lead to the cycle that does it.
+        """Find the cycle to blame, given that a closed walk from `start` gains.
 
-        In such a walk of the fewest edges, every cycle gains: one that did not could be cut out.
+        `start` may only lead to that cycle. But in such a walk of the fewest edges, every cycle
+        gains: one that did not could be cut out.
         """
         semiring, reached = self._multiplier.semiring, [step[start]]
         while reached[-1][start] == semiring.one:
@@ -133,7 +134,7 @@ class Closure:
         return min((np.finfo(dtype).nmant for dtype in dtypes if dtype.kind in "fc"), default=0)
 
     def _has_blown_up(self, total: Array) -> bool:
-        """Once a sum is infinite it stops changing, and would pass for a fixed point."""
+        """Whether a sum is infinite. It then stops changing, and would pass for a fixed point."""
         if total.dtype.hasobject:
             total = np.array([x for x in total.flat if isinstance(x, float)])
         if total.dtype.kind not in "fc":
@@ -142,7 +143,7 @@ class Closure:
         return not np.all(np.isfinite(total) | ends)
 
     def _would_wrap(self, total: Array) -> bool:
-        """So would a negative cycle's weight once it had wrapped; Python's integers foresee it."""
+        """Whether squaring would wrap a cycle's weight, which could then pass for a fixed point."""
         if total.dtype.kind not in "iu":
             return False
         add, multiply = self._semiring.add.combine, self._semiring.multiply

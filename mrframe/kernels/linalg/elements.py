@@ -1,4 +1,4 @@
-"""A user's arrays as the elements that a `Multiplier` works on, and its results as the user's."""
+"""Check and encode a user's arrays as the elements of a `Multiplier`, and decode its results."""
 
 import math
 import numbers
@@ -13,11 +13,17 @@ from mrframe.algebra.semiring import Semiring
 from mrframe.errors import CompileError, NumericError, UsageError
 from mrframe.kernels.arrays.operands import checked_array
 from mrframe.kernels.compiling.state_layout import keeps_kind
-from mrframe.kernels.linalg.matrices import Array, Blas, Compiled, Interpreted, Multiplier
+from mrframe.kernels.linalg.matrices import (
+    Array,
+    BlasMultiplier,
+    CompiledMultiplier,
+    Multiplier,
+    PythonMultiplier,
+)
 
 
 class Encoding:
-    """As it stands, for elements that need only be cast to the multiplier's type."""
+    """Converts elements to and from a multiplier's type. This base class only casts them."""
 
     def __init__(self, multiplier: Multiplier) -> None:
         self.multiplier = multiplier
@@ -52,21 +58,23 @@ def elements_of(x: Any, semiring: Semiring) -> Array:
 def encoding_for(
     semiring: Semiring, operands: Sequence[Array], terms: int, *, chained: bool = False
 ) -> Encoding:
-    """For sums of this many `terms` or, if `chained`, for paths of up to twice as many edges."""
+    """The encoding for sums of `terms` terms or, if `chained`, paths of twice as many edges."""
     if not semiring.add.compiled:
-        return _Objects(Interpreted(semiring, np.dtype(object)))
+        return _ObjectEncoding(PythonMultiplier(semiring, np.dtype(object)))
     if not isinstance(semiring, Builtin):
         if chained:
             elements_of([semiring.one], semiring)  # or it would be truncated
-        return Encoding(Compiled(semiring, _element_dtype(semiring)))
+        return Encoding(CompiledMultiplier(semiring, _element_dtype(semiring)))
     if semiring is builtin.or_and:
-        return _Truths(_multiplier(semiring, np.dtype(np.uint8)))
+        return _BooleanEncoding(_multiplier(semiring, np.dtype(np.uint8)))
     if all(operand.dtype.kind in "biu" for operand in operands):
-        return _Integers(semiring, operands, terms, chained)
-    return _Floats(semiring, operands)
+        return _IntegerEncoding(semiring, operands, terms, chained)
+    return _FloatEncoding(semiring, operands)
 
 
-class _Truths(Encoding):
+class _BooleanEncoding(Encoding):
+    """Encodes booleans as bytes, for `or_and`."""
+
     def encode(self, array: Array) -> Array:
         return array.astype(np.bool_, copy=False).view(np.uint8)
 
@@ -74,7 +82,9 @@ class _Truths(Encoding):
         return array.view(np.bool_)
 
 
-class _Floats(Encoding):
+class _FloatEncoding(Encoding):
+    """Encodes floats as float32 or wider, and restores the operands' type in the result."""
+
     def __init__(self, semiring: Builtin, operands: Sequence[Array]) -> None:
         self._semiring, self._result = semiring, np.result_type(*operands)
         with_nan = semiring is not builtin.plus_times and any(map(has_nan, operands))
@@ -88,8 +98,8 @@ class _Floats(Encoding):
             return array.astype(self._result, copy=False)
 
 
-class _Integers(Encoding):
-    """Exact, or an error. They travel as floats whenever that loses nothing, for the speed."""
+class _IntegerEncoding(Encoding):
+    """Encodes integers so that results are exact or raise: as floats, for speed, if they fit."""
 
     def __init__(
         self, semiring: Builtin, operands: Sequence[Array], terms: int, chained: bool
@@ -101,7 +111,7 @@ class _Integers(Encoding):
             self._result = np.dtype(np.int64)
         sizes = [_largest(operand, semiring) for operand in operands]
         if not chained:
-            bound = max(*sizes, semiring._forms.bound(terms, *sizes))
+            bound = max(*sizes, semiring._machine_ops.bound(terms, *sizes))
         else:
             bound = 2 * terms * sizes[0] if semiring._skips_zero else HIGHEST
         exact = "float32" if bound <= 2**24 else "float64" if bound <= 2**53 else "int64"
@@ -135,9 +145,11 @@ class _Integers(Encoding):
         return bool(np.any((array == TOO_HIGH) | (array == TOO_LOW)))
 
 
-class _Objects(Encoding):
+class _ObjectEncoding(Encoding):
+    """Keeps elements as Python objects, for a semiring that is not compiled."""
+
     def decode(self, array: Array) -> Array:
-        """As numbers, if that is what they are and NumPy can hold them unchanged."""
+        """Convert to a numeric array if the elements are numbers that NumPy holds unchanged."""
         items = array.ravel().tolist()
         if all(isinstance(item, numbers.Number | np.bool_) for item in items):
             plain = np.array(items)
@@ -151,7 +163,11 @@ def has_nan(array: Array) -> bool:
 
 
 def _multiplier(semiring: Builtin, dtype: np.dtype[Any], with_nan: bool = False) -> Multiplier:
-    kind = Blas if semiring is builtin.plus_times and dtype != np.int64 else Compiled
+    kind = (
+        BlasMultiplier
+        if semiring is builtin.plus_times and dtype != np.int64
+        else CompiledMultiplier
+    )
     return kind(builtin.typed(semiring, dtype, with_nan), dtype)
 
 
@@ -182,7 +198,7 @@ def _largest(array: Array, semiring: Builtin) -> int:
 
 
 def _converted(array: Array, dtype: np.dtype[Any], semiring: Builtin) -> Array:
-    """An infinity stays one, whatever stands for it."""
+    """Cast to `dtype`, mapping whatever stands for an infinity to that type's own."""
     if array.dtype.kind not in "iu" or not semiring._skips_zero or array.dtype == dtype:
         return array.astype(dtype, copy=False)
     converted = array.astype(dtype)
@@ -193,7 +209,7 @@ def _converted(array: Array, dtype: np.dtype[Any], semiring: Builtin) -> Array:
 
 
 def _element_dtype(semiring: Semiring) -> np.dtype[Any]:
-    """As `StateLayout` has it, but with the names that the user would expect."""
+    """The elements' dtype: as in `StateLayout`, but with the field names that the user expects."""
     zero = semiring.zero
     leaves = zero if isinstance(zero, tuple) and zero else [zero]
     dtypes = [np.asarray(leaf).dtype for leaf in leaves if np.isscalar(leaf)]
@@ -209,7 +225,7 @@ def _element_dtype(semiring: Semiring) -> np.dtype[Any]:
 
 
 def _fields(x: Any, count: int, semiring: Semiring) -> list[Array]:
-    """Of tuples given as a structured array, along a last axis, or as they are."""
+    """Split into fields the tuples given as a structured array, on a last axis, or as they are."""
     if isinstance(x, np.ndarray) and x.dtype.names:
         fields = [checked_array(x[name]) for name in x.dtype.names]
     elif isinstance(x, np.ndarray) and not x.dtype.hasobject:
@@ -223,7 +239,7 @@ def _fields(x: Any, count: int, semiring: Semiring) -> list[Array]:
 
 
 def _cast(array: Array, dtype: np.dtype[Any], semiring: Semiring) -> Array:
-    """To the type of a user's zero, unless that would truncate or wrap."""
+    """Cast to the type of a user's zero; raise if that would truncate or wrap."""
     fits = keeps_kind(array.dtype, dtype)
     if fits and array.size and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
         fits = np.iinfo(dtype).min <= int(array.min()) and int(array.max()) <= np.iinfo(dtype).max
@@ -236,7 +252,7 @@ def _cast(array: Array, dtype: np.dtype[Any], semiring: Semiring) -> Array:
 
 
 def _objects(x: Any, zero: Any) -> Array:
-    """Lists and arrays are axes, unless the elements are such things themselves."""
+    """An object array of elements. Lists and arrays are axes, unless the elements are such."""
 
     def is_axis(item: Any) -> bool:
         if isinstance(item, np.ndarray):

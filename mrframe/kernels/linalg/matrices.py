@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.algebra.builtin_semirings import Typed
+from mrframe.algebra.builtin_semirings import TypedSemiring
 from mrframe.algebra.semiring import Semiring
 from mrframe.errors import TaskError
 from mrframe.kernels.compiling.intrinsics import CACHE_LINE
-from mrframe.kernels.linalg.semiring_loops import SemiringLoops
-from mrframe.kernels.linalg.sparse import Rows
+from mrframe.kernels.linalg.semiring_codegen import SemiringLoops
+from mrframe.kernels.linalg.sparse import CsrMatrix
 
 Array = NDArray[Any]
 
@@ -22,11 +22,11 @@ _ALL = slice(None)
 
 
 class Multiplier(ABC):
-    """Its operands are already of its `dtype`, and their shapes agree."""
+    """Multiplies and adds matrices over a semiring. Operands must have its `dtype`, and conform."""
 
     # With fewer terms a product takes about a second or less, and workers would save little.
     large: int
-    tile: int  # the edge of a tile: enough work to be worth a call, and to pay for copying panels
+    tile: int  # the edge of a tile: enough work to be worth a task, and to pay for copying panels
 
     def __init__(self, semiring: Semiring, dtype: np.dtype[Any]) -> None:
         self.semiring, self.dtype = semiring, dtype
@@ -42,11 +42,11 @@ class Multiplier(ABC):
         """a * b[:, columns]."""
 
     @abstractmethod
-    def gather(self, a: Rows, x: Array) -> Array:
+    def gather(self, a: CsrMatrix, x: Array) -> Array:
         """a * x, for a vector x."""
 
     @abstractmethod
-    def scatter(self, x: Array, b: Rows) -> Array:
+    def scatter(self, x: Array, b: CsrMatrix) -> Array:
         """x * b, for a vector x."""
 
     @abstractmethod
@@ -57,13 +57,15 @@ class Multiplier(ABC):
         return self.full(shape, self.semiring.zero)
 
 
-class Compiled(Multiplier):
+class CompiledMultiplier(Multiplier):
+    """A multiplier that runs loops which are generated and compiled for the semiring."""
+
     large, tile = 2**34, 1024
 
     @cached_property
     def _loops(self) -> SemiringLoops:
         # A user's functions are fingerprinted anew, as the globals that they read may have changed.
-        make = _kept_loops if isinstance(self.semiring, Typed) else SemiringLoops
+        make = _kept_loops if isinstance(self.semiring, TypedSemiring) else SemiringLoops
         return make(self.semiring)
 
     def full(self, shape: int | tuple[int, ...], element: Any) -> Array:
@@ -87,10 +89,10 @@ class Compiled(Multiplier):
         )
         return out
 
-    def gather(self, a: Rows, x: Array) -> Array:
+    def gather(self, a: CsrMatrix, x: Array) -> Array:
         return self._sparse("gather", np.empty(a.shape[0], self.dtype), a, x)
 
-    def scatter(self, x: Array, b: Rows) -> Array:
+    def scatter(self, x: Array, b: CsrMatrix) -> Array:
         return self._sparse("scatter", self.zeros(b.shape[1]), b, x)
 
     def add(self, a: Array, values: Array, places: Array | None = None) -> Array:
@@ -100,7 +102,7 @@ class Compiled(Multiplier):
         )
         return out
 
-    def _sparse(self, loop: str, out: Array, matrix: Rows, x: Array) -> Array:
+    def _sparse(self, loop: str, out: Array, matrix: CsrMatrix, x: Array) -> Array:
         self._loops.run(
             loop,
             out=_bytes(out),
@@ -113,8 +115,8 @@ class Compiled(Multiplier):
         return out
 
 
-class Blas(Compiled):
-    """`plus_times` on floats. In this process BLAS already has every core of the machine."""
+class BlasMultiplier(CompiledMultiplier):
+    """The multiplier for `plus_times` on floats. BLAS already uses every core in this process."""
 
     large, tile = 2**40, 2048
 
@@ -127,8 +129,8 @@ class Blas(Compiled):
             return a + values if places is None else super().add(a, values, places)
 
 
-class Interpreted(Multiplier):
-    """For a semiring that is not compiled, whose elements may be any objects."""
+class PythonMultiplier(Multiplier):
+    """The multiplier for a semiring that is not compiled, whose elements may be any objects."""
 
     large, tile = 2**24, 64
 
@@ -141,11 +143,11 @@ class Interpreted(Multiplier):
         sums = (self._sum(zip(row, column, strict=True)) for row in left for column in right)
         return _objects(sums).reshape(len(left), len(right))
 
-    def gather(self, a: Rows, x: Array) -> Array:
+    def gather(self, a: CsrMatrix, x: Array) -> Array:
         rows = map(slice, a.offsets[:-1], a.offsets[1:])
         return _objects(self._sum(zip(a.values[r], x[a.indices[r]], strict=True)) for r in rows)
 
-    def scatter(self, x: Array, b: Rows) -> Array:
+    def scatter(self, x: Array, b: CsrMatrix) -> Array:
         columns: list[list[Any]] = [[] for _ in range(b.shape[1])]
         for i, j, value in zip(b.row_of_each(), b.indices, b.values, strict=True):
             columns[j].append((x[i], value))

@@ -1,15 +1,24 @@
-"""The source code of each of a semiring's loops.
+"""Generate, compile and run the loops of a semiring's matrix products.
 
 Arrays of elements are passed as bytes, and `+` and `*` below are the semiring's. Every sum is a
 left fold, so neither operation need commute, and the bits do not depend on the blocking.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numba import types
 
 from mrframe.algebra.semiring import Semiring
-from mrframe.kernels.compiling.generated import Functions
+from mrframe.errors import TaskError
+from mrframe.kernels.compiling.generated import Functions, TypedExpr
 from mrframe.kernels.compiling.intrinsics import CACHE_LINE
-from mrframe.kernels.compiling.source import block, lines
+from mrframe.kernels.compiling.jit import array_type
+from mrframe.kernels.compiling.source import block, lines, loop_module
+from mrframe.kernels.compiling.state_layout import StateLayout
 
 # The dense product copies a *panel* of b, which stays in the L2 cache, and runs each *strip* of the
 # result past it, which stays in L1. The innermost loop is along a row, so that LLVM vectorises it
@@ -17,9 +26,11 @@ from mrframe.kernels.compiling.source import block, lines
 STRIP_ROWS, STEPS = 4, 4
 PANEL_ROWS, ROW_BYTES = 192, 2048
 
+_WRITTEN = ("out", "scratch")
+
 
 class SemiringCodeGenerator:
-    """Each public method gives the body of the loop of that name."""
+    """Generates a semiring's loops. Each public method returns the body of one loop."""
 
     def __init__(self, functions: Functions, semiring: Semiring) -> None:
         layout = functions.layout
@@ -120,3 +131,49 @@ class SemiringCodeGenerator:
 
     def _assign(self, name: str, role: str, left: str, right: str) -> str:
         return f"raw = {self._call(role, left, right)}\n{name} = {self._convert('raw')}"
+
+
+class SemiringLoops:
+    """A semiring's compiled loops, each generated on first use."""
+
+    def __init__(self, semiring: Semiring) -> None:
+        self._semiring, self._layout = semiring, StateLayout(semiring.zero)
+        self._blank = np.empty(1, self._layout.dtype)
+        self._layout.fill(self._blank)
+        by_role = {"add": semiring.add.combine, "multiply": semiring.multiply}
+        self._functions = Functions(semiring, self._layout, by_role)
+        self._generator = SemiringCodeGenerator(self._functions, semiring)
+        self.scratch_bytes = self._generator.scratch_bytes
+        traits = semiring._skips_zero, semiring._is_light
+        self._fingerprint = self._functions.fingerprint(__name__, *traits)
+
+    def run(self, loop: str, **arguments: Any) -> None:
+        """Run a loop. Each argument is an integer or a flat array, always in the same order."""
+        arguments["blank"] = self._blank.view(np.uint8)
+        variant = self._fingerprint
+        if "indices" in arguments:  # of either width, since widening them would cost a pass
+            variant += f"_{arguments['indices'].dtype}"
+        module = self._functions.load(
+            loop, variant, partial(_parameters, arguments), partial(self._source, loop)
+        )
+        try:
+            module.compiled(*arguments.values(), *self._functions.constants.values())
+        except Exception as error:
+            raise TaskError.of(error, f"in a product over {self._semiring}") from error
+
+    def _source(self, loop: str, module: ModuleType, parameters: Mapping[str, Any]) -> str:
+        zero = TypedExpr(self._layout.read("blank", "0"), self._layout.numba_type())
+        for role in self._functions.roles:
+            self._functions.state_call(module, role, zero, zero)  # raises unless it gives one
+        return loop_module(
+            loop, parameters, f"zero = {zero.source}", getattr(self._generator, loop)()
+        )
+
+
+def _parameters(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: array_type(value.dtype, writable=name in _WRITTEN)
+        if isinstance(value, np.ndarray)
+        else types.int64
+        for name, value in arguments.items()
+    }

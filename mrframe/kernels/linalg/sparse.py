@@ -1,4 +1,4 @@
-"""SciPy's sparse matrices as checked, compressed rows. SciPy itself is never imported."""
+"""Convert SciPy's sparse matrices to a checked CSR form. SciPy itself is never imported."""
 
 import sys
 from typing import Any, NamedTuple
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from mrframe.errors import UsageError
 
 
-class Rows(NamedTuple):
-    """Row i holds values[offsets[i]:offsets[i + 1]], in the columns that `indices` gives.
+class CsrMatrix(NamedTuple):
+    """A sparse matrix: row i holds values[offsets[i]:offsets[i + 1]], in the columns `indices`.
 
     Only what is not stored is the semiring's zero: a stored 0 is an edge that costs nothing.
     """
@@ -28,8 +28,8 @@ def is_sparse(x: Any) -> bool:
     return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(x)
 
 
-def rows_of(matrix: Any, *, in_order: bool) -> Rows:
-    """Entries in one place stay apart for the semiring to add, where SciPy would sum them.
+def to_csr(matrix: Any, *, in_order: bool) -> CsrMatrix:
+    """Convert and validate. Duplicate entries are left for the semiring to add, not summed.
 
     `in_order` asks for each row's entries by column.
     """
@@ -52,7 +52,9 @@ def rows_of(matrix: Any, *, in_order: bool) -> Rows:
     limit = min(width, np.iinfo(indices.dtype).max + 1)  # unsigned, a negative index is beyond it
     if stored and indices.view(f"u{indices.itemsize}").max() >= limit:
         raise UsageError(f"the sparse matrix is corrupt: a column is not in range({width})")
-    rows = Rows((height, width), np.ascontiguousarray(offsets, np.int64), indices, values[:stored])
+    rows = CsrMatrix(
+        (height, width), np.ascontiguousarray(offsets, np.int64), indices, values[:stored]
+    )
     if in_order:
         order = np.lexsort((indices, rows.row_of_each()))
         return rows._replace(indices=indices[order], values=rows.values[order])

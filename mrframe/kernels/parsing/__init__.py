@@ -1,1 +1,1 @@
-"""The loops of the CSV, JSON and Parquet readers. What to make of a file is decided in `io`."""
+"""The kernels of the CSV, JSON and Parquet readers. `io` decides how to interpret a file."""

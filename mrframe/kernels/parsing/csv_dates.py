@@ -1,4 +1,4 @@
-"""Read CSV fields as dates, with or without a time of day, and say of each how it was written.
+"""Parse CSV fields as dates, with or without a time of day, and flag how each was written.
 
 The forms are 2024-01-31, 31/01/2024 or 1/31/2024, each with any of `-/.`; 31 Jan 2024,
 31-Jan-2024 and January 31, 2024. A year has four digits, since a century would be a guess. Any
@@ -171,7 +171,7 @@ def read_dates(
     flags: OutInt64s,
     microseconds: OutInt64s,
 ) -> int:
-    """Returns all the rows' flags together."""
+    """Parse a column of dates into `microseconds` and `flags`; return the union of the flags."""
     together = 0
     for row in range(len(flags)):
         start, stop = bare(text, int(starts[U(row * width)]), int(ends[U(row * width)]), quote)
@@ -183,7 +183,7 @@ def read_dates(
 
 @helper
 def _directive(text: Bytes, at: int, stop: int, letter: int) -> tuple[int, int]:
-    """Its value here, and where that ends; or -1 for that, if it is not here."""
+    """Parse one `strptime` directive: its value, and where it ends or -1 if it does not match."""
     if letter == _Z:
         return _zone(text, at, stop)
     if letter | 32 == ord("b"):
@@ -205,7 +205,7 @@ def _directive(text: Bytes, at: int, stop: int, letter: int) -> tuple[int, int]:
 
 @helper
 def _formatted(text: Bytes, at: int, stop: int, form: Bytes, found: OutInt64s) -> tuple[int, int]:
-    """`found` has a place for each letter, for its directive's value."""
+    """Parse one field by a format. `found` receives each directive's value, by its letter."""
     place = 0
     while place < len(form) and at >= 0:
         if form[place] == _PERCENT and form[place + 1] != _PERCENT:

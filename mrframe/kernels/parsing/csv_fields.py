@@ -93,7 +93,7 @@ def split_records(
     ends: OutInt32s,
     faults: OutInt32s,
 ) -> tuple[int, int, int, int]:
-    """The rows found, the faults, the bytes used, and where the last record that is used starts.
+    """Split text into records and fields: (rows, faults, bytes used, the last record's start).
 
     Only whole records are used, and the text's end closes one only if it is `final`. A record has
     `width` fields, and then up to `slack` blank ones. A fault is three numbers: its record's start
@@ -218,7 +218,7 @@ def gather_text(
     offsets: OutInt32s,
     valid: OutFlags,
 ) -> None:
-    """An empty field is null, unless it is quoted."""
+    """Copy a column's fields into a string array. An empty field is null, unless it is quoted."""
     at = offsets[0] = 0
     for row in range(len(valid)):
         start = int(starts[U(row * width)])

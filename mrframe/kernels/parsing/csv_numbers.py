@@ -1,4 +1,4 @@
-"""Read CSV fields as numbers, and say of each how it was written.
+"""Parse CSV fields as numbers, and flag how each was written.
 
 These loops are the one definition of what a number is: types are inferred from the same flags that
 the workers check.
@@ -77,7 +77,7 @@ def _three(text: Bytes, at: int) -> int:
 
 @helper
 def _separator_size(text: Bytes, at: int, stop: int, decimal: int) -> int:
-    """Of a thousands separator: the other mark, an apostrophe, or a space of any width."""
+    """The size of a thousands separator here: the other mark, an apostrophe, or any space."""
     if at + 3 >= stop:
         return 0
     if text[at] == _POINT + _COMMA - decimal or text[at] in (_SPACE, _APOSTROPHE):
@@ -173,7 +173,7 @@ def read_numbers(
     wholes: OutInt64s,
     floats: OutDoubles,
 ) -> int:
-    """Returns all the rows' flags together."""
+    """Parse a column of numbers into `wholes`, `floats` and `flags`; return the flags' union."""
     together = 0
     for row in range(len(flags)):
         start, stop = bare(text, int(starts[U(row * width)]), int(ends[U(row * width)]), quote)

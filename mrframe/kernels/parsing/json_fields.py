@@ -73,7 +73,7 @@ def _number_end(text: OutBytes, start: int) -> int:
 
 @helper
 def _code_unit(text: OutBytes, at: int) -> int:
-    """Of the escape `\\uXXXX`; negative for anything else."""
+    """The value of the escape `\\uXXXX`; negative for anything else."""
     unit = 0 if text[U(at)] == _BACKSLASH and text[U(at + 1)] == _U else -1
     for digit in range(at + 2, at + 6):
         unit = unit << 4 | _HEX[text[U(digit)]]
@@ -123,7 +123,7 @@ def _same(text: OutBytes, a: int, b: int, size: int) -> bool:
 def _slot(
     text: OutBytes, start: int, stop: int, depth: int, names: OutTable, slots: OutInt32s
 ) -> int:
-    """The one that holds this name's row, or else the empty one that should."""
+    """The hash slot that holds this name's row, or else the empty one that should."""
     slot = depth
     for at in range(start, stop):
         slot = (slot ^ text[U(at)]) * 0x1E3779B97F4A7C15
@@ -148,8 +148,9 @@ def find_fields(
     starts: OutTable,
     ends: OutTable,
 ) -> int:
-    """The number of objects, or `UNSURE`. Unless line ends are `spaces`, each has its own line.
+    """Find the columns' values in each object. Returns the number of objects, or `UNSURE`.
 
+    Unless line ends are `spaces`, each object has its own line.
     The first object names the columns, and `quoted` says which of them hold strings. A value's
     span goes at `[column, object]`, without its quotes; that of a null is left as it was.
     `opened` has a place for each depth from 0. `names` and `slots` are zeros, the latter longer and

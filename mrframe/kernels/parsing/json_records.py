@@ -54,7 +54,7 @@ def _value_end(text: Bytes, at: int, one_line: bool) -> tuple[int, int]:
 
 @kernel
 def find_records(text: Bytes, final: bool, state: int, found: OutInt32s) -> tuple[int, int, int]:
-    """The records found, the bytes used, and the state there.
+    """Find the records in `text`. Returns their number, the bytes used, and the state there.
 
     A record is three numbers: its start, its end and its depth. In the state `LINES` any line
     that is not blank is one. In the others, anything but an object leaves the state `BROKEN`.

@@ -42,7 +42,7 @@ def list_chunks(footer: Bytes, stack: OutInt64s, chunks: OutInt64s) -> int:
 
 @helper
 def _read_header(data: Bytes, at: int, fields: OutInt64s) -> int:
-    """Returns where it ends. Fields that it lacks are `UNKNOWN`."""
+    """Read a page header into `fields`, and return its end. Absent fields are `UNKNOWN`."""
     for i in range(HEADER_FIELDS):
         fields[i] = UNKNOWN
     depth = outer = inner = 0
@@ -76,8 +76,10 @@ def _read_header(data: Bytes, at: int, fields: OutInt64s) -> int:
 
 @kernel
 def list_pages(data: Bytes, rows: int, optional: bool, fields: OutInt64s, pages: Table) -> int:
-    """How many pages hold these rows, of which those that fit are listed. `UNKNOWN` if any is not
-    of the kinds above, or makes no sense."""
+    """List the pages that hold these rows, as far as `pages` has room, and return their number.
+
+    Returns `UNKNOWN` if any is malformed, or not of the kinds above.
+    """
     at = count = 0
     while rows:
         at = _read_header(data, at, fields)

@@ -49,7 +49,7 @@ def decode(
     text: OutBytes,
     valid: OutFlags,
 ) -> tuple[int, bool]:
-    """Returns the number of nulls, or `DAMAGED`; and whether `text` is all ASCII.
+    """Decode a column chunk. Returns the null count, or `DAMAGED`; and whether `text` is ASCII.
 
     Values of `width` bytes go to `out`, after its first `SLACK`. With a width of 0 they are
     strings: their bytes go to `text`, and where each ends to `out`. Indices, which must be below
@@ -111,7 +111,7 @@ def _inflate(data: Bytes, pages: Table, i: int, is_snappy: bool, page: OutBytes)
 def _unpack(
     page: Bytes, at: int, stop: int, bits: int, limit: int, count: int, out: OutUInt32s
 ) -> bool:
-    """Numbers below `limit`, which come in runs: of one value, or of groups of 8 packed in bits."""
+    """Decode Parquet's RLE/bit-packed hybrid. False if damaged, or a number reaches `limit`."""
     to = 0
     while to < count:
         header, at = varint(page, at, stop)
@@ -146,7 +146,7 @@ def _unpack(
 
 @helper
 def _mark(levels: OutUInt32s, rows: int, valid: OutFlags, done: int, unmarked: int) -> int:
-    """Returns how many of the rows have a value. All the `unmarked` rows before them have."""
+    """Set `valid` from the levels, and count the values. The `unmarked` earlier rows are valid."""
     count = np.uint32(0)
     for row in range(rows):
         valid[U(done + row)] = levels[row]
@@ -174,7 +174,7 @@ def _look_up(
 def _copy_strings(
     page: Bytes, at: int, stop: int, count: int, out: OutBytes, to: int, text: OutBytes, used: int
 ) -> int:
-    """Each follows its size. Returns how much of `text` is then used."""
+    """Copy length-prefixed strings to `text`, and return how much of it is then used."""
     for i in range(count):
         start, size = at + 4, signed(load(page, at, np.uint32))
         at = start + size

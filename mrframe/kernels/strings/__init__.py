@@ -1,1 +1,1 @@
-"""UTF-8 text: checking it, lowering its case, and cutting it into words or lines."""
+"""UTF-8 kernels: validation, lower-casing, and splitting into words or lines."""

@@ -1,7 +1,7 @@
 """Cut UTF-8 text into words, as `str.split` does, or into lines.
 
 Each `BLOCK` of bytes becomes a word of bits that mark its separators, so the loops that follow
-run once a token, not once a byte; or once a block, on a processor that can `squeeze` one.
+run once a token, not once a byte; or once a block, on a processor that can `compress` one.
 """
 
 import numpy as np
@@ -29,9 +29,9 @@ from mrframe.kernels.compiling.jit import (
     helper,
     kernel,
 )
-from mrframe.kernels.strings import squeeze
+from mrframe.kernels.strings import compress
+from mrframe.kernels.strings.compress import compress_bits, compress_bytes, write_positions
 from mrframe.kernels.strings.lowercase import lowercase
-from mrframe.kernels.strings.squeeze import squeeze_bits, squeeze_bytes, write_places
 
 _UNROLL = 16  # positions written for every block, needed or not, to spare a mispredicted branch
 _LF, _CR, _SPACE = 10, 13, 32
@@ -50,9 +50,9 @@ def split_words(array: pa.Array, *, lower: bool = False) -> pa.Array:
     _mark_spaces(text, tail, spaces)
     _mark_cuts(offsets, cuts)
     most = len(text) // 2 + len(offsets) + BLOCK
-    if squeeze.is_native():
+    if compress.is_native():
         data, starts = allocate(len(text) + BLOCK, np.uint8), allocate(most, np.int32)
-        count = _squeeze_words(text, tail, spaces, cuts, data, starts)
+        count = _compress_words(text, tail, spaces, cuts, data, starts)
         return _strings(data, starts[: count + 1])
     starts, ends = allocate(most, np.int32), allocate(most, np.int32)
     count = _find_words(spaces[:-1], cuts, starts, ends)
@@ -137,7 +137,7 @@ def _find_words(spaces: UInt64s, cuts: UInt64s, starts: OutInt32s, ends: OutInt3
 
 
 @kernel
-def _squeeze_words(
+def _compress_words(
     text: Bytes, tail: Bytes, spaces: UInt64s, cuts: UInt64s, out: OutBytes, offsets: OutInt32s
 ) -> int:
     """`_find_words` and `_gather` in one, with no step for each word."""
@@ -148,8 +148,8 @@ def _squeeze_words(
         firsts = inside & (~(inside << U(1) | carry) | cuts[block])
         carry = inside >> U(BLOCK - 1)
         source, start = (text, block * BLOCK) if block < len(text) // BLOCK else (tail, 0)
-        squeeze_bytes(out, at, source, start, inside)
-        write_places(offsets, 4 * count, squeeze_bits(firsts, inside), at)
+        compress_bytes(out, at, source, start, inside)
+        write_positions(offsets, 4 * count, compress_bits(firsts, inside), at)
         at, count = at + count_ones(inside), count + count_ones(firsts)
     offsets[count] = at
     return count

@@ -1,4 +1,4 @@
-"""A call of a Python function, as C++ statements.
+"""Translate a call of a Python function into C++ statements.
 
 Each block of its graph becomes a label, and each call that it makes is written out in place.
 Where paths meet with different values, each path assigns its own to a variable of their joint type.
@@ -16,7 +16,7 @@ from typing import Any
 import numba
 from numba.core import ir
 
-from mrframe.kernels.compiling.tuples import like
+from mrframe.kernels.compiling.tuples import map_leaves
 from mrframe.kernels.cuda import operations
 from mrframe.kernels.cuda.graphs import graph_of
 from mrframe.kernels.cuda.operations import FUNCTIONS
@@ -26,8 +26,8 @@ from mrframe.kernels.cuda.values import (
     NONE,
     Array,
     Body,
-    Constant,
     Number,
+    Static,
     Unsupported,
     Value,
     assignments,
@@ -64,59 +64,62 @@ def call(
         if isinstance(function, Hashable) and function in FUNCTIONS:
             return FUNCTIONS[function](body, *arguments, **keywords)
         if function is slice or function is range:
-            return Constant((slice if function is slice else _Range.of)(*arguments))
+            return Static((slice if function is slice else _LoopRange.of)(*arguments))
         if isinstance(function, type) and issubclass(function, tuple) and function is not tuple:
             return _as_value(body, function(*arguments, **keywords))
         if isinstance(function, type) and issubclass(function, BaseException):
-            return Constant(_Raised(function, tuple(map(_text, arguments))))
-        if not isinstance(function, FunctionType) or (function.__module__ or "").startswith(
-            "numpy"
-        ):
-            raise Unsupported(f"it calls {described(Constant(function))}")
+            return Static(_Raised(function, tuple(map(_text, arguments))))
+        is_python = isinstance(function, FunctionType)
+        if not is_python or (function.__module__ or "").startswith("numpy"):
+            raise Unsupported(f"it calls {described(Static(function))}")
         bound = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
     except TypeError:
         given_types = ", ".join(map(described, [*arguments, *keywords.values()]))
-        raise Unsupported(f"it calls {described(Constant(function))}({given_types})") from None
+        raise Unsupported(f"it calls {described(Static(function))}({given_types})") from None
     if depth > MAX_DEPTH:
         raise Unsupported("it is recursive")
     bound.apply_defaults()
     scope = {name: _as_value(body, value) for name, value in bound.arguments.items()}
-    return _Call(body, function, scope, depth).write()
+    return _CallTranslator(body, function, scope, depth).write()
 
 
 def _as_value(body: Body, value: Any) -> Value:
-    """Python has filled in any defaults, which are still its own values."""
-    if isinstance(value, tuple):
-        return like(value, [_as_value(body, item) for item in value])
-    return value if type(value).__module__ == Number.__module__ else body.of(value)
+    """Convert the defaults that Python filled in, which are still plain values, to `Value`s."""
+    return map_leaves(lambda v: v if type(v).__module__ == Number.__module__ else body.of(v), value)
 
 
 def _text(argument: Value) -> Any:
-    if isinstance(argument, Constant) or getattr(argument, "known", None) is not None:
-        return argument.value if isinstance(argument, Constant) else argument.known
+    if isinstance(argument, Static) or getattr(argument, "known", None) is not None:
+        return argument.value if isinstance(argument, Static) else argument.known
     raise Unsupported("it raises an exception whose arguments are not constants")
 
 
 @dataclass(frozen=True)
 class _Method:
+    """A bound method of an array or a number, as the function that emits a call of it."""
+
     write: Callable[..., Value]
 
 
 @dataclass(frozen=True)
 class _Raised:
+    """An exception that the translated code may raise."""
+
     kind: type[BaseException]
     arguments: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
-class _Range:
+class _LoopRange:
+    """The bounds of a `for` loop over a range or an array."""
+
     start: Number
     stop: Number
     step: Number
     array: Array | None = None  # whose elements it runs over
 
     @classmethod
-    def of(cls, *bounds: Value) -> "_Range":
+    def of(cls, *bounds: Value) -> "_LoopRange":
         if not all(isinstance(b, Number) and b.dtype.kind != "f" for b in bounds):
             raise Unsupported("it makes a range of something other than integers")
         start, stop, step = {1: (literal(0), *bounds, literal(1)), 2: (*bounds, literal(1))}.get(
@@ -126,10 +129,12 @@ class _Range:
 
 
 class _Widened(Exception):
-    """A loop's variable has turned out to need a wider type than it was given."""
+    """Raised to translate a function again, when a loop's variable needs a wider type."""
 
 
-class _Call:
+class _CallTranslator:
+    """Inlines one call of a Python function, block by block."""
+
     def __init__(self, body: Body, function: FunctionType, arguments: Scope, depth: int) -> None:
         self._graph = graph_of(function)
         self._body, self._function, self._arguments, self._depth = body, function, arguments, depth
@@ -212,7 +217,7 @@ class _Call:
         return [pair for name in targets for pair in assignments(targets[name], values[name])]
 
     def _statement(self, statement: Any) -> bool:
-        """False if what follows it cannot be reached."""
+        """Translate one statement. Returns False if what follows it cannot be reached."""
         body, get = self._body, self._get
         match statement:
             case ir.Assign():
@@ -284,11 +289,9 @@ class _Call:
                 return operations.in_place(node.immutable_fn, body, get(node.lhs), get(node.rhs))
             case "unary":
                 return call(body, node.fn, [get(node.value)])
-            case "call" if isinstance(get(node.func), Constant) and not node.varkwarg:
-                arguments = [
-                    *map(get, node.args),
-                    *(self._tuple(node.vararg) if node.vararg else ()),
-                ]
+            case "call" if isinstance(get(node.func), Static) and not node.varkwarg:
+                arguments = list(map(get, node.args))
+                arguments += self._tuple(node.vararg) if node.vararg else ()
                 keywords = {key: get(value) for key, value in node.kws}
                 return call(body, get(node.func).value, arguments, keywords, self._depth + 1)
             case "call":
@@ -327,28 +330,28 @@ class _Call:
         match owner, name:
             case tuple(), _ if name in getattr(owner, "_fields", ()):
                 return getattr(owner, name)
-            case Constant(ModuleType() as module), _ if hasattr(module, name):
+            case Static(ModuleType() as module), _ if hasattr(module, name):
                 return self._body.of(getattr(module, name))
             case Array(), "size" | "shape":
                 return owner.size if name == "size" else (owner.size,)
             case Array(), "copy":
-                return Constant(_Method(partial(operations.copy, owner)))
+                return Static(_Method(partial(operations.copy, owner)))
             case Number(), "view":
-                return Constant(_Method(partial(operations.view, owner)))
+                return Static(_Method(partial(operations.view, owner)))
         raise Unsupported(f"it uses .{name} of {described(owner)}")
 
     def _iterator(self, over: Value) -> Value:
         """A range whose `start` is a variable, which each turn of the loop moves on."""
         if isinstance(over, Array):
-            over = Constant(_Range(literal(0), over.size, literal(1), over))
-        if not isinstance(span := getattr(over, "value", None), _Range):
+            over = Static(_LoopRange(literal(0), over.size, literal(1), over))
+        if not isinstance(span := getattr(over, "value", None), _LoopRange):
             raise Unsupported(f"it loops over {described(over)}, not a range or an array")
         if not span.step.known:
             self._body.fail(ValueError, "range() step is zero", when=f"{span.step.code} == 0")
         bounds = (self._body.let(INT64, bound.code) for bound in (span.start, span.stop))
-        return Constant(_Range(next(bounds), next(bounds), span.step, span.array))
+        return Static(_LoopRange(next(bounds), next(bounds), span.step, span.array))
 
-    def _next(self, span: _Range) -> Value:
+    def _next(self, span: _LoopRange) -> Value:
         body, (at, stop, step) = self._body, (n.code for n in (span.start, span.stop, span.step))
         more = body.let(BOOL, f"{step} > 0 ? {at} < {stop} : {at} > {stop}")
         if span.array is None:

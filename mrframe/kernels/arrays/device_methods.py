@@ -1,4 +1,4 @@
-"""The methods behind `mr.arrays`, as in kernels/arrays/array_methods.py, for arrays on a GPU.
+"""The `mr.arrays` methods on a GPU, with the same interface as `array_methods`.
 
 CuPy's own routines, which are CUB's and Thrust's, do what they do exactly: integer sums, products
 and extremes of a whole array, and stable sorts. Its float routines flush small numbers to zero,
@@ -13,10 +13,9 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate
-from mrframe.algebra.extrema import Witnessed
+from mrframe.algebra.extrema import ArgExtremum
 from mrframe.algebra.monoid import Monoid
 from mrframe.errors import UsageError
-from mrframe.kernels.arrays.careful_sums import reductions
 from mrframe.kernels.arrays.operands import Operands, checked_array
 from mrframe.kernels.compiling.tuples import like
 from mrframe.kernels.cuda.device import CuArray, as_cupy, cupy, current_gpu, is_on_device
@@ -29,7 +28,7 @@ _CUB_ROWS = 2**31  # CuPy hands CUB the length as an int
 
 
 def device_array(x: Any) -> CuArray:
-    """Numbers on the current device. Offsets and keys may come from the host."""
+    """`x` as a numeric array on the current device. Offsets and keys may come from the host."""
     array = as_cupy(x) if is_on_device(x) else checked_array(x)
     if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
         raise UsageError(f"a GPU takes booleans, integers or floats, not {array.dtype}")
@@ -42,14 +41,14 @@ def device_array(x: Any) -> CuArray:
 
 def array_kernel(monoid: Monoid, dtypes: tuple[np.dtype[Any], ...]) -> DeviceKernel:
     types, given = list(map(pa.from_numpy_dtype, dtypes)), list[Any](range(len(dtypes)))
-    if isinstance(monoid, Witnessed) and len(dtypes) == 1:
+    if isinstance(monoid, ArgExtremum) and len(dtypes) == 1:
         types, given = [*types, pa.int64()], [*given, POSITION]
     return DeviceKernel.over(bind(monoid, types), dtypes, given)
 
 
 # Finding a definition by its code takes longer than most kernels do. But a user's functions may
 # refer to globals that have changed, so only mrframe's own are known by their identity.
-_built_in_folder = lru_cache(64)(array_kernel)
+_built_in_kernel = lru_cache(64)(array_kernel)
 
 
 def _is_built_in(monoid: Monoid) -> bool:
@@ -60,6 +59,8 @@ def _is_built_in(monoid: Monoid) -> bool:
 
 
 class DeviceOperands(Operands):
+    """The operands of an `mr.arrays` call on a GPU, and the kernel that folds them."""
+
     def _arrays(self, x: Any, may_be_several: bool) -> list[CuArray]:
         if isinstance(x, tuple) and not may_be_several:
             raise UsageError("a tuple of arrays needs a Monoid that takes as many values")
@@ -73,7 +74,7 @@ class DeviceOperands(Operands):
         return Rows([cupy().ascontiguousarray(array).reshape(array.size) for array in self.arrays])
 
     @cached_property
-    def device_folder(self) -> DeviceKernel:
+    def kernel(self) -> DeviceKernel:
         monoid, dtypes = self.monoid, tuple(array.dtype for array in self.arrays)
         if (first_pass := monoid._first_pass()) is not None:
             kernel = array_kernel(first_pass, dtypes)
@@ -82,10 +83,10 @@ class DeviceOperands(Operands):
                 kernel.program.layout.unpack(kernel.to_host(found)[0])
             )
         ours = self.name is not None or _is_built_in(monoid)
-        return (_built_in_folder if ours else array_kernel)(monoid, dtypes)
+        return (_built_in_kernel if ours else array_kernel)(monoid, dtypes)
 
     def finished(self, states: CuArray, whole: bool = False) -> Any:
-        """The results. A plain tuple becomes a last axis, unless there is only the one."""
+        """Finalize the states. A plain tuple becomes a last axis, unless there is one result."""
 
         def finish(part: Any) -> Any:
             if not isinstance(part, tuple):
@@ -100,7 +101,7 @@ class DeviceOperands(Operands):
             common = np.result_type(*(item.dtype for item in items))
             return cupy().stack([_converted(item, common) for item in items], 1)
 
-        return finish(self.device_folder.finalize(states))
+        return finish(self.kernel.finalize(states))
 
     @property
     def suits_cub(self) -> bool:
@@ -118,18 +119,18 @@ def _converted(array: CuArray, dtype: np.dtype[Any]) -> CuArray:
     return out
 
 
-def _tree(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
+def reduce_tree(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
     if whole and operands.suits_cub and operands.name != "mean":
         return getattr(operands.rows.columns[0], str(operands.name))()
-    states = operands.device_folder.reduce(operands.rows, Segments.lanes(lanes, length))
+    states = operands.kernel.reduce(operands.rows, Segments.lanes(lanes, length))
     return operands.finished(states, whole)
 
 
-def _left(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
+def reduce_left(operands: DeviceOperands, lanes: int, length: int, whole: bool) -> Any:
     if operands.name in ("sum", "prod"):
         dtype = operands.arrays[0].dtype
         operands = operands.using(_in_own_type(operands.name, dtype, length > 0), dtype)
-    states = operands.device_folder.reduce(operands.rows, Segments.lanes(lanes, length), left=True)
+    states = operands.kernel.reduce(operands.rows, Segments.lanes(lanes, length), left=True)
     return operands.finished(states, whole)
 
 
@@ -143,17 +144,14 @@ def _in_own_type(name: str, dtype: np.dtype[Any], has_values: bool) -> Monoid:
     return Monoid(dtype.type(identity), combine, compiled=True, name=name)
 
 
-REDUCTIONS = reductions(_tree, _left)
-
-
 def reduce_segments(operands: DeviceOperands, offsets: CuArray) -> Any:
     segments = Segments.at(offsets, operands.arrays[0].size)
-    return operands.finished(operands.device_folder.reduce(operands.rows, segments))
+    return operands.finished(operands.kernel.reduce(operands.rows, segments))
 
 
 def scan_segments(operands: DeviceOperands, offsets: CuArray, exclusive: bool) -> Any:
     segments = Segments.at(offsets, operands.arrays[0].size)
-    return operands.finished(operands.device_folder.scan(operands.rows, segments, exclusive))
+    return operands.finished(operands.kernel.scan(operands.rows, segments, exclusive))
 
 
 def scan_lanes(
@@ -163,7 +161,7 @@ def scan_lanes(
         raise UsageError(f"on a GPU, method must be auto or left, not {method!r}")
     if lanes == 1 and not exclusive and operands.suits_cub and operands.name == "sum":
         return operands.rows.columns[0].cumsum()
-    segments, kernel = Segments.lanes(lanes, length), operands.device_folder
+    segments, kernel = Segments.lanes(lanes, length), operands.kernel
     return operands.finished(kernel.scan(operands.rows, segments, exclusive, left=method == "left"))
 
 
@@ -176,7 +174,7 @@ def repeat(results: CuArray, offsets: CuArray) -> CuArray:
 def reduce_by_key(operands: DeviceOperands, key: CuArray, strategy: str) -> tuple[CuArray, Any]:
     codes = _sortable(key)
     order, segments, distinct = sorted_segments(codes)
-    states = operands.device_folder.reduce(operands.rows._replace(order=order), segments)
+    states = operands.kernel.reduce(operands.rows._replace(order=order), segments)
     return _from_sortable(distinct, key.dtype), operands.finished(states)
 
 
