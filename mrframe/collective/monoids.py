@@ -76,13 +76,13 @@ class _OfMonoid(Reduction):
         results = self._of_nothing(int(np.prod(shape))).reshape(shape)
         if out is None:
             return self.present(results)
-        self.buffer(results, out)
+        self.store(results, out)
         return out
 
     def _of_nothing(self, count: int) -> Array:
         return _objects([self._monoid._result(self._monoid._empty()) for _ in range(count)])
 
-    def buffer(self, results: Array, out: Array) -> None:
+    def store(self, results: Array, out: Array) -> None:
         """Floats may be rounded to fit. Nothing else may change."""
         results = results if out.dtype == _OBJECT else _numeric(results)
         rounds = results.dtype.kind in "biuf" and (out.dtype.kind == "f" or out.dtype == BFLOAT16)
@@ -132,7 +132,7 @@ class Compiled(_OfMonoid):
             out[...] = left
 
     def lower(self, states: Array, out: Array) -> None:
-        self.buffer(self._results(self._records(states)).reshape(out.shape), out)
+        self.store(self._results(self._records(states)).reshape(out.shape), out)
 
     def _of_nothing(self, count: int) -> Array:
         return self._results(self._kernel.empty(count))
@@ -171,7 +171,7 @@ class Interpreted(_OfMonoid):
 
     def lower(self, states: Array, out: Array) -> None:
         results = _objects([self._monoid._result(state) for state in states.ravel()])
-        self.buffer(results.reshape(out.shape), out)
+        self.store(results.reshape(out.shape), out)
 
     def present(self, results: Array) -> Array:
         return _numeric(results)
