@@ -1,4 +1,4 @@
-"""The `mrframe` command. Nothing heavy is imported until a command runs."""
+"""The entry point of the `mrframe` command. Nothing heavy is imported until a command runs."""
 
 import atexit
 import gc
@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 
-from mrframe.cli.terminal import say
+from mrframe.cli.terminal import exit_on_sigterm, say
 from mrframe.errors import Error, InputWarning
 
 
@@ -28,8 +28,3 @@ def main() -> None:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
-
-
-def exit_on_sigterm() -> None:
-    """Leave by the usual way, which stops the workers and removes unfinished output."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -1,4 +1,4 @@
-"""The built-in aggregates by name, as `--agg` spells them."""
+"""Parse the `--agg` option into built-in aggregates."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ HELP = (
 
 
 def parse(specifications: Sequence[str], *, exact: bool) -> dict[str, mr.Monoid]:
-    """From texts such as "p99=quantile:ms:0.99". The default name there is "quantile_ms_0.99"."""
+    """Parse texts such as "p99=quantile:ms:0.99", whose default name is "quantile_ms_0.99"."""
     aggregates = {}
     for text in specifications:
         head, *arguments = text.split(":")

@@ -1,4 +1,4 @@
-"""Show a result as a table, for a person."""
+"""Print a result as a formatted table on a terminal."""
 
 import math
 from typing import Any, TextIO

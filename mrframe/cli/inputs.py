@@ -15,11 +15,10 @@ import mrframe as mr
 from mrframe.cli import options
 from mrframe.errors import InputError, UsageError
 from mrframe.io.content import content_of, head_of
-from mrframe.io.declared import NUMBER
 from mrframe.io.files import File
 from mrframe.io.kinds import Kind, kind_by_mark, kind_by_name
 from mrframe.io.listing import find_files, patterns_of
-from mrframe.io.schemas import folded
+from mrframe.io.schemas import NUMBER, folded
 from mrframe.io.storage import translated
 
 _STARTS_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
@@ -55,9 +54,9 @@ def _is_stream(path: str) -> bool:
 
 
 def read_table(
-    paths: Sequence[str], given: options.Table, numbers: Sequence[str] = ()
+    paths: Sequence[str], given: options.TableOptions, numbers: Sequence[str] = ()
 ) -> tuple[mr.Frame, bool]:
-    """And whether it is CSV. In the columns `numbers`, anything else is a bad record."""
+    """The frame, and whether it is CSV. In the columns `numbers`, a non-number is a bad record."""
     kind, path = _common_kind(paths, given.encoding)
     types = dict(map(_declaration, given.type or ()))
     if kind is Kind.CSV:
@@ -72,7 +71,7 @@ def read_table(
         return _read_csv(paths, given, types | rest), True
     usable = ("type", "encoding") if kind is Kind.JSON else ()
     for name, value in vars(given).items():
-        if name not in usable and value != getattr(options.Table, name):
+        if name not in usable and value != getattr(options.TableOptions, name):
             raise UsageError(f"--{name.replace('_', '-')} does not apply: {path} is {kind}")
     if kind is Kind.JSON:
         return mr.read_json(paths, types=types, encoding=given.encoding), False
@@ -93,14 +92,14 @@ def column(frame: mr.Frame, name: str) -> str:
 
 
 def _dated(
-    paths: Sequence[str], given: options.Table, types: dict[str, Any], names: Sequence[str]
+    paths: Sequence[str], given: options.TableOptions, types: dict[str, Any], names: Sequence[str]
 ) -> list[str]:
     """Those of the columns that hold dates, which have a mean and quantiles too."""
     found = (frame := _read_csv(paths, given, types))._columns or {}
     return [n for n in names if pa.types.is_temporal(found.get(column(frame, n)) or pa.null())]
 
 
-def _read_csv(paths: Sequence[str], given: options.Table, types: dict[str, Any]) -> mr.Frame:
+def _read_csv(paths: Sequence[str], given: options.TableOptions, types: dict[str, Any]) -> mr.Frame:
     return mr.read_csv(
         paths,
         delimiter="\t" if given.delimiter in ("tab", r"\t") else given.delimiter,
@@ -127,7 +126,7 @@ def _declaration(text: str) -> tuple[str, str]:
 
 
 def _common_kind(paths: Sequence[str], encoding: str | None) -> tuple[Kind, str]:
-    """And the first file of that kind."""
+    """The format that all the files share, and the first file that has it."""
     files = find_files(patterns_of(paths))
     firsts: dict[Kind, str] = {}
     for file in files:
@@ -142,7 +141,7 @@ def _common_kind(paths: Sequence[str], encoding: str | None) -> tuple[Kind, str]
 
 
 def _kind(file: File, encoding: str | None) -> Kind | None:
-    """By a binary format's mark, else the extension, else the text's start. None if empty."""
+    """Detect a format by magic bytes, else the extension, else the text's start. None if empty."""
     compression, head = head_of(file)
     if not head:
         return None

@@ -1,4 +1,4 @@
-"""`submit`, and `status`, `logs` and `stop` to follow it up."""
+"""The commands that submit and manage jobs: `submit`, `status`, `logs` and `stop`."""
 
 import os
 import shlex
@@ -73,7 +73,7 @@ def submit(
         for flag, given in {"--detach": detach, "--requirements": requirements}.items():
             if given:
                 raise UsageError(f"{flag} needs a Jobs server: give --address http://HEAD:8265")
-        script.become(job, arguments, variables | ({"RAY_ADDRESS": address} if address else {}))
+        script.exec_job(job, arguments, variables | ({"RAY_ADDRESS": address} if address else {}))
     path = path.resolve()
     packages, wheels = bundle.requirements(Path(requirements)) if requirements else ([], {})
     submission = Submission(

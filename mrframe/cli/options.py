@@ -10,17 +10,23 @@ from mrframe.errors import UsageError
 
 
 class Format(enum.StrEnum):
+    """The values of `--format`."""
+
     TABLE = "table"
     CSV = "csv"
     JSON = "json"
 
 
 class DateOrder(enum.StrEnum):
+    """The values of `--date-order`."""
+
     DMY = "dmy"
     MDY = "mdy"
 
 
 class OnError(enum.StrEnum):
+    """The values of `--on-error`."""
+
     RAISE = "raise"
     SKIP = "skip"
 
@@ -43,14 +49,18 @@ Exact = Annotated[
 
 
 @dataclass(frozen=True)
-class Text:
+class TextOptions:
+    """The options for reading text files."""
+
     encoding: Annotated[
         str | None, _option("--encoding", "NAME", "Of text input. Default: detected.")
     ] = None
 
 
 @dataclass(frozen=True)
-class Table(Text):
+class TableOptions(TextOptions):
+    """The options for reading tables, most of them for CSV."""
+
     delimiter: Annotated[
         str | None, _option("--delimiter", "CHAR", "CSV: a character, or tab. Default: detected.")
     ] = None
@@ -83,8 +93,14 @@ class Table(Text):
     ] = None
 
 
+Text = TextOptions  # `running` still uses these two names
+Table = TableOptions
+
+
 @dataclass(frozen=True)
 class Writing:
+    """The options for where and how a result is written."""
+
     format: Annotated[
         Format | None,
         _option("--format", None, "Default: table on a terminal, else csv.", case_sensitive=False),
@@ -100,6 +116,8 @@ class Writing:
 
 @dataclass(frozen=True)
 class Running:
+    """The options for where a job runs, and what it does with bad records."""
+
     on_error: Annotated[
         OnError, _option("--on-error", None, "Stop at a bad record, or skip it.")
     ] = OnError.RAISE

@@ -1,4 +1,4 @@
-"""What Typer lacks: options in groups, and a refusal of one that is given twice."""
+"""Extensions to Typer: options grouped in dataclasses, and an error for a repeated option."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from mrframe.runtime.cluster.access import is_jobs_address
 
 
 class Command(TyperCommand):
-    """Refuses a second value for an option that takes one, where Typer would drop the first."""
+    """A command that refuses a repeated single-value option, where Typer would keep the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         for option, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():

@@ -1,4 +1,4 @@
-"""`wordcount`, `histogram`, `stats` and `aggregate`."""
+"""The commands that run built-in jobs: `wordcount`, `histogram`, `stats` and `aggregate`."""
 
 import sys
 from typing import Annotated
@@ -20,7 +20,7 @@ def wordcount(
     lower: Annotated[bool, typer.Option("--lower", help="Count in lower case.")] = False,
     raw_keys: options.RawKeys = False,
     writing: options.Writing,
-    text: options.Text,
+    text: options.TextOptions,
     running: options.Running,
 ) -> None:
     """Count the words of text files, most frequent first.
@@ -54,7 +54,7 @@ def histogram(
         str | None, typer.Option(metavar="FILE.png", help="Draw it too: .png, .svg or .pdf.")
     ] = None,
     writing: options.Writing,
-    table: options.Table,
+    table: options.TableOptions,
     running: options.Running,
 ) -> None:
     """Count a column's values in equal bins.
@@ -95,7 +95,7 @@ def stats(
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
     writing: options.Writing,
-    table: options.Table,
+    table: options.TableOptions,
     running: options.Running,
 ) -> None:
     """Summarise columns: count, mean, variance, deviation and extremes.
@@ -110,7 +110,7 @@ def stats(
       mrframe stats trips/ --column fare --by city --by weekday --format json
     """
     from mrframe.cli.running import command
-    from mrframe.cli.stacked import stacked
+    from mrframe.cli.unpivot import unpivot
 
     each = [_statistics(name, exact) for name in column]
     with command(paths, writing, running) as job:
@@ -119,7 +119,7 @@ def stats(
             aggregates = {f"{s} {i}": m for i, own in enumerate(each) for s, m in own.items()}
         frame = job.read_table(table, numbers=column)
         result = job.summarise(frame, by or [], aggregates, raw_keys)
-        job.destination.write(stacked(result, column, list(each[0])) if len(column) > 1 else result)
+        job.destination.write(unpivot(result, column, list(each[0])) if len(column) > 1 else result)
 
 
 def _statistics(column: str, exact: bool) -> dict[str, "mr.Monoid"]:
@@ -151,7 +151,7 @@ def aggregate(
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
     writing: options.Writing,
-    table: options.Table,
+    table: options.TableOptions,
     running: options.Running,
 ) -> None:
     from mrframe.cli.running import columns_of_numbers, command

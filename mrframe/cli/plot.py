@@ -15,7 +15,7 @@ KINDS = ("png", "svg", "pdf")
 
 
 class Plot:
-    """Made before the job runs, so that a bad `--plot` costs no work."""
+    """The image file that `--plot` names. It is checked before the job runs, to fail early."""
 
     def __init__(self, path: str, overwrite: bool) -> None:
         self._path, self._overwrite, self._kind = path, overwrite, PurePath(path).suffix[1:].lower()

@@ -25,7 +25,7 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 
 
 def run_command(name: str, given: dict[str, Any]) -> int:
-    """`given` holds the command's arguments, with its groups of options. Returns its status."""
+    """Submit a command with its parsed arguments and option groups; return its exit status."""
     writing: options.Writing = given.pop("writing")
     running: options.Running = given.pop("running")
     inputs.refuse_streams(paths := given.pop("paths"))

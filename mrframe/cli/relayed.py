@@ -1,4 +1,4 @@
-"""Carry a table from a command on a cluster to the one that sent it, as a line of its log."""
+"""Send a result table from a cluster to the submitting command, as a line of the job's log."""
 
 import base64
 
@@ -6,7 +6,7 @@ import pyarrow as pa
 
 
 class Relayed:
-    """Stands in for a `Destination` on a cluster: it prints the table as a line, to be `read`."""
+    """A `Destination` for use on a cluster: it prints the table as a line for `read` to parse."""
 
     _START = "mrframe-table"
 

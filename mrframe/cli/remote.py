@@ -26,7 +26,7 @@ def server_at(address: str | None) -> JobsServer:
 def run(
     server: JobsServer, submission: Submission, output: Callable[[str], object] | None = None
 ) -> int:
-    """The job's exit status. It ends with this process, as a local one would."""
+    """Submit and follow a job; return its exit status. Interrupting this process stops the job."""
     job = submission.id
     try:
         submission.send(server)
@@ -46,7 +46,7 @@ def follow(server: JobsServer, job: str, output: Callable[[str], object] | None 
 
 
 def print_log(log: Iterable[str], output: Callable[[str], object] | None = None) -> None:
-    """`output` takes the lines of standard output instead."""
+    """Print a job's log to its original streams, or pass its standard output to `output`."""
     for is_output, line in streams(log):
         if is_output and output is not None:
             output(line)

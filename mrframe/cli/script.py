@@ -11,14 +11,13 @@ from pathlib import Path
 from types import TracebackType
 from typing import NoReturn
 
-from mrframe.cli import exit_on_sigterm
-from mrframe.cli.terminal import say
+from mrframe.cli.terminal import exit_on_sigterm, say
 from mrframe.errors import InputError, OutputError, WorkerError
 
 ARGUMENTS = ("-P", "-m", "mrframe.cli.script")  # -P: the working folder is not on the path
 
 
-def become(job: str, arguments: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+def exec_job(job: str, arguments: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     """Replace this process, so that signals, input and the exit status are the job's own."""
     environment = {**os.environ, **variables}
     if (home := Path(__file__).parents[2]) == Path.cwd():  # a checkout, which -P would hide

@@ -1,19 +1,20 @@
-"""What the commands print for a person, with no library: they must start fast."""
+"""Terminal output and signal handling, without third-party imports so that commands start fast."""
 
 import re
+import signal
 import sys
 from collections.abc import Iterator, Sequence
 
 
 def say(message: str) -> None:
-    """One line on standard error, which names options by their flags alone."""
+    """Print a one-line message to standard error, naming options by their flags alone."""
     message = re.sub(r"\b[a-z_]+= \((--[a-z -]+)\)", r"\1", " ".join(message.splitlines()))
     message = re.sub(r"\S*/mrframe-\w+/(?=standard input)", "", message)
     print(f"mrframe: {inert(message)}", file=sys.stderr)
 
 
 def inert(text: str) -> str:
-    """Control codes in the data must not reach the terminal."""
+    """Escape control codes, so that those in the data do not reach the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -24,3 +25,8 @@ def aligned(rows: Sequence[Sequence[object]], *, numbers: int = 0) -> Iterator[s
     for line in lines:
         cells = enumerate(zip(line, widths, strict=True))
         yield "  ".join(c.rjust(w) if i < numbers else c.ljust(w) for i, (c, w) in cells).rstrip()
+
+
+def exit_on_sigterm() -> None:
+    """Turn SIGTERM into a normal exit, which stops the workers and removes unfinished output."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -19,6 +19,8 @@ MOST_VALUES = 1024  # up to here, this one tree is all that `mr.arrays.reduce` r
 
 
 class Op(enum.StrEnum):
+    """The values of `--op`."""
+
     SUM = "sum"
     PROD = "prod"
     MIN = "min"
@@ -94,11 +96,11 @@ def _show(
 ) -> None:
     from mrframe.kernels.folding.trees import run_rounds
 
-    folder, (count,) = operands.kernel, operands.shape
-    slots, work, span = folder.empty(size), 0, 0
-    slots[:count] = folder.lift(operands.columns)
+    kernel, (count,) = operands.kernel, operands.shape
+    slots, work, span = kernel.empty(size), 0, 0
+    slots[:count] = kernel.lift(operands.columns)
     _print("input", operands.results(slots[:count]))
-    for round_ in run_rounds(folder, slots, rounds):
+    for round_ in run_rounds(kernel, slots, rounds):
         work, span = work + len(round_.out), span + bool(round_.out)
         size = (size + 1) // 2 if shrinking else size
         _print(f"round {span}" if round_.out else "swap", operands.results(slots[:size]))

@@ -1,60 +1,93 @@
-"""Before any data moves, the ranks make sure that they all made the same call.
+"""Check that all ranks made the same collective call, before any data moves.
 
 Each compares a fingerprint of its call with the rank 1, 2, 4, ... places before it, and passes on
-`_DISSENT` instead once it has seen a difference. After log p rounds of eight bytes every rank knows
+`_MISMATCH` instead once it has seen a difference. After log p rounds of eight bytes each rank knows
 whether all agree, and knows that all have arrived, so this is the barrier too. If they differ they
 exchange the calls in full, to say how, and the links are left as clean as after a call that worked.
 """
 
 import hashlib
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mrframe.collective import schedules
-from mrframe.collective.background import Background
 from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.executor import execute, plan_of
 from mrframe.collective.mesh import Mesh
-from mrframe.collective.operands import Form
+from mrframe.collective.operands import OperandSpec
+from mrframe.collective.watchdog import SPIN_SECONDS, Watchdog
 from mrframe.errors import Error, UsageError
 
-_DISSENT = 0
+_MISMATCH = 0
 _MOST_SHOWN = 3  # parties to a disagreement, and facts of each
 
 
 class Signature:
-    """A call, as every rank must make it.
+    """The name, options and operand spec of a collective call, which must match on every rank.
 
-    A rank that only receives may leave out the operand, and then learns the others' `form`.
+    A rank that only receives may leave out the operand, and then learns the others' `spec`.
     """
 
     def __init__(
-        self, name: str, options: Mapping[str, str], form: Form | None = None, refusal: str = ""
+        self, name: str, options: dict[str, str], spec: OperandSpec | None = None, refusal: str = ""
     ) -> None:
-        self.name, self.options, self.form, self.refusal = name, options, form, refusal
-        self.facts = {**(form.facts() if form else {}), **options}
-        digest = hashlib.blake2b(repr((name, form is None, self.facts)).encode(), digest_size=8)
-        self.fingerprint = _DISSENT if refusal else int.from_bytes(digest.digest()) >> 9 | 1
+        self.name, self.options, self.spec, self.refusal = name, options, spec, refusal
+        self.facts = {**(spec.facts() if spec else {}), **options}
+        digest = hashlib.blake2b(repr((name, spec is None, self.facts)).encode(), digest_size=8)
+        self.fingerprint = _MISMATCH if refusal else int.from_bytes(digest.digest()) >> 9 | 1
 
 
-class Turn:
-    """One rank's way through a call, such that however it ends no peer is left in doubt.
+class AsyncCalls:
+    """The thread on which a rank's non-blocking calls run, one after another."""
 
-    with turn.of("broadcast"):
+    def __init__(self, watch: Watchdog) -> None:
+        self.last: Future[Any] | None = None
+        self._watch = watch
+        self._executor = ThreadPoolExecutor(1, "mrframe-collective")
+        self._thread: int | None = None
+
+    def start(self, call: Callable[[], Any]) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # cancelling would put this rank out of step
+        self._executor.submit(self._run, call, future)
+        self.last = future
+        return future
+
+    def finish(self) -> None:
+        """Wait for the calls that were started, unless the caller is one of them."""
+        if self.last is not None and threading.get_ident() != self._thread:
+            wait([self.last])
+            self.last, self._watch.spin_seconds = None, SPIN_SECONDS
+
+    def _run(self, call: Callable[[], Any], future: Future[Any]) -> None:
+        self._thread = threading.get_ident()
+        self._watch.spin_seconds = 0  # spinning would take the core from the work it overlaps
+        try:
+            result = call()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+
+
+class CallGuard:
+    """A context manager around each collective call, which tells the peers if this rank fails.
+
+    with guard.begin("broadcast"):
         ...                     # an error here still joins the agreement, as a refusal
-        turn.agree(signature)
+        guard.agree(signature)
         ...                     # an error here ends the group, and the peers are told why
     """
 
     def __init__(self, mesh: Mesh) -> None:
         self._mesh, self._watch = mesh, mesh.watch
-        self.background = Background(mesh.watch)
-        self.settle: Callable[[], None] | None = None  # the end of every call that has worked
+        self.background = AsyncCalls(mesh.watch)
+        self.on_success: Callable[[], None] | None = None  # ends every call that has worked
         self._busy = threading.Lock()
         self._agreeing = self._in_step = False
         distances = [1 << k for k in range((mesh.size - 1).bit_length())]
@@ -62,7 +95,7 @@ class Turn:
             ((mesh.rank + d) % mesh.size, (mesh.rank - d) % mesh.size) for d in distances
         ]
 
-    def of(self, name: str) -> Self:
+    def begin(self, name: str) -> Self:
         if self.background.last is not None:
             self.background.finish()
         if not self._busy.acquire(False):
@@ -80,14 +113,12 @@ class Turn:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         watch = self._watch
         try:
             if error is None:
-                if self.settle is not None:
-                    self.settle()
+                if self.on_success is not None:
+                    self.on_success()
                 self._in_step = True
             elif not self._agreeing and isinstance(error, Exception):
                 with suppress(CollectiveError):  # this rank's own error is the better one
@@ -102,22 +133,22 @@ class Turn:
                 watch.leave(f"rank {watch.rank} raised {summary(error)}", [watch.rank])
             self._busy.release()
 
-    def agree(self, signature: Signature) -> Form | None:
-        """Wait for every rank, and return the form of their operands."""
+    def agree(self, signature: Signature) -> OperandSpec | None:
+        """Wait for every rank, check that their calls match, and return the operands' spec."""
         self._agreeing = True
-        links, note = self._mesh.links, signature.fingerprint
+        links, signal = self._mesh.links, signature.fingerprint
         for to, source in self._rounds:
-            links[to].tell(note)
-            if links[source].hear() != note:
-                note = _DISSENT
-        return signature.form if note != _DISSENT else self._reconcile(signature)
+            links[to].send_signal(signal)
+            if links[source].receive_signal() != signal:
+                signal = _MISMATCH
+        return signature.spec if signal != _MISMATCH else self._reconcile(signature)
 
     def unanimous(self, error: Error) -> Error:
-        """`error`, for raising where every rank raises it, so that the group can go on."""
+        """Mark `error` as one that every rank raises, so that the group stays usable."""
         self._in_step = True
         return error
 
-    def _reconcile(self, own: Signature) -> Form | None:
+    def _reconcile(self, own: Signature) -> OperandSpec | None:
         rank, size = self._mesh.rank, self._mesh.size
         gathered = np.full(size, own, object)
         plan = plan_of(schedules.ring_all_gather, (rank, size), size, gathered.itemsize)
@@ -125,7 +156,7 @@ class Turn:
         signatures = gathered.tolist()
         if (error := disagreement(signatures)) is not None:
             raise self.unanimous(error)
-        return own.form or next(other.form for other in signatures if other.form)
+        return own.spec or next(other.spec for other in signatures if other.spec)
 
 
 def summary(error: BaseException | None) -> str:
@@ -140,11 +171,11 @@ def disagreement(signatures: Sequence[Signature]) -> CollectiveError | None:
             f"{first.name} failed: rank {refusing[0]} raised {first.refusal}", refusing
         )
 
-    lender = next((signature for signature in signatures if signature.form), None)
+    lender = next((signature for signature in signatures if signature.spec), None)
     parties: dict[tuple[str, tuple[tuple[str, str], ...]], list[int]] = {}
     for rank, signature in enumerate(signatures):
-        if lender and not signature.form and signature.name == lender.name:
-            signature = Signature(signature.name, signature.options, lender.form)
+        if lender and not signature.spec and signature.name == lender.name:
+            signature = Signature(signature.name, signature.options, lender.spec)
         parties.setdefault((signature.name, tuple(signature.facts.items())), []).append(rank)
     if len(parties) == 1:
         return None

@@ -1,4 +1,4 @@
-"""The reducing collectives, a *bucket* of elements at a time.
+"""Cut the arrays of a reducing collective into cache-sized buckets, and reduce each in turn.
 
 A long array is cut into buckets of one segment a chunk, and the whole schedule runs on each in
 turn, so that what a rank has just combined is still in cache when it sends it on. Short arrays of
@@ -40,12 +40,16 @@ STAGING_BYTES = 8 * 1024 * 1024
 
 
 class Span(NamedTuple):
+    """A range of one array's elements, in C order."""
+
     leaf: int  # which of the call's arrays
     start: int
     stop: int
 
 
 class Bucket(NamedTuple):
+    """The elements that one run of a schedule reduces, and the plan for that run."""
+
     spans: tuple[Span, ...]
     reduction: Reduction
     plan: Plan
@@ -133,8 +137,11 @@ class BucketRunner:
             else:
                 target = None
                 values = states = self._room(spans, reduction)
-                together = len(spans) > 1 and not reduction.on_device
-                (_lift_together if together else _lift)(reduction, spans, sources, states)
+                # For whole, short arrays it is the calls that cost, and not the copies.
+                if together := len(spans) > 1 and not reduction.on_device:
+                    reduction.lift(np.concatenate([sources[s.leaf].ravel() for s in spans]), states)
+                else:
+                    _lift(reduction, spans, sources, states)
 
             finish = reduction.finish
             links = self._routes.links_for(states)
@@ -194,13 +201,6 @@ def _lower(
 ) -> None:
     for part, out in _pair_up(states, spans, targets):
         reduction.lower(part, out)
-
-
-def _lift_together(
-    reduction: Reduction, spans: Sequence[Span], sources: Sequence[Array], states: Array
-) -> None:
-    """For whole, short arrays, where it is the calls that cost and not the copies."""
-    reduction.lift(np.concatenate([sources[span.leaf].ravel() for span in spans]), states)
 
 
 def _lower_together(

@@ -1,4 +1,4 @@
-"""The collectives, as one rank calls them."""
+"""`Communicator`, the public interface to the collectives."""
 
 from concurrent.futures import Future
 from contextlib import suppress
@@ -7,12 +7,11 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from mrframe.collective.agreement import Signature, Turn, summary
-from mrframe.collective.calls import Op
+from mrframe.collective.agreement import CallGuard, Signature, summary
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
-from mrframe.collective.moving import Moving
+from mrframe.collective.moving import MoveCollectives
 from mrframe.collective.operands import unpack
-from mrframe.collective.reducing import Reducing
+from mrframe.collective.reducing import Op, ReduceCollectives
 from mrframe.collective.routes import Routes
 from mrframe.errors import UsageError
 
@@ -35,10 +34,10 @@ class Communicator:
     def __init__(self, mesh: Mesh) -> None:
         self.state: dict[Any, Any] = {}
         self._mesh = mesh
-        self._turn = Turn(mesh)
+        self._guard = CallGuard(mesh)
         self._routes = Routes(mesh)
-        self._reducing = Reducing(mesh, self._turn, self._routes)
-        self._moving = Moving(mesh, self._turn, self._routes)
+        self._reducing = ReduceCollectives(mesh, self._guard, self._routes)
+        self._moving = MoveCollectives(mesh, self._guard, self._routes)
 
     def _connect_gpus(self, transport: str) -> None:
         """Join the ranks' current devices too. Every rank calls this before anything else."""
@@ -58,7 +57,7 @@ class Communicator:
             watch.leave(f"rank {self.rank} raised {summary(error)}", [self.rank])
             self.close()
             raise
-        watch.timeout, self._turn.settle = timeout, self._routes.gpu.settle
+        watch.timeout, self._guard.on_success = timeout, self._routes.gpu.complete
 
     @property
     def rank(self) -> int:
@@ -116,7 +115,7 @@ class Communicator:
             with suppress(UsageError):
                 unpack([x, out])
             call = self._routes.gpu.deferred(call, allocates=out is None)
-        return self._turn.background.start(call)
+        return self._guard.background.start(call)
 
     def reduce(
         self, x: Any, op: Op = "sum", *, root: int = 0, out: Any = None, weight: float | None = None
@@ -148,11 +147,11 @@ class Communicator:
 
     def gather(self, x: Any, *, root: int = 0, out: Any = None) -> Any:
         """`root` gets every rank's `x`, stacked on a new first axis. The others get None."""
-        return self._moving.gather(x, root, out)
+        return self._moving.gather("gather", x, out, root)
 
     def all_gather(self, x: Any, *, out: Any = None) -> Any:
         """Every rank gets every rank's `x`, stacked on a new first axis."""
-        return self._moving.all_gather(x, out)
+        return self._moving.gather("all_gather", x, out)
 
     def all_to_all(self, x: Any, *, out: Any = None) -> Any:
         """Row j of rank r's result is row r of rank j's `x`."""
@@ -160,12 +159,12 @@ class Communicator:
 
     def barrier(self) -> None:
         """Return once every rank has called this."""
-        with self._turn.of("barrier"):
-            self._turn.agree(_BARRIER)
+        with self._guard.begin("barrier"):
+            self._guard.agree(_BARRIER)
 
     def close(self) -> None:
         """Finish the calls that were started, and leave the group."""
-        self._turn.background.finish()
+        self._guard.background.finish()
         self._mesh.close()
         if self._routes.gpu is not None:
             self._routes.gpu.close()

@@ -11,11 +11,12 @@ from math import inf
 from typing import NamedTuple
 
 from mrframe.collective import schedules
-from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
 
 
 class Network(NamedTuple):
+    """The cost model's parameters for one kind of link."""
+
     latency: float  # seconds a step
     bandwidth: float  # bytes a second
     combining: float = inf  # bytes a second
@@ -29,7 +30,7 @@ RING_ALLOWANCE = 1.05
 
 
 class Topology(NamedTuple):
-    """Where the ranks are, and what joins those that share a node."""
+    """The ranks on each node, and the network within a node."""
 
     nodes: Sequence[Sequence[int]]
     local: Network
@@ -40,7 +41,7 @@ class Topology(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A critical path. `sent` and `combined` are multiples of the array."""
+    """An algorithm's critical path. `sent` and `combined` are multiples of the array's size."""
 
     steps: int
     sent: float
@@ -101,12 +102,6 @@ def choose(nbytes: int, topology: Topology, *, commutative: bool) -> str:
         return predict(algorithm, nbytes, topology) / (RING_ALLOWANCE if algorithm == "ring" else 1)
 
     return min(candidates, key=price)
-
-
-def all_reduce_schedule(algorithm: str, rank: int, topology: Topology) -> Schedule:
-    if algorithm == "hierarchical":
-        return schedules.hierarchical(rank, topology.nodes)
-    return FLAT[algorithm](rank, topology.size)
 
 
 def check_algorithm(algorithm: object, op: str, *, commutative: bool) -> None:

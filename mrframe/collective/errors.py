@@ -1,4 +1,7 @@
+"""The error that a failed collective raises."""
+
 from collections.abc import Iterable
+from itertools import groupby
 
 from mrframe.errors import Error
 
@@ -17,11 +20,7 @@ class CollectiveError(Error):
 def name_ranks(ranks: Iterable[int]) -> str:
     """Ranks as the subject of a sentence: "rank 1", or "ranks 0-2, 5"."""
     ordered = sorted(ranks)
-    runs: list[list[int]] = []
-    for rank in ordered:
-        if runs and runs[-1][-1] == rank - 1:
-            runs[-1].append(rank)
-        else:
-            runs.append([rank])
+    consecutive = groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])
+    runs = [[rank for _, rank in run] for _, run in consecutive]
     spans = (f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
     return f"rank{'s' if len(ordered) > 1 else ''} {', '.join(spans)}"

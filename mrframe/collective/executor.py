@@ -1,13 +1,14 @@
-"""Runs any schedule over any links.
+"""Turn a schedule into a plan of messages, and run the plan over links.
 
 The executor only slices buffers and hands the slices to links and to `combine`. It never reads an
 element, so a buffer may live wherever those two can reach it.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from mrframe.collective.schedules import Merge, Schedule
 
@@ -19,37 +20,47 @@ Buffer = Any  # one-dimensional, contiguous, and sliced without copying
 Combine = Callable[..., object]  # called as a ufunc is: (left, right, out=), which may be either
 
 
-class Link(Protocol):
+class Link(ABC):
     """An ordered stream of messages to and from one peer. Both ends know each message's length."""
 
+    @abstractmethod
     def send(self, data: Buffer) -> bool:
         """Start sending. If this returns True, `data` is in use until `flush` has returned."""
 
-    def flush(self) -> None: ...
+    def flush(self) -> None:  # noqa: B027
+        """Wait until the send that was started is complete."""
 
-    def receive(self, into: Buffer) -> None: ...
+    def receive(self, into: Buffer) -> None:
+        into[...] = self.borrow(into)
+        self.release()
 
+    @abstractmethod
     def borrow(self, like: Buffer) -> Buffer:
         """The next message, in the link's own memory, which is the caller's until `release`."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:  # noqa: B027
+        """Give the borrowed message's memory back to the link."""
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
+    """A slice of a buffer that is sent or received as one message."""
+
     peer: int
     start: int
     stop: int
     written: bool  # whether the rank's latest values are in the target yet, or only in the source
 
 
-class Move(NamedTuple):
-    send: Piece | None
-    receive: Piece | None
+class Transfer(NamedTuple):
+    """One entry of a plan: a send, a receive, or both at once."""
+
+    send: Segment | None
+    receive: Segment | None
     merge: Merge
     final: bool  # no later step changes what this one receives
 
 
-Plan = tuple[Move, ...]
+Plan = tuple[Transfer, ...]
 
 
 def chunk_bounds(length: int, chunks: int) -> tuple[int, ...]:
@@ -70,19 +81,19 @@ def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int, scale: i
     last_arrival = {chunk: at for at, receive in arrivals for chunk in receive.chunks}
     written: set[int] = set()
 
-    def pieces(peer: int, chunks: range) -> list[Piece]:
+    def segments(peer: int, chunks: range) -> list[Segment]:
         stop = bounds[chunks.stop]
         starts = range(bounds[chunks.start], stop, segment)
-        return [Piece(peer, at, min(at + segment, stop), chunks[0] in written) for at in starts]
+        return [Segment(peer, at, min(at + segment, stop), chunks[0] in written) for at in starts]
 
     moves = []
     for at, (send, receive) in enumerate(schedule.steps):
-        outgoing = pieces(send.peer, send.chunks) if send else []
-        incoming = pieces(receive.peer, receive.chunks) if receive else []
+        outgoing = segments(send.peer, send.chunks) if send else []
+        incoming = segments(receive.peer, receive.chunks) if receive else []
         merge = receive.merge if receive else Merge.REPLACE
         final = receive is not None and last_arrival[receive.chunks[0]] == at
         # Alternating keeps two ranks from both sending more than a link holds.
-        moves += [Move(*pair, merge, final) for pair in zip_longest(outgoing, incoming)]
+        moves += [Transfer(*pair, merge, final) for pair in zip_longest(outgoing, incoming)]
         written.update(receive.chunks if receive else ())
     return tuple(moves)
 

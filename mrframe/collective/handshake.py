@@ -1,4 +1,4 @@
-"""Connects every two ranks, and nobody else.
+"""Open an authenticated socket between every pair of ranks.
 
 The higher rank dials the lower. Each end proves that it holds the group's secret by an HMAC of who
 calls whom, and for what. A secret serves one group once and each proof is accepted once, so there
@@ -23,11 +23,13 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 _PROOF_BYTES = 32
 _MOST_STRANGERS = 64  # unproven connections kept open; the oldest makes way, so none can block
 
-Purpose = Literal["local", "line", "data"]  # a Unix socket; the two TCP sockets of a remote pair
+Purpose = Literal["local", "line", "data"]  # Unix; a remote pair's TCP control and data sockets
 Channel = tuple[int, Purpose]  # the peer, and what the socket is for
 
 
 class Address(NamedTuple):
+    """Where a rank listens for its peers."""
+
     node: str
     host: str
     port: int
@@ -35,7 +37,7 @@ class Address(NamedTuple):
 
 
 class Listener:
-    """A rank's doors: a TCP port on `host` alone, and a Unix socket for ranks on the same node."""
+    """A rank's listening sockets: TCP on `host` alone, and a Unix socket for its own node."""
 
     def __init__(self, node: str, host: str) -> None:
         name = f"mrframe-{secrets.token_hex(8)}"
@@ -52,8 +54,8 @@ class Listener:
         self.address = Address(node, host, self.sockets[0].getsockname()[1], path)
 
     def close(self) -> None:
-        for door in self.sockets:
-            door.close()
+        for server in self.sockets:
+            server.close()
         if not self.address.path.startswith("\0"):
             Path(self.address.path).unlink(missing_ok=True)
 
@@ -70,7 +72,7 @@ def shake_hands(
     secret: bytes,
     timeout: float,
 ) -> dict[Channel, socket.socket]:
-    """A proven socket for each of `channels`."""
+    """Return an authenticated socket for each of `channels`."""
     deadline = monotonic() + timeout
 
     def proof(speaker: int, hearer: int, purpose: Purpose) -> bytes:
@@ -140,7 +142,7 @@ def _admit(
     with selectors.DefaultSelector() as selector, ExitStack() as cleanup:
 
         @cleanup.callback
-        def turn_away_the_rest() -> None:
+        def close_unproven() -> None:
             for caller in heard:
                 caller.close()
 
@@ -149,9 +151,9 @@ def _admit(
             del heard[caller]
             return caller
 
-        for door in listener.sockets:
-            door.setblocking(False)
-            selector.register(door, selectors.EVENT_READ, door)
+        for server in listener.sockets:
+            server.setblocking(False)
+            selector.register(server, selectors.EVENT_READ, server)
         while missing and (left := deadline - monotonic()) > 0:
             for key, _ in selector.select(left):
                 if key.data in listener.sockets:

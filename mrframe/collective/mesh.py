@@ -1,4 +1,4 @@
-"""One rank's connections to all the others: shared memory within a node, TCP between nodes."""
+"""Connect a rank to all the others: by shared memory within a node, and by TCP between nodes."""
 
 import os
 import socket
@@ -6,17 +6,17 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mrframe.collective import cost, shm, tcp
 from mrframe.collective.errors import CollectiveError
-from mrframe.collective.executor import Link
+from mrframe.collective.executor import SEGMENT_BYTES, Link
 from mrframe.collective.handshake import Address, Channel, Listener, shake_hands
 from mrframe.collective.pickled import pickled_links
-from mrframe.collective.watch import Watch
+from mrframe.collective.watchdog import Watchdog
 from mrframe.errors import UsageError
 from mrframe.kernels import atomics
 
@@ -35,15 +35,12 @@ def check_options(timeout: object, transport: object) -> None:
         raise UsageError(f"transport must be one of {', '.join(TRANSPORTS)}, not {transport!r}")
 
 
-class Wire(Link, Protocol):
-    """A link that also carries *notes*: integers below 2**55, at most two of them unheard."""
-
-    def tell(self, note: int) -> None: ...
-
-    def hear(self) -> int: ...
-
-
 class Mesh:
+    """One rank's links to all its peers, and the watchdog that monitors them.
+
+    Besides messages, a link carries *signals*: integers below 2**55, at most two of them unread.
+    """
+
     def __init__(
         self,
         listener: Listener,
@@ -89,12 +86,12 @@ class Mesh:
             self._sockets = on_failure.pop_all()
 
         lines = {peer: line for (peer, purpose), line in sockets.items() if purpose != "data"}
-        self.watch = watch = Watch(rank, lines, float(timeout))
-        self.links: dict[int, Wire] = {}
+        self.watch = watch = Watchdog(rank, lines, float(timeout))
+        self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {}
+        crowded = len(here) > _cores()
         for peer in near:
-            crowded = len(here) > _cores()
             self.links[peer] = shm.ShmLink(peer, outboxes[rank], outboxes[peer], watch, crowded)
-        landing = tcp.landing_area()
+        landing = np.empty(SEGMENT_BYTES, np.uint8)  # shared: a rank borrows one message at a time
         for peer in far:
             self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)
         self._object_links = pickled_links(self.links)
@@ -115,7 +112,7 @@ class Mesh:
         self.links.clear()  # which unmaps the outboxes
 
 
-def _hang_up(watch: Watch, sockets: ExitStack) -> None:
+def _hang_up(watch: Watchdog, sockets: ExitStack) -> None:
     watch.leave(f"rank {watch.rank} has left the group", [watch.rank])
     sockets.close()
 
@@ -147,7 +144,7 @@ def _cores() -> int:
 
 
 def _disown() -> None:
-    """In a forked child, such as a data loader: its copies of the sockets would hide a death."""
+    """Close the meshes in a forked child (a data loader, say), whose sockets would hide a death."""
     for mesh in _open:
         mesh.watch.failure = CollectiveError("this process is a fork of the rank that joined")
         mesh.close()

@@ -26,11 +26,11 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
 def monoid_reduction(monoid: Monoid, dtype: np.dtype[Any]) -> Reduction:
     if len(monoid.columns) > 1:
         raise UsageError(f"{monoid} takes several columns, but an array gives one value at a time")
-    return Compiled(monoid, dtype) if monoid.compiled else Interpreted(monoid)
+    return CompiledReduction(monoid, dtype) if monoid.compiled else PythonReduction(monoid)
 
 
 def describe_monoid(monoid: Monoid) -> str:
-    """Its name, and a digest that tells apart two definitions that share one.
+    """A monoid's name, and a digest that tells apart two definitions with the same name.
 
     The digest covers the code and the plain values that it closes over. What `lift` closes over is
     left out, since it may rightly differ: the rank, for instance.
@@ -44,7 +44,7 @@ def describe_monoid(monoid: Monoid) -> str:
 
 
 def _definition(function: Any, within: tuple[Any, ...] = ()) -> tuple[Any, list[Any]]:
-    """Its code, and the values and functions that it was given. `within` ends any recursion."""
+    """A function's code, and the values and functions bound to it. `within` ends recursion."""
     bound: list[Any] = []
     within = (*within, function)
     while isinstance(function, partial):
@@ -66,11 +66,13 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-class _OfMonoid(Reduction):
+class _MonoidReduction(Reduction):
+    """The base of reductions by a `Monoid` on the CPU."""
+
     _monoid: Monoid
 
     def check_out(self, out: Array) -> None:
-        """Any `out` will do that holds the results, which only they can show."""
+        """Accept any dtype: only the results can show whether they fit, so `store` checks."""
 
     def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
         results = self._of_nothing(int(np.prod(shape))).reshape(shape)
@@ -83,7 +85,7 @@ class _OfMonoid(Reduction):
         return _objects([self._monoid._result(self._monoid._empty()) for _ in range(count)])
 
     def store(self, results: Array, out: Array) -> None:
-        """Floats may be rounded to fit. Nothing else may change."""
+        """Copy results to `out`. Floats may be rounded to fit; any other change is an error."""
         results = results if out.dtype == _OBJECT else _numeric(results)
         rounds = results.dtype.kind in "biuf" and (out.dtype.kind == "f" or out.dtype == BFLOAT16)
         if rounds and out.dtype == BFLOAT16:
@@ -98,8 +100,8 @@ class _OfMonoid(Reduction):
             raise UsageError(f"{dtype_name(out.dtype)} cannot hold the results of {self._monoid}")
 
 
-class Compiled(_OfMonoid):
-    """States are records, which travel as opaque bytes."""
+class CompiledReduction(_MonoidReduction):
+    """A compiled monoid's reduction. Its states are records, which are sent as opaque bytes."""
 
     def __init__(self, monoid: Monoid, dtype: np.dtype[Any]) -> None:
         if dtype != BFLOAT16 and (dtype.kind not in "biuf" or dtype.itemsize > 8):
@@ -118,11 +120,9 @@ class Compiled(_OfMonoid):
         self.result = np.dtype(type_.to_pandas_dtype()) if is_number(type_) else _OBJECT
 
     def lift(self, values: Array, states: Array) -> None:
-        if values.dtype == BFLOAT16:
-            values = _as_singles(values)
         records = self._records(states)
         self._kernel.clear(records)
-        column = columns.from_numpy(values.astype(self._input, copy=False).ravel())
+        column = columns.from_numpy(_widened(values).astype(self._input, copy=False).ravel())
         self._kernel.fold_each(records, [column])
 
     def combine(self, left: Array, right: Array, out: Array) -> None:
@@ -151,8 +151,8 @@ class Compiled(_OfMonoid):
         return np.where(columns.validity([column]), results, missing)
 
 
-class Interpreted(_OfMonoid):
-    """States are Python objects, which travel pickled."""
+class PythonReduction(_MonoidReduction):
+    """An interpreted monoid's reduction. Its states are Python objects, which are sent pickled."""
 
     state = result = _OBJECT
 
@@ -161,9 +161,7 @@ class Interpreted(_OfMonoid):
         self.combine = np.frompyfunc(monoid.combine, 2, 1)
 
     def lift(self, values: Array, states: Array) -> None:
-        if values.dtype == BFLOAT16:
-            values = _as_singles(values)
-        items = values.ravel().tolist()
+        items = _widened(values).ravel().tolist()
         if values.dtype.hasobject:  # `combine` may change a state, and a value may be its state
             items = [copy.deepcopy(item) for item in items]
         step, empty = self._monoid._step(), self._monoid._empty
@@ -177,8 +175,11 @@ class Interpreted(_OfMonoid):
         return _numeric(results)
 
 
-def _as_singles(halves: Array) -> Array:
-    widen(halves, singles := np.empty(halves.shape, np.float32))
+def _widened(values: Array) -> Array:
+    """`values`, with bfloat16 converted to float32."""
+    if values.dtype != BFLOAT16:
+        return values
+    widen(values, singles := np.empty(values.shape, np.float32))
     return singles
 
 

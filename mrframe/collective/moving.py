@@ -1,4 +1,4 @@
-"""The collectives that only move data. Any dtype will do: bytes travel, or else pickles."""
+"""The collectives that move data without combining it: as bytes, or pickled if it is objects."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from mrframe.collective import schedules
-from mrframe.collective.agreement import Signature, Turn
+from mrframe.collective.agreement import CallGuard, Signature
 from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
     ON_DEVICE,
     Array,
-    Form,
+    OperandSpec,
     allocate,
     require_dtype,
     require_place,
@@ -29,32 +29,34 @@ from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
 
 
-class Moving:
-    def __init__(self, mesh: Mesh, turn: Turn, routes: Routes) -> None:
-        self._mesh, self._turn, self._routes = mesh, turn, routes
+class MoveCollectives:
+    """Implements broadcast, scatter, gather, all-gather and all-to-all for one rank."""
+
+    def __init__(self, mesh: Mesh, guard: CallGuard, routes: Routes) -> None:
+        self._mesh, self._guard, self._routes = mesh, guard, routes
         self._rank, self._size = mesh.rank, mesh.size
 
     def broadcast(self, x: Any, root: Any, out: Any) -> Any:
-        with self._turn.of("broadcast"):
+        with self._guard.begin("broadcast"):
             root = self._checked_sender(root, x)
             like = out if x is None else x
-            form, sources = (None, []) if like is None else unpack(like)
+            spec, sources = (None, []) if like is None else unpack(like)
             targets = []
-            if form is not None and out is not None:
-                targets = unpack_out(out, form.nest, [source.shape for source in sources])
+            if spec is not None and out is not None:
+                targets = unpack_out(out, spec.nest, [source.shape for source in sources])
                 for source, target in zip(sources, targets, strict=True):
                     require_place(target, isinstance(source, DeviceArray))
                     require_dtype(target, source.dtype)
                 sources = unaliased(sources, targets)
 
-            form = self._agree("broadcast", form, root)
-            targets = targets or [_target(None, *leaf) for leaf in form.leaves]
+            spec = self._agree("broadcast", spec, root)
+            targets = targets or [_target(None, *leaf) for leaf in spec.leaves]
             for leaf, target in enumerate(targets):
                 with _contiguous(target) as array:
                     if self._rank == root and sources[leaf] is not array:
                         array[...] = sources[leaf]
                     self._spread(_flat(array), root)
-        return form.build(targets) if out is None else out
+        return spec.build(targets) if out is None else out
 
     def _spread(self, flat: Array, root: int) -> None:
         # A chain takes longer to fill than a tree, but then every link carries the array once.
@@ -67,18 +69,18 @@ class Moving:
             self._run(schedule, part, part, root)
 
     def scatter(self, x: Any, root: Any, out: Any) -> Any:
-        with self._turn.of("scatter"):
+        with self._guard.begin("scatter"):
             root = self._checked_sender(root, x)
-            form = target = None
+            spec = target = None
             if x is not None:
-                form, source = self._rows("scatter", x)
-                target = _target(out, source.shape[1:], *form.leaves[0][1:])
+                spec, source = self._rows("scatter", x)
+                target = _target(out, source.shape[1:], *spec.leaves[0][1:])
             elif out is not None:
                 ((shape, dtype, kind),) = unpack(out, "out", nested=False)[0].leaves
-                form = Form(None, (((self._size, *shape), dtype, kind),))
+                spec = OperandSpec(None, (((self._size, *shape), dtype, kind),))
                 target = _target(out, shape, dtype, kind)
 
-            ((shape, dtype, kind),) = self._agree("scatter", form, root).leaves
+            ((shape, dtype, kind),) = self._agree("scatter", spec, root).leaves
             target = _target(None, shape[1:], dtype, kind) if target is None else target
             if self._rank == root:
                 self._run(schedules.scatter, source, source, root)
@@ -88,46 +90,40 @@ class Moving:
                     self._run(schedules.scatter, array, array, root)
         return wrap_result(target, kind) if out is None else out
 
-    def gather(self, x: Any, root: Any, out: Any) -> Any:
-        with self._turn.of("gather"):
-            root = self._mesh.checked_root(root)
-            form, (source,) = unpack(x, nested=False)
-            if self._rank != root:
-                self._agree("gather", form, root)
+    def gather(self, name: str, x: Any, out: Any, root: Any = None) -> Any:
+        """`gather` or `all_gather`."""
+        with self._guard.begin(name):
+            root = self._mesh.checked_root(root) if name == "gather" else None
+            spec, (source,) = unpack(x, nested=False)
+            if root not in (None, self._rank):
+                self._agree(name, spec, root)
                 self._run(schedules.gather, source, source, root)
                 return None
-            target = _target(out, (self._size, *source.shape), *form.leaves[0][1:])
-            self._agree("gather", form, root)
-            with _contiguous(target) as array:
-                array[root, ...] = source
-                self._run(schedules.gather, array, array, root)
-        return form.build([target]) if out is None else out
-
-    def all_gather(self, x: Any, out: Any) -> Any:
-        with self._turn.of("all_gather"):
-            form, (source,) = unpack(x, nested=False)
-            target = _target(out, (self._size, *source.shape), *form.leaves[0][1:])
-            self._agree("all_gather", form)
+            target = _target(out, (self._size, *source.shape), *spec.leaves[0][1:])
+            self._agree(name, spec, root)
             with _contiguous(target) as array:
                 array[self._rank, ...] = source
-                self._run(schedules.ring_all_gather, array, array)
-        return form.build([target]) if out is None else out
+                if root is None:
+                    self._run(schedules.ring_all_gather, array, array)
+                else:
+                    self._run(schedules.gather, array, array, root)
+        return spec.build([target]) if out is None else out
 
     def all_to_all(self, x: Any, out: Any) -> Any:
-        with self._turn.of("all_to_all"):
-            form, source = self._rows("all_to_all", x)
-            target = _target(out, *form.leaves[0])
+        with self._guard.begin("all_to_all"):
+            spec, source = self._rows("all_to_all", x)
+            target = _target(out, *spec.leaves[0])
             (source,) = unaliased([source], [target])
-            self._agree("all_to_all", form)
+            self._agree("all_to_all", spec)
             with _contiguous(target) as array:
                 array[self._rank, ...] = source[self._rank, ...]
                 self._run(schedules.all_to_all, source, array)
-        return form.build([target]) if out is None else out
+        return spec.build([target]) if out is None else out
 
-    def _agree(self, name: str, form: Form | None, root: int | None = None) -> Form:
-        if form is not None:
-            self._routes.admit(form)
-        agreed = self._turn.agree(_signature(name, form, root))
+    def _agree(self, name: str, spec: OperandSpec | None, root: int | None = None) -> OperandSpec:
+        if spec is not None:
+            self._routes.admit(spec)
+        agreed = self._guard.agree(_signature(name, spec, root))
         assert agreed is not None  # the root always has one
         return agreed
 
@@ -146,18 +142,18 @@ class Moving:
             raise UsageError(f"rank {sender} is the root, so it must pass x")
         return sender
 
-    def _rows(self, name: str, x: Any) -> tuple[Form, Array]:
-        form, (array,) = unpack(x, nested=False)
+    def _rows(self, name: str, x: Any) -> tuple[OperandSpec, Array]:
+        spec, (array,) = unpack(x, nested=False)
         if array.shape[:1] != (self._size,):
             raise UsageError(
                 f"{name} needs a row for each of {self._size} ranks, not shape {array.shape}"
             )
-        return form, array
+        return spec, array
 
 
 @lru_cache(maxsize=256)
-def _signature(name: str, form: Form | None, root: int | None) -> Signature:
-    return Signature(name, {} if root is None else {"root": str(root)}, form)
+def _signature(name: str, spec: OperandSpec | None, root: int | None) -> Signature:
+    return Signature(name, {} if root is None else {"root": str(root)}, spec)
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:

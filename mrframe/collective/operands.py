@@ -1,11 +1,10 @@
-"""What users pass, as arrays over the same memory, and results as what users passed.
+"""Convert users' arrays, tensors, lists and dicts to arrays over the same memory, and back.
 
 An array is NumPy's or, for memory on a GPU, a `DeviceArray`, which passes for one.
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,8 +26,8 @@ Nest = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])
 
 
-class Form(NamedTuple):
-    """All there is to know of an operand but its values."""
+class OperandSpec(NamedTuple):
+    """An operand's structure, and the shape, dtype and kind of each array in it."""
 
     nest: Nest
     leaves: tuple[tuple[tuple[int, ...], np.dtype[Any], Kind], ...]  # shape, dtype, kind
@@ -40,7 +39,7 @@ class Form(NamedTuple):
     def facts(self) -> dict[str, str]:
         """What ranks must agree on. One may pass a tensor where another passes an array."""
         described = (
-            describe(shape, dtype) + " on a GPU" * (kind in ON_DEVICE)
+            f"{dtype_name(dtype)} {shape}" + " on a GPU" * (kind in ON_DEVICE)
             for shape, dtype, kind in self.leaves
         )
         return dict(zip(_paths(self.nest, "x"), described, strict=True))
@@ -57,42 +56,38 @@ def allocate(shape: int | tuple[int, ...], dtype: Any, on_device: bool) -> Any:
     return DeviceArray.empty(shape, dtype) if on_device else np.empty(shape, dtype)
 
 
-def describe(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
-    return f"{dtype_name(dtype)} {shape}"
-
-
 def dtype_name(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == BFLOAT16 else str(dtype)
 
 
-def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[Form, list[Array]]:
+def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec, list[Array]]:
     """The arrays in `x`. Unless `nested`, a list is one array, as NumPy would take it."""
     if type(x) is np.ndarray and x.dtype.kind != "V":  # the usual case, in a third of the time
-        return Form(None, ((x.shape, x.dtype, "array"),)), [x]
+        return OperandSpec(None, ((x.shape, x.dtype, "array"),)), [x]
     values: list[Any] = [] if nested else [x]
     nest = _flatten(x, values) if nested else None
     pairs = [_unwrap(value, name) for value in values]
     leaves = tuple([(array.shape, array.dtype, kind) for array, kind in pairs])
-    return Form(nest, leaves), [array for array, _ in pairs]
+    return OperandSpec(nest, leaves), [array for array, _ in pairs]
 
 
 def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """The arrays in `out`, once it is known that results of these shapes can be written to them."""
-    form, arrays = unpack(out, "out")
-    if form.nest != nest and list(_paths(form.nest, "")) != list(_paths(nest, "")):
+    spec, arrays = unpack(out, "out")
+    if spec.nest != nest and list(_paths(spec.nest, "")) != list(_paths(nest, "")):
         raise UsageError("out must be an array if x is, and have the items of a list or dict x")
     for index, (array, shape) in enumerate(zip(arrays, shapes, strict=True)):
         if array.shape != shape:
             path = list(_paths(nest, "out"))[index]
             raise UsageError(f"{path} has shape {array.shape}, but the result has {shape}")
-    require_writable(form, arrays)
+    require_writable(spec, arrays)
     return arrays
 
 
-def require_writable(form: Form, arrays: Sequence[Array]) -> None:
+def require_writable(spec: OperandSpec, arrays: Sequence[Array]) -> None:
     for index, array in enumerate(arrays):
-        if form.leaves[index][2] == "value" or not array.flags.writeable:
-            path = list(_paths(form.nest, "out"))[index]
+        if spec.leaves[index][2] == "value" or not array.flags.writeable:
+            path = list(_paths(spec.nest, "out"))[index]
             raise UsageError(f"{path} is not an array that can be written to")
 
 
@@ -181,38 +176,24 @@ def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:
     return array, "device_tensor" if tensor else "device_array"
 
 
-def _wrap_device(array: Any, kind: Kind) -> Any:
-    raw, brain = array.raw, array.dtype == BFLOAT16
-    if kind == "device_array":
-        return raw.view(import_module("ml_dtypes").bfloat16) if brain else raw
-    import torch
-
-    return (
-        torch.from_dlpack(raw.view(np.int16)).view(torch.bfloat16)
-        if brain
-        else torch.from_dlpack(raw)
-    )
-
-
-def wrap(array: Array, kind: Kind) -> Any:
-    if kind in ON_DEVICE:
-        return _wrap_device(array, kind)
+def wrap(array: Any, kind: Kind) -> Any:
+    """An array as the kind of object that the user passed."""
     brain = array.dtype == BFLOAT16
-    if kind == "tensor" and not array.dtype.hasobject:
+    data = array.raw if kind in ON_DEVICE else array
+    if kind in ("tensor", "device_tensor") and not array.dtype.hasobject:
         import torch
 
-        if brain:
-            return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(array)
+        convert: Any = torch.from_numpy if kind == "tensor" else torch.from_dlpack
+        return convert(data.view(np.int16)).view(torch.bfloat16) if brain else convert(data)
     if brain:
         import ml_dtypes
 
-        array = array.view(ml_dtypes.bfloat16)
-    return array[()] if kind == "value" else array
+        data = data.view(ml_dtypes.bfloat16)
+    return data[()] if kind == "value" else data
 
 
 def wrap_result(array: Array, kind: Kind) -> Any:
-    """For a result with an axis fewer than the operand, which NumPy would give as a scalar."""
+    """As `wrap`, for a result with an axis fewer than the operand: it may be a scalar."""
     return wrap(array, "value" if kind == "array" else kind)
 
 

@@ -1,4 +1,4 @@
-"""Links for arrays of Python objects, on top of links for bytes. Every peer is a proven one."""
+"""Links that pickle arrays of Python objects. Unpickling is safe as peers are authenticated."""
 
 import pickle
 from collections.abc import Mapping
@@ -8,28 +8,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective.executor import SEGMENT_BYTES, Link, Move, Piece, execute
+from mrframe.collective.executor import SEGMENT_BYTES, Link, Segment, Transfer, execute
 from mrframe.collective.schedules import Merge
 from mrframe.errors import UsageError
 
 
 def pickled_links(links: Mapping[int, Link]) -> dict[int, Link]:
-    courier = _Courier(links)
-    return {peer: _PickledLink(peer, courier) for peer in links}
+    shared = _PickleExchange(links)
+    return {peer: _PickledLink(peer, shared) for peer in links}
 
 
-class _Courier:
-    """Holds a step's outgoing pickle until its incoming one is asked for, and moves them together.
+class _PickleExchange:
+    """A rank's pending outgoing pickle, which is sent together with the step's incoming one.
 
     A pickle may be longer than a link holds, so two ranks that sent theirs first would deadlock.
     """
 
     def __init__(self, links: Mapping[int, Link]) -> None:
         self._links = links
-        self.parcel: tuple[int, bytes] | None = None
+        self.pending: tuple[int, bytes] | None = None
 
     def exchange(self, source: int | None) -> NDArray[np.uint8]:
-        (to, payload), self.parcel = self.parcel or (None, b""), None
+        (to, payload), self.pending = self.pending or (None, b""), None
         length = np.zeros(1, np.int64)
         self._swap(to, np.int64(len(payload)).tobytes(), source, length.view(np.uint8))
         arrived = np.empty(length[0], np.uint8)
@@ -39,37 +39,33 @@ class _Courier:
     def _swap(
         self, to: int | None, payload: bytes, source: int | None, room: NDArray[np.uint8]
     ) -> None:
-        def pieces(peer: int | None, length: int) -> list[Piece]:
+        def segments(peer: int | None, length: int) -> list[Segment]:
             if peer is None:
                 return []
             starts = range(0, length, SEGMENT_BYTES)
-            return [Piece(peer, start, start + SEGMENT_BYTES, False) for start in starts]
+            return [Segment(peer, start, start + SEGMENT_BYTES, False) for start in starts]
 
-        pairs = zip_longest(pieces(to, len(payload)), pieces(source, len(room)))
-        plan = tuple(Move(*pair, Merge.REPLACE, False) for pair in pairs)
+        pairs = zip_longest(segments(to, len(payload)), segments(source, len(room)))
+        plan = tuple(Transfer(*pair, Merge.REPLACE, False) for pair in pairs)
         execute(plan, self._links, np.frombuffer(payload, np.uint8), room)
 
 
-class _PickledLink:
-    def __init__(self, peer: int, courier: _Courier) -> None:
+class _PickledLink(Link):
+    """A link to one peer for arrays of objects, on top of the link for bytes."""
+
+    def __init__(self, peer: int, shared: _PickleExchange) -> None:
         self._peer = peer
-        self._courier = courier
+        self._shared = shared
 
     def send(self, data: NDArray[Any]) -> bool:
         try:
-            self._courier.parcel = self._peer, pickle.dumps(data, pickle.HIGHEST_PROTOCOL)
+            self._shared.pending = self._peer, pickle.dumps(data, pickle.HIGHEST_PROTOCOL)
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise UsageError(f"objects that pass between ranks must pickle: {error}") from error
         return True
 
     def flush(self) -> None:
-        self._courier.exchange(None)
-
-    def receive(self, into: NDArray[Any]) -> None:
-        into[...] = self.borrow(into)
+        self._shared.exchange(None)
 
     def borrow(self, like: NDArray[Any]) -> Any:
-        return pickle.loads(self._courier.exchange(self._peer).data)
-
-    def release(self) -> None:
-        pass
+        return pickle.loads(self._shared.exchange(self._peer).data)

@@ -1,4 +1,4 @@
-"""What `op` means for one dtype: the states that travel, and the ways into and out of them."""
+"""Reductions on the CPU: how an `op` lifts values to states, combines them, and lowers them."""
 
 import math
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ _EXTREMES: dict[np.dtype[Any], Callable[..., None]] = {
 
 
 class Reduction(ABC):
-    """`states` are contiguous, and have the shape of the `values` or `out` that go with them."""
+    """An `op` bound to one dtype. `states` are contiguous, and shaped like `values` or `out`."""
 
     state: np.dtype[Any]
     result: np.dtype[Any]
@@ -96,12 +96,12 @@ class Arithmetic(Reduction):
 
 
 class Weights(NamedTuple):
-    own: float
-    total: float
+    own: float  # this rank's weight in a mean
+    total: float  # that of all the ranks
 
 
 class WeightedMean(Reduction):
-    """sum(weight * x) / sum(weight)."""
+    """The mean weighted by rank: sum(weight * x) / sum(weight)."""
 
     def __init__(self, mean: Reduction, weights: Weights) -> None:
         self._mean, self.combine = mean, mean.combine

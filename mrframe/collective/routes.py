@@ -1,4 +1,4 @@
-"""Which links carry an array: the hosts', or in a group with GPUs, those between the devices."""
+"""Route each array over the host links or the GPU links."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.executor import Link
 from mrframe.collective.mesh import Mesh
-from mrframe.collective.operands import Array, Form
+from mrframe.collective.operands import Array, OperandSpec
 from mrframe.errors import UsageError
 from mrframe.kernels.cuda.device import current_gpu
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Routes:
+    """Selects the links for an array, by whether it is in host or device memory."""
+
     def __init__(self, mesh: Mesh) -> None:
         self._mesh = mesh
         self.gpu: DeviceLinks | None = None
@@ -25,12 +27,12 @@ class Routes:
         return self._mesh.links_for(array)
 
     def scale_for(self, array: Array) -> int:
-        """How many times longer than the hosts' its messages may be."""
+        """How many times longer than a host message this array's messages may be."""
         return self.gpu.scale if self.gpu is not None and isinstance(array, DeviceArray) else 1
 
-    def admit(self, form: Form) -> int:
+    def admit(self, spec: OperandSpec) -> int:
         """Refuse an operand that no links could carry. Returns the scale of its device arrays."""
-        if not form.on_device:
+        if not spec.on_device:
             return 1
         if self.gpu is None:
             raise UsageError("an array is on a GPU, but the group was not given device='cuda'")

@@ -1,4 +1,4 @@
-"""Who sends what to whom: each schedule is a pure function of rank and size.
+"""The collective algorithms, as schedules: pure functions from rank and size to steps.
 
 The array is cut into `chunks` of near-equal length. In one *step* a rank sends a run of chunks to
 one peer and receives a run from one peer, and either half may be missing. Every rank has the same
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 
 class Merge(Enum):
-    """What becomes of the chunks that arrive."""
+    """How received chunks are merged with the rank's own."""
 
     REPLACE = "replace"
     BEFORE = "before"  # combine(theirs, mine)
@@ -34,11 +34,15 @@ class Receive(NamedTuple):
 
 
 class Step(NamedTuple):
+    """What one rank sends and receives in one step of a schedule."""
+
     send: Send | None = None
     receive: Receive | None = None
 
 
 class Schedule(NamedTuple):
+    """One rank's steps in a collective, over an array that is cut into `chunks`."""
+
     chunks: int
     steps: tuple[Step, ...]
 
@@ -91,7 +95,7 @@ def tree(rank: int, size: int) -> Schedule:
 def hierarchical(rank: int, nodes: Sequence[Sequence[int]]) -> Schedule:
     """Reduce-scatter within each node, a ring between the nodes, all-gather within each node.
 
-    `nodes` lists each node's ranks. The array is dealt into as many *lanes* as the smallest node
+    `nodes` lists each node's ranks. The array is divided into as many *lanes* as the smallest node
     has ranks, and the ranks that hold one lane form a ring of their own across the nodes. A larger
     node's extra ranks hand their arrays to its lane holders, and get the result back at the end.
     """

@@ -7,9 +7,9 @@ free, and otherwise the number of the message in it and whom that is for.
     sender      finds a zero ticket, fills the slot, posts the ticket
     receiver    finds its ticket, uses the slot where it lies, posts zero
 
-A note needs no slot. It is one word, tagged with its number, in one of two places for its reader.
+A signal needs no slot. It is one word, tagged with its number, in one of two places for its reader.
 
-An outbox has no name. Its descriptor is handed to proven peers over a Unix socket, and the kernel
+An outbox has no name. Its descriptor goes to authenticated peers over a Unix socket. The kernel
 frees it when the last of them exits, however they exit. On Linux it takes nothing from /dev/shm.
 """
 
@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective.executor import SEGMENT_BYTES
-from mrframe.collective.watch import Watch
+from mrframe.collective.executor import SEGMENT_BYTES, Link
+from mrframe.collective.watchdog import Watchdog
 from mrframe.kernels import atomics
 from mrframe.kernels.atomics import TAG_BITS, WORD
 
@@ -36,8 +36,8 @@ _TAGS = 1 << TAG_BITS
 # An outbox, in bytes. The tickets come first, and the flag has a cache line to itself.
 _ASLEEP = 128
 _SLOTS = 4096
-_NOTES = _SLOTS + SLOTS * SEGMENT_BYTES
-_OUTBOX_BYTES = _NOTES + (2 * WORD << _PEER_BITS)  # pages that are never touched cost nothing
+_SIGNALS = _SLOTS + SLOTS * SEGMENT_BYTES
+_OUTBOX_BYTES = _SIGNALS + (2 * WORD << _PEER_BITS)  # pages that are never touched cost nothing
 
 # About 10 us of looking, which most waits end within, unless the peer needs this core to go on.
 _TRIES = 500
@@ -56,7 +56,7 @@ def new_segment() -> int:
 
 
 class Outbox(dict[np.dtype[Any], list[NDArray[Any]]]):
-    """One rank's outbox as this process sees it: `outbox[dtype]` is its slots, as such arrays."""
+    """A mapping of one rank's outbox: `outbox[dtype]` lists its slots, as arrays of that dtype."""
 
     def __init__(self, descriptor: int) -> None:
         self._bytes = np.frombuffer(mmap.mmap(descriptor, _OUTBOX_BYTES), np.uint8)
@@ -65,20 +65,22 @@ class Outbox(dict[np.dtype[Any], list[NDArray[Any]]]):
 
     def __missing__(self, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
         usable = SEGMENT_BYTES - SEGMENT_BYTES % dtype.itemsize
-        starts = range(_SLOTS, _NOTES, SEGMENT_BYTES)
+        starts = range(_SLOTS, _SIGNALS, SEGMENT_BYTES)
         slots = self[dtype] = [self._bytes[at : at + usable].view(dtype) for at in starts]
         return slots
 
-    def notes_for(self, rank: int) -> int:
-        return self.tickets + _NOTES + 2 * WORD * rank
+    def signals_for(self, rank: int) -> int:
+        return self.tickets + _SIGNALS + 2 * WORD * rank
 
     def addressee(self, slot: int) -> int:
         return int(self._bytes[: WORD * SLOTS].view(np.int64)[slot]) % (1 << _PEER_BITS)
 
 
-class ShmLink:
+class ShmLink(Link):
+    """A link to a peer on the same node, through the two ranks' outboxes."""
+
     def __init__(
-        self, peer: int, mine: Outbox, theirs: Outbox, watch: Watch, crowded: bool
+        self, peer: int, mine: Outbox, theirs: Outbox, watch: Watchdog, crowded: bool
     ) -> None:
         self._find = atomics.compiled(atomics.find)
         self._post = atomics.compiled(atomics.post)
@@ -89,8 +91,8 @@ class ShmLink:
         self._tries = 1 if crowded else _TRIES
         self._last_sent, self._last_received = peer, watch.rank
         self._borrowed = 0
-        self._notes_out, self._notes_in = mine.notes_for(peer), theirs.notes_for(watch.rank)
-        self._told = self._heard = 0
+        self._signals_out, self._signals_in = mine.signals_for(peer), theirs.signals_for(watch.rank)
+        self._tag_out = self._tag_in = 0
 
     def send(self, data: NDArray[Any]) -> bool:
         slot = self.free_slot()
@@ -117,13 +119,6 @@ class ShmLink:
             if self._find(ticket, 1, _FREE, self._tries) < 0:
                 self._wait(self._mine.addressee(slot), self._find, ticket, 1, _FREE)
 
-    def flush(self) -> None:
-        pass
-
-    def receive(self, into: NDArray[Any]) -> None:
-        into[...] = self.borrow(into)
-        self.release()
-
     def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
         return self._theirs[like.dtype][self.next_slot()][: len(like)]
 
@@ -142,16 +137,18 @@ class ShmLink:
         if self._post(theirs.tickets + WORD * self._borrowed, _FREE, theirs.asleep):
             self._watch.wake(self._peer)
 
-    def tell(self, note: int) -> None:
-        tag = self._told = (self._told + 1) % _TAGS
-        if self._post(self._notes_out + tag % 2 * WORD, note * _TAGS + tag, self._theirs.asleep):
+    def send_signal(self, signal: int) -> None:
+        tag = self._tag_out = (self._tag_out + 1) % _TAGS
+        if self._post(
+            self._signals_out + tag % 2 * WORD, signal * _TAGS + tag, self._theirs.asleep
+        ):
             self._watch.wake(self._peer)
 
-    def hear(self) -> int:
-        tag = self._heard = (self._heard + 1) % _TAGS
-        word = self._notes_in + tag % 2 * WORD
-        note = self._read_tagged(word, tag, self._tries)
-        return note if note >= 0 else self._wait(self._peer, self._read_tagged, word, tag)
+    def receive_signal(self) -> int:
+        tag = self._tag_in = (self._tag_in + 1) % _TAGS
+        word = self._signals_in + tag % 2 * WORD
+        signal = self._read_tagged(word, tag, self._tries)
+        return signal if signal >= 0 else self._wait(self._peer, self._read_tagged, word, tag)
 
     def _wait(self, peer: int, look: Callable[..., int], *for_what: int) -> int:
         self._watch.wait(peer, lambda: look(*for_what, 1) >= 0, asleep=self._flag_asleep)

@@ -6,21 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective.executor import SEGMENT_BYTES
-from mrframe.collective.watch import Watch
+from mrframe.collective.executor import Link
+from mrframe.collective.watchdog import Watchdog
 
 _NOTHING = memoryview(b"")
-_NOTE_BYTES = 8
+_SIGNAL_BYTES = 8
 
 
-def landing_area() -> NDArray[np.uint8]:
-    """Room for one message. A rank borrows one at a time, so all its links can share this."""
-    return np.empty(SEGMENT_BYTES, np.uint8)
+class TcpLink(Link):
+    """A link to one peer over a non-blocking socket. `landing` is the buffer for `borrow`."""
 
-
-class TcpLink:
     def __init__(
-        self, peer: int, connection: socket.socket, watch: Watch, landing: NDArray[np.uint8]
+        self, peer: int, connection: socket.socket, watch: Watchdog, landing: NDArray[np.uint8]
     ) -> None:
         connection.setblocking(False)
         self._peer = peer
@@ -43,15 +40,12 @@ class TcpLink:
         self._fill(room.data)
         return room.view(like.dtype)
 
-    def release(self) -> None:
-        pass
-
-    def tell(self, note: int) -> None:
-        if self._start(memoryview(note.to_bytes(_NOTE_BYTES))):
+    def send_signal(self, signal: int) -> None:
+        if self._start(memoryview(signal.to_bytes(_SIGNAL_BYTES))):
             self.flush()
 
-    def hear(self) -> int:
-        self._fill(room := self._landing.data[:_NOTE_BYTES])
+    def receive_signal(self) -> int:
+        self._fill(room := self._landing.data[:_SIGNAL_BYTES])
         return int.from_bytes(room)
 
     def fileno(self) -> int:

@@ -1,1 +1,1 @@
-"""From paths and from memory, to splits, to Arrow batches."""
+"""Sources, which read files or memory as splits of Arrow batches, and the output formats."""

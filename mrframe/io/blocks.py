@@ -29,8 +29,8 @@ MAX_RECORD_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
-class Range:
-    """From one boundary to another. A file that cannot be divided has only one range."""
+class ByteRange:
+    """A byte range of a text file, between record boundaries. An unsplittable file has one."""
 
     content: Content
     start: int = 0
@@ -39,7 +39,7 @@ class Range:
 
     @cached_property
     def first_line(self) -> int:
-        """It takes a pass over all that comes before, so it is asked for only for a message."""
+        """The number of the range's first line. It scans all before it, so only messages use it."""
         from mrframe.kernels.strings.text import count_line_ends
 
         line, after_cr, left = 1, False, self.start - self.content.mark_bytes
@@ -53,7 +53,7 @@ class Range:
         return line
 
     def windows(self, size: int) -> Iterator["Window"]:
-        """The reader sets each window's `used`, and what it leaves starts the next."""
+        """Yield the range in windows. The reader sets `used`; the unused rest starts the next."""
         from mrframe.kernels.strings.text import count_line_ends
 
         content, file = self.content, self.content.file
@@ -81,10 +81,10 @@ class Range:
                 lines += window.line_ends or count_line_ends(data[: window.used])
 
 
-class Place(NamedTuple):
-    """A line, whose number is worked out only if it is shown."""
+class LinePosition(NamedTuple):
+    """A line of a file, for messages. Its number is computed only if it is shown."""
 
-    range: Range
+    range: ByteRange
     lines_before: int
 
     @property
@@ -97,7 +97,9 @@ class Place(NamedTuple):
 
 @dataclass
 class Window:
-    range: Range
+    """A buffer of consecutive bytes of a range, of which the reader consumes the first `used`."""
+
+    range: ByteRange
     data: Text
     offset: int
     lines_before: int  # in its range
@@ -106,13 +108,13 @@ class Window:
     line_ends: int = 0  # in what is used, if the reader has counted them anyway
     _counted: tuple[int, int] = (0, 0)  # a place, and the line ends before it
 
-    def place(self, text: Text, at: int) -> Place:
-        """Of this offset in the window, or in its `decoded` text."""
+    def place(self, text: Text, at: int) -> LinePosition:
+        """The line at this offset in the window, or in its `decoded` text."""
         from mrframe.kernels.strings.text import count_line_ends
 
         known, ends = self._counted if self._counted[0] <= at else (0, 0)
         self._counted = at, ends + count_line_ends(text[known:at])
-        return Place(self.range, self.lines_before + self._counted[1])
+        return LinePosition(self.range, self.lines_before + self._counted[1])
 
     def decoded(self, metrics: Metrics) -> tuple[Text, bool]:
         """The bytes used, as UTF-8, and whether they are valid. If not, see `encoding_fault`."""
@@ -145,7 +147,7 @@ class Window:
             end, reach = start, min(4 * reach, CHUNK_BYTES)
 
 
-def part_of(whole: Range, start: int, stop: int, mark: re.Pattern[bytes]) -> Range | None:
+def part_of(whole: ByteRange, start: int, stop: int, mark: re.Pattern[bytes]) -> ByteRange | None:
     """The records that start between these raw offsets, or None if there are none."""
     content, size = whole.content, whole.content.file.size
     if not content.divisible:

@@ -1,4 +1,4 @@
-"""What is inside a text file: how it is compressed, and how its characters are encoded."""
+"""Detect a text file's compression and encoding, and open it as a stream of text."""
 
 import codecs
 import io
@@ -50,6 +50,8 @@ _NOT_WESTERN = re.compile(
 
 @dataclass(frozen=True)
 class Content:
+    """A text file with its detected compression and encoding."""
+
     file: File
     compression: str | None
     encoding: str | None  # None: UTF-8, unless the file proves to be Windows-1252
@@ -110,7 +112,7 @@ def head_of(file: File) -> tuple[str | None, bytes]:
 
 
 def content_of(file: File, encoding: str | None) -> Content:
-    """A byte order mark overrules `encoding`, so that one option can serve a mixed folder."""
+    """Detect both. A byte order mark overrules `encoding`, so one option serves a mixed folder."""
     compression, head = head_of(file)
     for mark, marked in _MARKS.items():
         if head.startswith(mark):
@@ -129,7 +131,7 @@ def content_of(file: File, encoding: str | None) -> Content:
 
 @lru_cache(maxsize=64)
 def is_windows_1252(content: Content) -> bool:
-    """Of a file that is not UTF-8. All of it is the evidence, so every split finds the same."""
+    """Whether a non-UTF-8 file is Windows-1252. It is read whole, so that all splits agree."""
     with replace(content, encoding="utf-8").open() as stream, content.file.reading():
         before = b""
         while chunk := stream.read(CHUNK_BYTES):
@@ -140,6 +142,8 @@ def is_windows_1252(content: Content) -> bool:
 
 
 class _Transcoder(io.RawIOBase):
+    """A stream that converts another encoding to UTF-8."""
+
     def __init__(self, stream: Any, content: Content) -> None:
         self._stream, self._content, self._ready = stream, content, memoryview(b"")
         self._decoder = codecs.getincrementaldecoder(str(content.encoding))()

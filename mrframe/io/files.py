@@ -1,13 +1,13 @@
-"""An input file, on a disk or in a store, as it was when it was listed.
+"""Input files, and the check that they do not change while a job runs.
 
-A job reads one version of each. A call checks every file that it has read before it returns, so
+A job reads one version of each. A task checks every file that it has read before it returns, so
 its rows count only if the file was that version throughout. No file is mapped into memory: one
 that was cut short would end the process.
 """
 
 import os
 import zlib
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -22,6 +22,8 @@ STORE_CLOCK_NANOSECONDS = 2 * 10**9  # by which a store's two reports of one tim
 
 @dataclass(frozen=True)
 class File:
+    """A file on a disk or in an object store, with the size and version that it was listed with."""
+
     path: str  # as the user knows it
     size: int
     modified: int
@@ -72,13 +74,9 @@ class File:
         On another host a copy will do, and a copy has its own times.
         """
         self._require_shared()
-        try:
+        same = False
+        with self.reading(), suppress(FileNotFoundError):
             same = self._same_on_disk() if self.remote is None else self._same_in_store()
-        except FileNotFoundError:
-            same = False
-        except (OSError, pa.ArrowException):
-            with self.reading():
-                raise
         if not same:
             raise self.changed()
         return self.remote is not None or self.host == this_host()
@@ -135,6 +133,8 @@ class File:
 
 
 class DiskVersion(NamedTuple):
+    """The fields of `stat` that reveal a rewritten file of the same size and modification time."""
+
     inode: int
     changed: int  # unlike the time of modification, no program can set this back
     attributes: tuple[int, ...]

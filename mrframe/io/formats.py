@@ -1,4 +1,4 @@
-"""The formats that are written: how a worker writes a part, and how parts become one file."""
+"""The output formats: how a task writes a part file, and how parts are joined into one file."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -21,6 +21,8 @@ Stream = Any  # one of Arrow's
 
 
 class Format(ABC):
+    """An output file format."""
+
     suffixes: ClassVar[tuple[str, ...]]  # that ask for one file; a folder's parts take the first
     compressible: ClassVar[bool] = True
 
@@ -29,7 +31,7 @@ class Format(ABC):
         return True
 
     def start(self, stream: Stream, schema: pa.Schema) -> None:  # noqa: B027
-        """What comes before a file's rows."""
+        """Write what comes before a file's rows, such as a header."""
 
     @abstractmethod
     def write(
@@ -45,6 +47,8 @@ class Format(ABC):
 
 @dataclass(frozen=True)
 class Csv(Format):
+    """CSV output with a header. `spreadsheet` escapes text that would be read as a formula."""
+
     suffixes = (".csv", ".tsv", ".txt")
     delimiter: str
     spreadsheet: bool
@@ -67,6 +71,8 @@ class Csv(Format):
 
 @dataclass(frozen=True)
 class Json(Format):
+    """JSON output: an object a line, or one array of objects."""
+
     suffixes = (".jsonl", ".ndjson", ".json")
     array: bool  # or else an object a line
 
@@ -88,6 +94,8 @@ class Json(Format):
 
 @dataclass(frozen=True)
 class Parquet(Format):
+    """Parquet output, with page checksums."""
+
     suffixes = (".parquet", ".pq")
     compressible = False
 
@@ -132,7 +140,7 @@ def _with_order(field: pa.Field) -> pa.Field:
 
 
 def _require_parquet_types(schema: pa.Schema) -> None:
-    """Arrow does not say which column it refuses."""
+    """Raise an error that names the column which Parquet cannot hold, as Arrow's does not."""
     import pyarrow.parquet as pq
 
     for field in schema:
@@ -145,7 +153,7 @@ def _require_parquet_types(schema: pa.Schema) -> None:
 
 @contextmanager
 def compressed(stream: Stream, compression: str | None) -> Iterator[Stream]:
-    """Each kind ends with a checksum."""
+    """Wrap a stream in a compressor. Each of the codecs writes a checksum at the end."""
     if compression == "zstd":
         import zstandard
 

@@ -1,8 +1,9 @@
-"""Arrow's own files, in the file format (Feather) or the stream format."""
+"""Read Arrow IPC files, in the file format (Feather) or the stream format."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -20,28 +21,30 @@ from mrframe.metrics import Metrics
 
 
 class ArrowSource(TypedSource):
+    """The source behind `read_arrow`."""
+
+    reader = "read_arrow"
+
     def _inspect(self, files: Sequence[File]) -> None:
-        self._settle(dict(zip(files, for_each(_schema, files), strict=True)))
+        self._unify(dict(zip(files, for_each(_schema, files), strict=True)))
         self._shares: dict[str, float] | None = None
 
     def size_of(self, projection: Projection) -> int:
         if self._shares is None:
             self._shares = _shares(max(self.files, key=lambda file: file.size))
         names = needed(self._schema, projection).names
-        return int(
-            self.size() * sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
-        )
+        share = sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
+        return int(self.size() * share)
 
     def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
         schema = needed(self._schema, projection)
-        return [[ArrowSplit(*span, schema) for span in part] for part in self._byte_ranges(parts)]
-
-    def __str__(self) -> str:
-        return f"read_arrow {self._described()}"
+        return self._by_bytes(parts, partial(ArrowSplit, schema=schema))
 
 
 @dataclass(frozen=True)
 class ArrowSplit(FileSplit):
+    """The rows of an Arrow file that correspond to a byte range."""
+
     start: int
     stop: int
     schema: pa.Schema
@@ -103,7 +106,7 @@ def _shares(file: File) -> dict[str, float]:
 def _first_batch(
     data: pa.NativeFile, names: Sequence[str] | None
 ) -> tuple[pa.RecordBatch | None, float]:
-    """And about the bytes that it takes in the file.
+    """The first batch of these columns, and about the bytes that it takes in the file.
 
     None if there is none, or if it is damaged: that matters only to a job that reads it.
     """
@@ -120,7 +123,7 @@ def _first_batch(
 
 
 def _reader(data: pa.NativeFile, names: Sequence[str] | None = None) -> Any:
-    """Of those columns; or of one other, for its number of rows, if the file has none of them."""
+    """A reader of those columns; if the file has none of them, of one other, to count rows."""
     open_ = pa.ipc.open_file if data.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
     data.seek(0)
     reader = open_(data)

@@ -1,4 +1,4 @@
-"""The kinds of file that hold tables, and how each is known: by its first bytes, or by its name."""
+"""Recognise an input file's format, by its magic bytes or by its extension."""
 
 import enum
 import re
@@ -7,6 +7,8 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd"}
 
 
 class Kind(enum.StrEnum):
+    """An input file format that holds tables."""
+
     PARQUET = "Parquet"
     ARROW = "Arrow"
     NUMPY = "NumPy"
@@ -29,7 +31,7 @@ _SUFFIXES = {
 
 
 def kind_by_mark(head: bytes) -> Kind | None:
-    """Only the binary kinds have one."""
+    """The format that these magic bytes show. Only the binary formats have any."""
     return next((kind for kind, mark in _MARKS.items() if mark.match(head)), None)
 
 
@@ -39,7 +41,7 @@ def kind_by_name(path: str) -> Kind | None:
 
 
 def plain_name(path: str) -> str:
-    """In lower case, and without the ending that compression adds."""
+    """The path in lower case, without a compression suffix."""
     name = path.lower()
     return name.rpartition(".")[0] if is_compressed_name(name) else name
 

@@ -1,4 +1,4 @@
-"""Find the files that paths name."""
+"""Expand paths, folders and globs into the list of input files."""
 
 import glob
 import os
@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File, disk_version, version_tag
@@ -23,10 +23,6 @@ from mrframe.io.storage import (
     this_host,
     translated,
 )
-
-if TYPE_CHECKING:
-    from pyarrow.fs import FileInfo
-
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -42,7 +38,7 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 @dataclass(frozen=True)
 class Pattern:
-    """A file, a folder or a glob."""
+    """One input path as the user gave it: a file, a folder or a glob."""
 
     given: str
     location: Location
@@ -117,13 +113,13 @@ class Pattern:
                 files.append(self._remote(info, tuple(names[:-1])))
         return files
 
-    def _remote(self, info: "FileInfo", folders: tuple[str, ...]) -> File:
+    def _remote(self, info: Any, folders: tuple[str, ...]) -> File:
         location = self.location.at(info.path)
         return File(str(location), info.size, info.mtime_ns or 0, folders, location)
 
 
 def for_each(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
-    """Its results in order. For files in a store, several calls wait at once."""
+    """Map `function` over files, in order; on several threads if any is in an object store."""
     if not any(file.remote for file in files):
         return list(map(function, files))
     with ThreadPoolExecutor(REMOTE_THREADS) as pool:
@@ -158,12 +154,12 @@ def patterns_of(paths: Paths, filesystem: FileSystem = None) -> list[Pattern]:
 
 
 def find_files(patterns: Iterable[Pattern]) -> list[File]:
-    """In the order given, and by name within a folder or a glob."""
+    """List the files: in the order given, and by name within a folder or a glob."""
     return [file for pattern in patterns for file in pattern.files()]
 
 
 def _walk(path: Path, root: Path) -> list[File]:
-    """In order of name. It works on strings, as a `Path` costs more than listing its file."""
+    """List a tree by name. It works on strings, as a `Path` costs more than listing its file."""
     files: list[File] = []
     pending: list[tuple[str, tuple[str, ...], tuple[tuple[int, int], ...]]]
     pending = [(str(path), path.parts[len(root.parts) :], ())]
@@ -199,7 +195,7 @@ def _refuse_logged_table(folder: str, names: Iterable[str]) -> None:
 
 
 def _is_data(name: str) -> bool:
-    """Hidden files, markers such as `_SUCCESS`, and what desktops leave behind are not."""
+    """False for hidden files, markers such as `_SUCCESS`, and what desktops leave behind."""
     if name.startswith("_"):
         return "=" in name  # a partition's folder
     clutter = name.lower() in ("thumbs.db", "desktop.ini") or name.endswith("_$folder$")

@@ -1,4 +1,4 @@
-"""Tables and Python objects that the driver already holds."""
+"""Sources for Arrow tables and Python lists in the driver's memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ ITEM_BYTES = 128  # a guess
 
 @dataclass(frozen=True, eq=False)
 class TableSource(Source):
+    """A source of the rows of an Arrow table."""
+
     table: pa.Table
     partitions: int | None
 
@@ -48,6 +50,8 @@ class TableSource(Source):
 
 @dataclass(frozen=True, eq=False)
 class TableSplit(Split):
+    """A range of a table's rows. It pickles only those rows, not the buffers that they slice."""
+
     batches: list[pa.RecordBatch]
     start: int
     stop: int
@@ -65,6 +69,8 @@ class TableSplit(Split):
 
 @dataclass(frozen=True, eq=False)
 class ItemSource(Source):
+    """A source of the items of a Python list."""
+
     items: list[Any]
     partitions: int | None
 
@@ -87,6 +93,8 @@ class ItemSource(Source):
 
 @dataclass(frozen=True, eq=False)
 class ItemSplit(Split):
+    """A slice of a list's items."""
+
     items: list[Any]
     start: int
 

@@ -1,4 +1,4 @@
-"""NumPy's `.npy` files. One that holds Python objects is refused: loading it would run a pickle."""
+"""Read NumPy `.npy` files. Object arrays are refused, as loading one would run a pickle."""
 
 import io
 import math
@@ -27,10 +27,15 @@ MAX_ROW_VALUES = 2**31 - 1  # in one of Arrow's lists
 
 @dataclass(frozen=True)
 class _Header:
+    """The header of a `.npy` file, which takes its first `size` bytes."""
+
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype[Any]
     size: int
+
+    def schema(self, file: File) -> pa.Schema:
+        return _table(np.zeros((min(self.shape[0], 1), *self.shape[1:]), self.dtype), file).schema
 
     def rows(self, stream: BinaryIO, start: int, stop: int) -> NDArray[Any]:
         width, item = math.prod(self.shape[1:]), self.dtype.itemsize
@@ -47,32 +52,25 @@ class _Header:
 
 
 class NumpySource(TypedSource):
+    """The source behind `read_numpy`."""
+
+    reader = "read_numpy"
+
     def _inspect(self, files: Sequence[File]) -> None:
         self._headers = {file: _read_header(file) for file in files}
-        schemas = {
-            file: _table(
-                np.zeros((min(header.shape[0], 1), *header.shape[1:]), header.dtype), file
-            ).schema
-            for file, header in self._headers.items()
-        }
-        self._settle(schemas)
+        self._unify({file: header.schema(file) for file, header in self._headers.items()})
 
     def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
-        schema = needed(self._schema, projection)
-        return [
-            [
-                NumpySplit(file, start, stop, self._headers[file], schema)
-                for file, start, stop in part
-            ]
-            for part in self._byte_ranges(parts)
-        ]
-
-    def __str__(self) -> str:
-        return f"read_numpy {self._described()}"
+        schema, headers = needed(self._schema, projection), self._headers
+        return self._by_bytes(
+            parts, lambda file, start, stop: NumpySplit(file, start, stop, headers[file], schema)
+        )
 
 
 @dataclass(frozen=True)
 class NumpySplit(FileSplit):
+    """The rows of a `.npy` file that correspond to a byte range."""
+
     start: int
     stop: int
     header: _Header

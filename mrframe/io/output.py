@@ -1,7 +1,7 @@
-"""An output that appears whole or not at all.
+"""The commit protocol, by which an output appears whole or not at all.
 
 Everything is written into a hidden draft folder, each part under a name that no retry shares. Then
-the driver commits the parts of the calls that succeeded, and the draft goes with all else in it.
+the driver commits the parts of the tasks that succeeded, and the draft goes with all else in it.
 """
 
 import ctypes
@@ -31,7 +31,7 @@ _OURS = re.compile(
 
 
 class Output:
-    """A context in which to write and commit. It refuses at once what the commit would."""
+    """An output file or folder, as a context to write and commit in. It checks the target early."""
 
     def __init__(self, target: Location, overwrite: bool) -> None:
         self.target, self._overwrite, self._token = target, overwrite, uuid.uuid4().hex[:12]
@@ -120,7 +120,7 @@ class Output:
         put(done, [])
 
     def _check(self) -> list[str]:
-        """The names in the folder that is there, if one is."""
+        """Raise if the target may not be replaced. Returns the names in it, if it is a folder."""
         if (store := self.target.filesystem) is None:
             path = Path(self.target.path)
             names = sorted(entry.name for entry in path.iterdir()) if path.is_dir() else []
@@ -175,7 +175,7 @@ def _put_in_place(new: Path, target: Path, overwrite: bool) -> None:
 
 
 def _exchange(new: Path, target: Path) -> None:
-    """In one step on Linux. Elsewhere the old output is away for an instant."""
+    """Swap two paths: atomically on Linux, while elsewhere the target is missing for an instant."""
     here, exchange = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     if rename and rename(here, bytes(new), here, bytes(target), exchange) == 0:

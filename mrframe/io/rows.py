@@ -1,4 +1,4 @@
-"""Rows as text: CSV, and strict JSON, in which NaN and the infinities are strings."""
+"""Format batches as CSV, or as strict JSON, in which NaN and the infinities are strings."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,13 +20,13 @@ _FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what a spreadsheet would compute rather th
 
 
 def csv_header(names: Sequence[str], delimiter: str, spreadsheet: bool) -> bytes:
-    """A spreadsheet needs the byte order mark to know UTF-8."""
+    """The header line, after a byte order mark if a spreadsheet must recognise UTF-8."""
     batch = pa.RecordBatch.from_arrays([string_array(name) for name in names], names=names)
     return "\ufeff".encode() * spreadsheet + bytes(csv_rows(batch, delimiter, spreadsheet))
 
 
 def csv_rows(batch: pa.RecordBatch, delimiter: str, spreadsheet: bool) -> memoryview:
-    """A null is empty, and empty text is quoted."""
+    """Format rows as CSV. A null is an empty field, and empty text is quoted."""
     # Other delimiters, and spaces alone, are quoted too: a reader that detects could be misled.
     special = rf'^[ \t]*$|^\x{{feff}}|["\r\n,;|\t\x{{{ord(delimiter):x}}}]'
     cells: dict[str, pa.Array] = {}
@@ -67,7 +67,7 @@ def _marked_null_rows(cells: dict[str, pa.Array], schema: pa.Schema) -> dict[str
 
 
 def json_rows(batch: pa.RecordBatch) -> memoryview:
-    """An object a line."""
+    """Format rows as JSON, an object a line."""
     parts: list[Any] = []
     for name, array in zip(batch.schema.names, batch.columns, strict=True):
         label = f"{', ' if parts else '{'}{json_value(name)}: "

@@ -1,14 +1,17 @@
-"""What every reader of files shares: listing them, and dealing them out."""
+"""The base of file sources: listing, division into splits, and Hive-style partition columns."""
 
 import copy
 import heapq
+import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import MappingProxyType
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
+from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from mrframe.dataflow import (
@@ -25,13 +28,17 @@ from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.kinds import is_compressed_name
 from mrframe.io.listing import Paths, find_files, patterns_of
-from mrframe.io.path_columns import folder_types, folder_values, one_value, with_column
 from mrframe.io.storage import FileSystem
+from mrframe.kernels import columns
 from mrframe.metrics import Metrics
 
-MIN_PART_BYTES = 1 << 16  # less is read in the time that a call takes
+T = TypeVar("T")
+
+MIN_PART_BYTES = 1 << 16  # less is read in the time that a task takes
 COMPRESSION_RATIO = 5  # a guess, to plan by
 APPENDABLE_FILES = 32  # the newest, as a log that is being written is; each costs a read
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 class Inputs(NamedTuple):
@@ -45,6 +52,8 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class FileSplit(Split):
+    """A split that reads from one file."""
+
     file: File
 
     def __str__(self) -> str:
@@ -52,8 +61,9 @@ class FileSplit(Split):
 
 
 class FileSource(Source):
-    """Files are listed when the source is made, to fail early, and again for every run."""
+    """A source that reads files. It lists them when made, to fail early, and again for each run."""
 
+    reader: str  # the name of the public function that makes it
     partitioned = True  # whether a folder such as `year=2024` gives a column
     appendable = False  # whether a file is still sound when lines are added to it
     max_errors = 0
@@ -78,7 +88,7 @@ class FileSource(Source):
             files = [growing.get(id(file), file) for file in files]
             self._inspect(files)
             self.files, self._size = files, sum(map(_expected_size, files))
-            self._folder_types = folder_types(files) if self.partitioned else {}
+            self._folder_types = _folder_types(files) if self.partitioned else {}
 
     def _inspect(self, files: Sequence[File]) -> None:
         """Learn what there is to know of the files before any is read."""
@@ -113,19 +123,16 @@ class FileSource(Source):
                 raise InputError(cause)
         added = {n: t for n, t in self._added().items() if projection is None or n in projection}
         keys = frozenset(name for name in added if projection and projection[name] is ColumnUse.KEY)
-        doubled = [
-            n
-            for n in self._folder_types
-            if n not in added and (projection is None or n in projection)
-        ]
+        used = (name for name in self._folder_types if projection is None or name in projection)
+        doubled = [name for name in used if name not in added]
 
-        def labelled(split: FileSplit) -> Split:
-            values = folder_values(split.file) | {self._path_column or "": split.file.path}
+        def with_path_columns(split: FileSplit) -> Split:
+            values = _folder_values(split.file) | {self._path_column or "": split.file.path}
             constants = {name: (values.get(name), type_) for name, type_ in added.items()}
             named = tuple(name for name in doubled if values.get(name) is not None)
-            return _Labelled(split.file, split, constants, keys, named)
+            return _PathColumnSplit(split.file, split, constants, keys, named)
 
-        return [list(map(labelled, part)) for part in self._divide(parts, projection)]
+        return [list(map(with_path_columns, part)) for part in self._divide(parts, projection)]
 
     def size(self) -> int:
         return self._size
@@ -133,22 +140,23 @@ class FileSource(Source):
     def useful_parts(self) -> int:
         return max(len(self.files), self.size() // MIN_PART_BYTES)
 
-    def _byte_ranges(self, parts: int) -> list[list[tuple[File, int, int]]]:
+    def _by_bytes(self, parts: int, split: Callable[[File, int, int], T]) -> list[list[T]]:
+        """Divide the files into parts of equal size, with a `split(file, start, stop)` a range."""
         sizes = [file.size for file in self.files]
         spans = overlaps(sizes, even_cuts(sum(sizes), parts))
-        return [[(self.files[i], start, stop) for i, start, stop in part] for part in spans]
+        return [[split(self.files[i], start, stop) for i, start, stop in part] for part in spans]
 
-    def _described(self) -> str:
+    def __str__(self) -> str:
         more = f" and {len(self._patterns) - 1} more" if len(self._patterns) > 1 else ""
         files = f"{len(self.files):,} file{'s' * (len(self.files) != 1)}"
         skipping = f", skipping up to {self.max_errors:,} bad records" * bool(self.max_errors)
         size = sum(file.size for file in self.files)
-        return f"{self._patterns[0].given}{more} ({files}, {size:,} bytes){skipping}"
+        return f"{self.reader} {self._patterns[0].given}{more} ({files}, {size:,} bytes){skipping}"
 
 
 @dataclass(frozen=True)
-class _Labelled(FileSplit):
-    """Adds the columns that a file's path gives, and notes the file for the call to verify."""
+class _PathColumnSplit(FileSplit):
+    """Wraps a split to add the columns from its file's path, and have the task verify the file."""
 
     split: FileSplit
     constants: Mapping[str, tuple[str | None, pa.DataType]]
@@ -158,7 +166,7 @@ class _Labelled(FileSplit):
     def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         metrics.path = self.file.path
         metrics.files.append(self.file)
-        values = {name: one_value(*constant) for name, constant in self.constants.items()}
+        values = {name: _one_value(*constant) for name, constant in self.constants.items()}
         for batch in self.split.read(metrics):
             for name in self.doubled:
                 if batch[name].null_count:
@@ -167,8 +175,38 @@ class _Labelled(FileSplit):
                         f"{nulls}: the files have that column, so no folder's name fills it"
                     )
             for name, value in values.items():
-                batch = with_column(batch, name, value, key=name in self.keys)
+                batch = _with_column(batch, name, value, key=name in self.keys)
             yield batch
+
+
+def _folder_values(file: File) -> dict[str, str | None]:
+    pairs = (folder.partition("=") for folder in file.folders)
+    return {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, is_, v in pairs if k and is_}
+
+
+def _folder_types(files: Sequence[File]) -> dict[str, pa.DataType]:
+    types: dict[str, pa.DataType] = {}
+    for file in files:
+        for name, value in _folder_values(file).items():
+            types.setdefault(name, pa.int64())
+            if value is not None and not _PLAIN_INTEGER.fullmatch(value):
+                types[name] = pa.string()
+    return types
+
+
+def _with_column(batch: pa.RecordBatch, name: str, value: pa.Array, *, key: bool) -> pa.RecordBatch:
+    """Append a constant column; as a dictionary, if it is only grouped by."""
+    zeros = columns.from_numpy(np.zeros(batch.num_rows, np.int32))
+    if key and not value.null_count:
+        return batch.append_column(name, pa.DictionaryArray.from_arrays(zeros, value))
+    return batch.append_column(name, value.take(zeros))
+
+
+def _one_value(value: str | None, type_: pa.DataType) -> pa.Array:
+    if value is None:
+        return pa.nulls(1, type_)
+    text = np.frombuffer(value.encode(errors="backslashreplace"), np.uint8)
+    return columns.cast(columns.from_spans(pa.string(), text, np.array([0, len(text)])), type_)
 
 
 def holds_middle(file: File, start: int, stop: int) -> bool:

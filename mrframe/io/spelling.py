@@ -1,4 +1,4 @@
-"""One Python value as text, or as strict JSON; and back, for bytes and durations."""
+"""Format one Python value as text or strict JSON, and parse bytes and durations back."""
 
 import json
 import math
@@ -51,7 +51,7 @@ def duration_from(text: str, unit: str) -> int:
 
 
 def json_value(value: Any) -> str:
-    """A decimal keeps every digit."""
+    """Format a value as strict JSON. A decimal keeps every digit."""
     if isinstance(value, dict):
         fields = (f"{json_value(str(key))}: {json_value(item)}" for key, item in value.items())
         return "{" + ", ".join(fields) + "}"

@@ -1,4 +1,4 @@
-"""Where a path leads: to this machine's disk, or to one of Arrow's file systems."""
+"""Resolve paths and URIs to the local disk or to one of Arrow's file systems."""
 
 import os
 import re
@@ -30,6 +30,8 @@ _URI = re.compile(
 
 @dataclass(frozen=True)
 class Location:
+    """A path, and the file system that it is on."""
+
     path: str  # as its file system knows it
     filesystem: FileSystem = None  # None: the disk, without Arrow
     scheme: str = ""  # "s3://", for messages; never the credentials that a URI may hold
@@ -44,7 +46,7 @@ class Location:
         return self.scheme + self.path
 
     def require_shared(self) -> None:
-        """For a worker that is about to write into this folder, which the driver made."""
+        """Raise unless this worker can see this folder, which the driver made."""
         if self.filesystem is None and not (folder := Path(self.path)).is_dir():
             raise OutputError(
                 f"a worker on {this_host()} cannot see what the driver writes in {folder.parent}: "
@@ -63,7 +65,7 @@ def is_in_store(path: str) -> bool:
 
 
 def without_query(path: str) -> str:
-    """Only in a URI does a question mark start options; elsewhere it is part of a name."""
+    """Drop a URI's options. In a plain path, a question mark is part of the name."""
     uri = _URI.fullmatch(path)
     return path.removesuffix(uri[5] or "") if uri else path
 
@@ -105,7 +107,7 @@ def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Locat
 
 
 def _s3(bucket: str) -> FileSystem:
-    """AWS's variables are read here, on the driver, so that they hold on every worker."""
+    """Open S3. AWS's variables are read here, on the driver, so that they hold on every worker."""
     from pyarrow import fs
 
     variable = os.environ.get
@@ -122,7 +124,7 @@ def _s3(bucket: str) -> FileSystem:
 
 @contextmanager
 def translated(kind: type[Error], what: str) -> Iterator[None]:
-    """Give the errors of the system and of Arrow as one of mrframe's."""
+    """Re-raise errors of the operating system and of Arrow as `kind`, prefixed by `what`."""
     try:
         yield
     except Error:

@@ -1,4 +1,4 @@
-"""Text files, as one column of lines."""
+"""Read text files as one column of lines."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels import columns
 from mrframe.metrics import Metrics
 
-BLOCK_BYTES = (
-    1 << 20
-)  # smaller ones would stay in cache, but gain less by it than Python costs them
+# Smaller ones would stay in cache, but gain less by it than Python costs them.
+BLOCK_BYTES = 1 << 20
 
 
 class TextSource(FileSource):
+    """The source behind `read_text`."""
+
+    reader = "read_text"
     partitioned = False
     appendable = True
 
@@ -32,17 +34,19 @@ class TextSource(FileSource):
     def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
         # What is skipped is a line, so it must be seen whole.
         whole_lines = projection != {"line": ColumnUse.WORDS} or self.max_errors > 0
-        return [
-            [TextSplit(*span, self._encoding, whole_lines, self.max_errors) for span in part]
-            for part in self._byte_ranges(parts)
-        ]
+        options = self._encoding, whole_lines, self.max_errors
+        return self._by_bytes(
+            parts, lambda file, start, stop: TextSplit(file, start, stop, *options)
+        )
 
     def __str__(self) -> str:
-        return f"read_text {self._described()}\n    {content_of(self.files[0], self._encoding)}"
+        return f"{super().__str__()}\n    {content_of(self.files[0], self._encoding)}"
 
 
 @dataclass(frozen=True)
 class TextSplit(FileSplit):
+    """A byte range of a text file."""
+
     start: int
     stop: int
     encoding: str | None
@@ -53,7 +57,7 @@ class TextSplit(FileSplit):
         from mrframe.kernels.strings.text import count_line_ends, split_lines
 
         mark, unit = (blocks.LINE_END, "line") if self.whole_lines else (blocks.WHITE_SPACE, "word")
-        whole = blocks.Range(content_of(self.file, self.encoding), unit=unit)
+        whole = blocks.ByteRange(content_of(self.file, self.encoding), unit=unit)
         if (span := blocks.part_of(whole, self.start, self.stop, mark)) is None:
             return
         unended = False

@@ -1,4 +1,4 @@
-"""A column's values as text, which `from_text` reads back."""
+"""Convert a column's values to text, which `from_text` reads back."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -36,16 +36,14 @@ def to_text(array: pa.Array) -> tuple[pa.Array, bool]:
         return array.cast(_TEXT), True
     if pa.types.is_duration(type_):
         counts = array.view(pa.int64()).to_pylist()
-        return string_array(
-            *(None if n is None else duration_text(n, type_.unit) for n in counts)
-        ), False
+        texts = (None if n is None else duration_text(n, type_.unit) for n in counts)
+        return string_array(*texts), False
     if is_time_type(type_):
         return _times(array), False
     if columns.is_text(type_) or pa.types.is_null(type_):
         return columns.cast(array, _TEXT), False
-    return string_array(
-        *(None if v is None else text_value(v) for v in python_values(array))
-    ), False
+    texts = (None if v is None else text_value(v) for v in python_values(array))
+    return string_array(*texts), False
 
 
 def _times(array: pa.Array) -> pa.Array:

@@ -1,4 +1,4 @@
-"""What the readers of files that state their own types share: Parquet, Arrow and NumPy.
+"""The base of sources whose files carry a schema: Parquet, Arrow and NumPy.
 
 A file's schema leaves two things out: the categories of an ordered dictionary, and whether its
 oldest kind of timestamp fits in nanoseconds. Those are assumed, and the workers verify them.
@@ -19,7 +19,9 @@ Finding = tuple[dict[str, pa.DataType], str]  # some columns' new types, and the
 
 
 class TypedSource(FileSource):
-    def _settle(self, schemas: Mapping[File, pa.Schema]) -> None:
+    """A file source whose schema is its files' schemas, unified."""
+
+    def _unify(self, schemas: Mapping[File, pa.Schema]) -> None:
         self._schema, self._unreadable = common_schema(schemas)
         self.provisional = any(isinstance(t, OrderedCategories) for t in self._schema.types)
 

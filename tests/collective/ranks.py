@@ -36,7 +36,7 @@ def on_ranks(size, function, transport="auto", **options):
 
     def rank_main(rank):
         with join(rank) as comm:
-            comm._mesh.watch.patience = 0  # threads that stay awake only fight over the GIL
+            comm._mesh.watch.spin_seconds = 0  # threads that stay awake only fight over the GIL
             return function(comm)
 
     with ThreadPoolExecutor(size) as pool:

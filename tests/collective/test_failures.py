@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import mrframe as mr
-from mrframe.collective import watch
+from mrframe.collective import watchdog
 from tests.collective.ranks import TRANSPORTS, caught, hear_out, on_ranks, outboxes, processes
 from tests.support import wait_until
 
@@ -114,11 +114,11 @@ def test_a_rank_that_never_calls_is_named_and_the_wait_is_spent_asleep(transport
 
 def test_a_slow_rank_may_come_after_the_roll_call(transport, monkeypatch):
     clock = chain([0], repeat(59.9))  # stops between the roll call and the timeout
-    monkeypatch.setattr(watch, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(watchdog, "monotonic", lambda: next(clock))
 
     def run(comm):
         if comm.rank == 1:
-            line, arrived = comm._mesh.watch._lines[0], select.poll()
+            line, arrived = comm._mesh.watch._controls[0], select.poll()
             arrived.register(line, select.POLLIN)
             assert arrived.poll(60_000) and b"roll_call" in line.recv(99, socket.MSG_PEEK)
         return comm.all_reduce(1)
@@ -165,7 +165,7 @@ def test_a_connection_that_closes_is_an_error(transport):
 
     def run(comm):
         if comm.rank == 1:
-            lines = comm._mesh.watch._lines
+            lines = comm._mesh.watch._controls
             link = lines[0] if transport == "shm" else comm._mesh.links[0]._socket
             link.shutdown(socket.SHUT_RDWR)
             assert noticed.wait(60)  # or shared memory might carry the call without the line

@@ -49,7 +49,7 @@ def on_gpus(cp, machine, function):
 
     def rank_main(rank):
         with cp.cuda.Device(gpus[rank]), join(rank) as comm:
-            comm._mesh.watch.patience = 0
+            comm._mesh.watch.spin_seconds = 0
             comm._connect_gpus(transport)
             return function(comm)
 

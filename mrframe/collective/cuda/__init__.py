@@ -1,6 +1,6 @@
-"""What the collectives need for arrays on a GPU. The calls, schedules and executor are the usual.
+"""GPU support for the collectives. The calls, schedules and executor are shared with the CPU.
 
-reductions   what `op` means, as kernels
+reductions   an `op` as CUDA kernels
 transports   which links join each two ranks' GPUs
 nccl, links  those links: NCCL, CUDA IPC, and staging through the host
 array        device memory, with the few ndarray methods that the rest of the package uses

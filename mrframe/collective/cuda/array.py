@@ -1,4 +1,4 @@
-"""Device memory, with the few ndarray methods that the collectives use."""
+"""An ndarray-like wrapper of CuPy arrays, so that one code path serves host and device memory."""
 
 from math import prod
 from typing import Any, NamedTuple, Self
@@ -16,7 +16,10 @@ class Flags(NamedTuple):
 
 
 class DeviceArray:
-    """`raw` is CuPy's array. It holds bfloat16 as uint16, and a record as a last axis of bytes."""
+    """A CuPy array, `raw`, with the few ndarray methods that the collectives use.
+
+    It holds bfloat16 as uint16, and a record as a last axis of bytes.
+    """
 
     def __init__(self, raw: CuArray, dtype: np.dtype[Any]) -> None:
         self.raw, self.dtype = raw, dtype
@@ -57,7 +60,7 @@ class DeviceArray:
         return (self if self.flags.c_contiguous else self.copy()).reshape(-1)
 
     def view(self, dtype: DTypeLike) -> Self:
-        """For a flat, contiguous array."""
+        """Reinterpret a flat, contiguous array as another dtype."""
         stored, record = _storage(dtype := np.dtype(dtype))
         raw = self.raw.reshape(self.raw.size).view(stored)
         return type(self)(raw.reshape((self.nbytes // dtype.itemsize, *record)), dtype)

@@ -24,7 +24,7 @@ class DeviceOutbox:
     """The slots of a rank's outbox, in device memory that other processes can map."""
 
     def __init__(self, handle: bytes | None = None) -> None:
-        """This rank's own, or another's by its handle."""
+        """Allocate this rank's outbox, or map another rank's by its handle."""
         cp, size = cupy(), SLOTS * SLOT_BYTES
         self._mapped = 0
         if handle is None:
@@ -44,30 +44,23 @@ class DeviceOutbox:
             cupy().cuda.runtime.ipcCloseMemHandle(mapped)
 
 
-class IpcLink:
-    """A shared-memory link whose tickets stay on the host, while its slots are on the GPUs.
+class IpcLink(Link):
+    """A link over CUDA IPC: its slots are in GPU memory, and its tickets in host shared memory.
 
     A ticket is posted only once the stream is idle, so no GPU ever waits for another process.
     """
 
     def __init__(self, tickets: ShmLink, mine: DeviceOutbox, theirs: DeviceOutbox) -> None:
         self._tickets, self._mine, self._theirs = tickets, mine, theirs
-        self._unsettled = False
+        self._undrained = False
 
     def send(self, data: DeviceArray) -> bool:
         slot = self._tickets.free_slot()
         room_for(data, self._mine.slots[slot])[...] = data
         synchronize()
         self._tickets.announce(slot)
-        self._unsettled = True
+        self._undrained = True
         return False
-
-    def flush(self) -> None:
-        pass
-
-    def receive(self, into: DeviceArray) -> None:
-        into[...] = self.borrow(into)
-        self.release()
 
     def borrow(self, like: DeviceArray) -> DeviceArray:
         return room_for(like, self._theirs.slots[self._tickets.next_slot()])
@@ -76,23 +69,23 @@ class IpcLink:
         synchronize()
         self._tickets.release()
 
-    def settle(self) -> None:
-        """Unlike the host's shared memory, a GPU's may not outlive its owner: see it read first."""
-        if self._unsettled:
+    def drain(self) -> None:
+        """Wait until the peer has read all: unlike the host's, GPU memory dies with its owner."""
+        if self._undrained:
             self._tickets.drain()
-            self._unsettled = False
+            self._undrained = False
 
 
 class Staging:
-    """Room for a message each way. A rank has one of each at a time, so its links share this."""
+    """Staging buffers for one message each way, which all of a rank's staged links share."""
 
     def __init__(self) -> None:
         self.outgoing, self.incoming = _pinned(SEGMENT_BYTES), _pinned(SEGMENT_BYTES)
         self.landing = DeviceArray.empty(SEGMENT_BYTES, _BYTE)
 
 
-class StagedLink:
-    """The last resort: through pinned host memory, and the hosts' own link."""
+class StagedLink(Link):
+    """The fallback link between GPUs: it copies through pinned memory and the hosts' link."""
 
     def __init__(self, host: Link, staging: Staging) -> None:
         self._host, self._staging = host, staging
@@ -113,9 +106,6 @@ class StagedLink:
     def borrow(self, like: DeviceArray) -> DeviceArray:
         self.receive(room := room_for(like, self._staging.landing))
         return room
-
-    def release(self) -> None:
-        pass
 
 
 def _pinned(size: int) -> NDArray[Any]:

@@ -18,7 +18,8 @@ import numpy as np
 from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.cuda.links import SLOT_BYTES, room_for
 from mrframe.collective.errors import CollectiveError
-from mrframe.collective.watch import Watch
+from mrframe.collective.executor import Link
+from mrframe.collective.watchdog import Watchdog
 from mrframe.kernels.cuda.device import cupy
 
 _NOT_READY = 600  # cudaErrorNotReady
@@ -35,19 +36,19 @@ def library() -> Any:
 
 
 def keep_to_loopback() -> None:
-    """For ranks on one node. Left alone, NCCL listens on an outward interface."""
+    """Bind NCCL to loopback, for ranks on one node. By default it uses an outward interface."""
     os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
 
 
 class Nccl:
-    """Holds a step's send until its receive is asked for: apart, they would deadlock."""
+    """A rank's NCCL communicator. It groups each send with a receive, as apart they deadlock."""
 
-    def __init__(self, watch: Watch, size: int, unique_id: bytes) -> None:
+    def __init__(self, watch: Watchdog, size: int, unique_id: bytes) -> None:
         self._watch, self._nccl = watch, library()
         self._ended = False
-        self.parcel: Message | None = None
+        self.pending: Message | None = None
         self.landing = DeviceArray.empty(SLOT_BYTES, np.uint8)
-        connecting = _aside(lambda: self._connect(size, unique_id))
+        connecting = _in_thread(lambda: self._connect(size, unique_id))
         watch.wait((watch.rank + 1) % size, connecting.done, polling=True)
         try:
             self._comm = connecting.result()
@@ -68,7 +69,7 @@ class Nccl:
         return comm
 
     def exchange(self, incoming: Message | None) -> None:
-        outgoing, self.parcel = self.parcel, None
+        outgoing, self.pending = self.pending, None
         if (message := incoming or outgoing) is None:
             return
         try:
@@ -88,10 +89,10 @@ class Nccl:
         """Only once: a slow abort and a destroy would both free the communicator."""
         if not self._ended:
             self._ended = True
-            wait([_aside(how)], _CLOSING_SECONDS)
+            wait([_in_thread(how)], _CLOSING_SECONDS)
 
     def _enqueue(self, comm: Any, outgoing: Message | None, incoming: Message | None) -> Any:
-        """Returns an event for their end. The stream may never be idle, if it is the caller's."""
+        """Enqueue both and return an event for their end: the caller's stream may never be idle."""
         cuda = cupy().cuda
         stream = cuda.get_current_stream()
         self._nccl.groupStart()
@@ -112,12 +113,14 @@ class Nccl:
         return True
 
 
-class NcclLink:
+class NcclLink(Link):
+    """A link to one peer over the rank's NCCL communicator."""
+
     def __init__(self, peer: int, nccl: Nccl) -> None:
         self._peer, self._nccl = peer, nccl
 
     def send(self, data: DeviceArray) -> bool:
-        self._nccl.parcel = self._peer, data
+        self._nccl.pending = self._peer, data
         return True
 
     def flush(self) -> None:
@@ -130,12 +133,9 @@ class NcclLink:
         self.receive(room := room_for(like, self._nccl.landing))
         return room
 
-    def release(self) -> None:
-        pass
 
-
-def _aside(call: Callable[[], Any]) -> Future[Any]:
-    """On a thread that may never return, and so must not keep the process alive."""
+def _in_thread(call: Callable[[], Any]) -> Future[Any]:
+    """Run `call` on a daemon thread: it may never return, and must not keep the process alive."""
     future, device = Future[Any](), cupy().cuda.Device()
 
     def run() -> None:

@@ -1,4 +1,4 @@
-"""What `op` means for arrays on a GPU: the states of the CPU's reductions, moved by kernels."""
+"""Reductions for arrays on a GPU: the same states as on the CPU, computed by CUDA kernels."""
 
 import operator
 from abc import abstractmethod
@@ -31,15 +31,21 @@ _COMBINES: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def device_reduction(op: str | Monoid, count: int, scale: int, dtype: np.dtype[Any]) -> Reduction:
-    """Its kernels compile now, while failing to does not leave the other ranks halfway."""
+    """Build a reduction and compile its kernels now, so that no failure comes mid-collective."""
     if dtype != BFLOAT16 and dtype.kind not in "biuf":
         raise UsageError(f"a GPU reduces booleans, integers and floats, not {dtype_name(dtype)}")
-    reduction = DeviceArithmetic(op, dtype, count) if isinstance(op, str) else OfMonoid(op, dtype)
+    reduction = (
+        DeviceArithmetic(op, dtype, count)
+        if isinstance(op, str)
+        else DeviceMonoidReduction(op, dtype)
+    )
     reduction.scale = scale
     return reduction
 
 
-class _OnDevice(Reduction):
+class _DeviceReduction(Reduction):
+    """The base of reductions whose states a CUDA fold kernel combines."""
+
     on_device = True
     _kernel: DeviceKernel
 
@@ -56,7 +62,9 @@ class _OnDevice(Reduction):
     def _fill_with_nothing(self, out: Any) -> None: ...
 
 
-class DeviceArithmetic(_OnDevice):
+class DeviceArithmetic(_DeviceReduction):
+    """A named op, such as "sum", on a GPU."""
+
     def __init__(self, op: str, dtype: np.dtype[Any], count: int) -> None:
         self._host = host = Arithmetic(op, dtype, count)
         self.state, self.result, self.direct = host.state, host.result, host.direct
@@ -76,13 +84,15 @@ class DeviceArithmetic(_OnDevice):
         _rescale(states, out)
 
     def weighted(self, weights: Weights) -> Reduction:
-        return _WeightedMean(self, weights)
+        return _DeviceWeightedMean(self, weights)
 
     def _fill_with_nothing(self, out: Any) -> None:
         out[...] = DeviceArray.from_host(self._host.of_nothing((), None))
 
 
-class _WeightedMean(WeightedMean):
+class _DeviceWeightedMean(WeightedMean):
+    """A weighted mean on a GPU."""
+
     on_device = True
 
     def __init__(self, mean: Reduction, weights: Weights) -> None:
@@ -93,7 +103,9 @@ class _WeightedMean(WeightedMean):
         _rescale(values, states, factor=self._factor)
 
 
-class OfMonoid(_OnDevice):
+class DeviceMonoidReduction(_DeviceReduction):
+    """A `Monoid` on a GPU. Its result for each element must be a number."""
+
     def __init__(self, monoid: Monoid, dtype: np.dtype[Any]) -> None:
         if len(monoid.columns) > 1:
             raise UsageError(f"{monoid} takes several columns, but an array gives one at a time")

@@ -1,4 +1,4 @@
-"""Which link joins each two ranks' GPUs. The ranks settle that among themselves, on their hosts."""
+"""Choose and set up the link between each pair of GPUs: NCCL, CUDA IPC or host staging."""
 
 import warnings
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Share = Callable[[Any], list[Any]]  # an all-gather of one Python value
 
 
 class DeviceLinks:
-    """`transport` is the group's: "shm" asks for CUDA IPC, and "tcp" for staging."""
+    """A rank's links to the other GPUs. `transport` "shm" asks for CUDA IPC, "tcp" for staging."""
 
     def __init__(self, mesh: Mesh, transport: str, share: Share) -> None:
         require_gpu()
@@ -39,15 +39,15 @@ class DeviceLinks:
                 self._connect_pairs(mesh, transport, share, why_not_nccl)
             self._cleanup = self._cleanup.pop_all()
 
-    def settle(self) -> None:
-        """A call ends once its results are complete, for any stream and any library to read."""
+    def complete(self) -> None:
+        """End a call: wait until its results are ready for any stream and any library to read."""
         synchronize()
         for link in self.links.values():
             if isinstance(link, IpcLink):
-                link.settle()
+                link.drain()
 
     def deferred(self, call: Callable[[], Any], *, allocates: bool) -> Callable[[], Any]:
-        """`call`, for another thread: after the work so far on this one's stream, and beside it.
+        """Wrap `call` for another thread, on a second stream that waits for this one's work.
 
         But one that `allocates` its results shares the stream. CuPy hands freed memory straight
         back to the stream that allocated it, even while another has yet to read it.
@@ -73,9 +73,9 @@ class DeviceLinks:
         if len(mesh.topology.nodes) == 1:
             nccl.keep_to_loopback()
         unique_id = share(nccl.library().get_unique_id() if mesh.rank == 0 else None)[0]
-        courier = nccl.Nccl(mesh.watch, mesh.size, unique_id)
-        self._cleanup.callback(courier.close)
-        self.links = {peer: nccl.NcclLink(peer, courier) for peer in mesh.links}
+        shared = nccl.Nccl(mesh.watch, mesh.size, unique_id)
+        self._cleanup.callback(shared.close)
+        self.links = {peer: nccl.NcclLink(peer, shared) for peer in mesh.links}
         self.transport = NCCL
 
     def _connect_pairs(self, mesh: Mesh, transport: str, share: Share, why_not_nccl: str) -> None:
@@ -109,7 +109,7 @@ class DeviceLinks:
     def _map_outboxes(
         self, rank: int, near: list[int], share: Share
     ) -> tuple[dict[int, DeviceOutbox], str]:
-        """Those that can be mapped, by rank, and why any cannot: two GPUs may have no path."""
+        """Map the peers' outboxes; also return why one failed, as when two GPUs have no path."""
         outboxes, troubles = {}, [""]
 
         def add(owner: int, handle: bytes | None) -> None:

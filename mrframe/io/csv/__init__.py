@@ -1,7 +1,6 @@
-"""CSV files, as people save them.
+"""The CSV reader, which detects each file's dialect and infers its columns' types.
 
-`detection` finds a file's `layout`, from a `sample` in which it looks for `delimiters` and
-`headers`; or `template` sees that it is as in the last file. `fields` cuts the table up, `totals`
-drops its totals row, `columns` settles the types, and `values` converts. `source` plans the work,
-and each `split` carries out a part. Afterwards, `warnings` says where a type has mattered.
+`detection` finds a file's `layout` from a `sample`, with the help of `headers`. `fields` tokenizes,
+`totals` drops a totals row, `columns` infers the types, and `values` converts. `source` plans the
+work, and each `split` reads a part. Afterwards, `warnings` says where a type has mattered.
 """

@@ -1,6 +1,6 @@
-"""Settle a CSV column's type and notation, from the evidence of the values seen so far.
+"""Infer a CSV column's type and notation, from the evidence of the values seen so far.
 
-Evidence only grows, and a reading follows from the evidence alone. So a column ends up the same
+Evidence only grows, and the type follows from the evidence alone. So a column ends up the same
 wherever the splits fall, and in whatever order its values are met.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.errors import option
-from mrframe.io.blocks import Place
+from mrframe.io.blocks import LinePosition
 from mrframe.io.csv.fields import Fields
 from mrframe.io.csv.headers import LIKE_A_DATE
 from mrframe.io.csv.values import DATES, NUMBERS, Notation, notations_for, parse
@@ -45,8 +45,10 @@ _SPELLING = WHOLE | POINT_ZERO | ZERO_END
 _DECORATED_NUMBER = re.compile(r"(?=.*[$€£¥₹%(])[-+\u2212($€£¥₹\s]*\d[\d.,'\s]*[$€£¥₹%)\s]*")
 
 
-class Witness(NamedTuple):
-    place: Place
+class ExampleValue(NamedTuple):
+    """A value and where it was found, to quote in a message."""
+
+    place: LinePosition
     value: str
     column: str
 
@@ -54,16 +56,18 @@ class Witness(NamedTuple):
         return f"{self.place} has {self.value!r} in column {self.column!r}"
 
 
-class Reading(NamedTuple):
+class InferredType(NamedTuple):
+    """The type and notations in which a column is read, given the evidence so far."""
+
     type: pa.DataType
     notations: Mapping[str, Notation] | None = None  # by delimiter; None for text
-    doubt: str = ""  # what more values might settle
+    doubt: str = ""  # what more values might resolve
     spelling: int = 0  # of a key's numbers: every worker must know all the ways that are in use
 
 
 @dataclass(frozen=True)
-class Column:
-    """Files with one delimiter are taken to share a notation, so evidence is kept by delimiter."""
+class CsvColumn:
+    """A column's type inference state, by delimiter: files that share one share a notation."""
 
     name: str
     notations: tuple[Notation, ...]  # those that the options allow
@@ -71,8 +75,10 @@ class Column:
     numeric: bool = False  # declared to hold numbers, whole or not
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     marks: Mapping[str, Notation] = field(default_factory=dict)  # that other columns have proved
-    surveyed: bool = False  # whether the evidence is of every value
-    witnesses: Mapping[int, Witness] = field(default_factory=dict)  # by flag, the first to have it
+    fully_scanned: bool = False  # whether the evidence is of every value
+    examples: Mapping[int, ExampleValue] = field(
+        default_factory=dict
+    )  # by flag, the first to have it
 
     @property
     def strict(self) -> bool:
@@ -91,8 +97,8 @@ class Column:
     def known(self, delimiter: str) -> Evidence:
         return self.evidence.get(delimiter, _NO_EVIDENCE)
 
-    def learning(self, fields: Fields, index: int) -> Self:
-        delimiter, witnesses = fields.layout.delimiter, dict(self.witnesses)
+    def with_evidence(self, fields: Fields, index: int) -> Self:
+        delimiter, examples = fields.layout.delimiter, dict(self.examples)
         known = list(self.known(delimiter))
         open_ = [n for n in self.candidates() if self.strict or not known[n] & BAD]
         if not (parsed := [parse(fields, index, notation) for notation in open_]):
@@ -107,38 +113,38 @@ class Column:
             (GROUPED, parsed[0].having(BAD) & ~hopeless & (len(parsed) > 1)),
             (EITHER, reduce(np.logical_or, (p.having(EITHER) for p in parsed))),
         ):
-            if flag not in witnesses and rows.any():
+            if flag not in examples and rows.any():
                 row = int(rows.argmax())
-                witnesses[flag] = Witness(fields.place(row), fields.cell(row, index), self.name)
+                examples[flag] = ExampleValue(fields.place(row), fields.cell(row, index), self.name)
         evidence = {**self.evidence, delimiter: tuple(known)}
-        return replace(self, evidence=evidence, witnesses=witnesses)
+        return replace(self, evidence=evidence, examples=examples)
 
-    def reading(self, *, key: bool = False) -> Reading:
+    def inferred(self, *, key: bool = False) -> InferredType:
         if not self.candidates():
-            return Reading(self.declared)
+            return InferredType(self.declared)
         notations, flags, doubt = {}, 0, ""
         for delimiter, evidence in self.evidence.items():
             notation, unsure = self._notation(delimiter, evidence)
             if notation is None:
-                return Reading(pa.string())
+                return InferredType(pa.string())
             notations[delimiter] = notation
             flags, doubt = flags | evidence[notation], doubt or unsure
         if self.declared is not None:
-            return Reading(self.declared, notations, doubt)
+            return InferredType(self.declared, notations, doubt)
         if self.numeric and flags & (BOOLEAN | NUMERIC) == BOOLEAN:
-            return Reading(pa.bool_(), notations)
+            return InferredType(pa.bool_(), notations)
         if self.numeric:
-            return Reading(pa.float64() if flags & FRACTION else pa.int64(), notations, doubt)
+            return InferredType(pa.float64() if flags & FRACTION else pa.int64(), notations, doubt)
         type_ = _type_of(flags)
         if pa.types.is_null(type_) and flags & MISSING:
             # NA with no number beside it may be a country.
-            type_, doubt = (pa.string(), "") if self.surveyed else (type_, "only NA so far")
+            type_, doubt = (pa.string(), "") if self.fully_scanned else (type_, "only NA so far")
         if pa.types.is_string(type_) or (key and _may_merge(flags)):
-            return Reading(pa.string())
-        return Reading(type_, notations, doubt, flags & _SPELLING if key else 0)
+            return InferredType(pa.string())
+        return InferredType(type_, notations, doubt, flags & _SPELLING if key else 0)
 
     def _notation(self, delimiter: str, evidence: Evidence) -> tuple[Notation | None, str]:
-        """None for text; and the doubt, if there is one."""
+        """The notation that fits (None for text), and a message if it is still ambiguous."""
         candidates = self.candidates()
         fitting = [n for n in candidates if not evidence[n] & BAD]
         if FORMAT in fitting and (evidence[FORMAT] & (LOCAL | ZONED) or len(candidates) == 1):
@@ -148,7 +154,7 @@ class Column:
         ):
             return FORMAT if self.strict else None, ""  # no guess may overrule the user's format
         numbers, dates = ([n for n in fitting if n in kind] for kind in (NUMBERS, DATES))
-        mark, either = self.marks.get(delimiter), self.witnesses.get(EITHER)
+        mark, either = self.marks.get(delimiter), self.examples.get(EITHER)
         if len(numbers) == 2 and (evidence[POINT] | evidence[COMMA]) & EITHER:
             if not evidence[POINT] & GROUPED:  # 1.234, and never 1,234
                 usual = delimiter == "," or (delimiter != ";" and not evidence[POINT] & WHOLE)
@@ -169,7 +175,7 @@ class Column:
             return dates[0], f"{doubt}; give {option('date_order')}"
         if dates or not self.strict:
             return dates[0] if dates else None, ""
-        unlike = f"{self.witnesses[GROUPED]}, unlike other values there"
+        unlike = f"{self.examples[GROUPED]}, unlike other values there"
         if candidates[0] is FORMAT:
             return FORMAT, f"{unlike}, which fit the {option('date_format')}"
         name = option("decimal" if candidates[0] in NUMBERS else "date_order")
@@ -177,37 +183,33 @@ class Column:
 
     def may_merge(self, spellings: int) -> bool:
         """Whether two of its numbers may be one value. `spellings` are flags that workers saw."""
-        for delimiter, notation in (self.reading().notations or {}).items():
+        for delimiter, notation in (self.inferred().notations or {}).items():
             spellings |= self.evidence[delimiter][notation] if notation in NUMBERS else 0
-        return bool(self.reading().notations) and _may_merge(spellings)
+        return bool(self.inferred().notations) and _may_merge(spellings)
 
     def remark(self) -> str | None:
         """Why a column is text."""
-        if self.declared is not None or self.reading().notations is not None:
+        if self.declared is not None or self.inferred().notations is not None:
             return None
-        if found := self.witnesses.get(BAD):
+        if found := self.examples.get(BAD):
             return f"{found}; {cure(found.value, self.name)}"
-        if found := self.witnesses.get(CODE):
+        if found := self.examples.get(CODE):
             return f"{found}; {option('types')} can declare its type"
-        found = self.witnesses.get(GROUPED)
+        found = self.examples.get(GROUPED)
         return f"{found}; for decimal commas, give {option('decimal')}" if found else None
 
     def __str__(self) -> str:
-        reading = self.reading()
-        notations = set((reading.notations or {}).values())
+        inferred = self.inferred()
+        notations = set((inferred.notations or {}).values())
         spelled = any(e[Notation.MONTH_FIRST] & (EITHER | BAD) for e in self.evidence.values())
-        notes = [
-            note
-            for shown, note in (
-                (COMMA in notations, "decimal comma"),
-                (Notation.DAY_FIRST in notations and spelled, "day first"),
-                (Notation.MONTH_FIRST in notations, "month first"),
-                (FORMAT in notations, "by date_format"),
-            )
-            if shown
-        ]
-        notes = ["to be settled by more rows"] if reading.doubt else notes
-        return f"{self.name}: {reading.type}" + f" ({', '.join(notes)})" * bool(notes)
+        shown = {
+            "decimal comma": COMMA in notations,
+            "day first": Notation.DAY_FIRST in notations and spelled,
+            "month first": Notation.MONTH_FIRST in notations,
+            "by date_format": FORMAT in notations,
+        }
+        notes = ["to be settled by more rows"] if inferred.doubt else [n for n in shown if shown[n]]
+        return f"{self.name}: {inferred.type}" + f" ({', '.join(notes)})" * bool(notes)
 
 
 def cure(value: str, name: str) -> str:
@@ -225,7 +227,7 @@ def cure(value: str, name: str) -> str:
     return f"to drop its symbols, convert it in with_columns, by {text}.cast('float64')"
 
 
-def decimal_marks(columns: Iterable[Column]) -> dict[str, Notation]:
+def decimal_marks(columns: Iterable[CsvColumn]) -> dict[str, Notation]:
     """For each delimiter, the mark that some columns prove and none contradicts."""
     proved: dict[str, set[Notation]] = {}
     for column in columns:

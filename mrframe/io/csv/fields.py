@@ -1,4 +1,4 @@
-"""A window of a CSV file, cut into rows and fields."""
+"""Tokenize a window of a CSV file into rows and fields."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +11,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.errors import InputError, option
-from mrframe.io.blocks import Place, Text, Window, as_string, encoding_fault
+from mrframe.io.blocks import LinePosition, Text, Window, as_string, encoding_fault
 from mrframe.io.csv.layout import CsvLayout, Repeat
 from mrframe.io.csv.sample import quoting_hint
-from mrframe.kernels.columns import allocate
+from mrframe.kernels.columns import allocate, from_spans
 from mrframe.kernels.parsing import csv_fields
 from mrframe.metrics import Metrics
 
@@ -26,6 +26,8 @@ _LIKE_A_DATE = re.compile(rb"\d([-/. ])[0-9A-Za-z]{1,9}\1\d|[A-Za-z] \d\d?,? \d{
 
 
 class Fault(NamedTuple):
+    """A bad record: its byte range in the window's text, and the reason."""
+
     start: int
     stop: int
     cause: str
@@ -33,6 +35,8 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Fields:
+    """A tokenized window: the offsets of every field of its good records, and its bad records."""
+
     layout: CsvLayout
     window: Window
     text: Text
@@ -47,11 +51,11 @@ class Fields:
 
     @cached_property
     def may_hold_dates(self) -> bool:
-        """A small file with none need not wait for the loop that reads them to be compiled."""
+        """False for a small file with no dates, which then need not compile the date parser."""
         return len(self.text) > SEARCHED_BYTES or bool(_LIKE_A_DATE.search(self.text.data))
 
     def column(self, index: int) -> tuple[Text, NDArray[np.int32], NDArray[np.int32], int, int]:
-        """As the kernels take it."""
+        """The arguments by which the parsing kernels take one column."""
         starts, ends = self.starts.ravel()[index:], self.ends.ravel()[index:]
         return self.text, starts, ends, self.starts.shape[1], _quote(self.layout)
 
@@ -65,11 +69,9 @@ class Fields:
             csv_fields.gather_text(*self.column(index), data, offsets, valid)
         else:
             csv_fields.gather_escaped(*self.column(index), *escaping, data, offsets, valid)
-        nulls = None if valid.all() else pa.py_buffer(np.packbits(valid, bitorder="little"))
         kept = allocate(int(offsets[-1]), np.uint8)  # or each column would hold a window's worth
         kept[:] = data[: len(kept)]
-        buffers = [nulls, pa.py_buffer(offsets), pa.py_buffer(kept)]
-        return pa.Array.from_buffers(pa.string(), self.rows, buffers)
+        return from_spans(pa.string(), kept, offsets, valid)
 
     def cell(self, row: int, index: int) -> str:
         cell = as_string(self.text[self.starts[row, index] : self.ends[row, index]])
@@ -78,7 +80,7 @@ class Fields:
     def fault(self, row: int, cause: str) -> Fault:
         return Fault(int(self.starts[row, 0]), int(self.ends[row, -1]), cause)
 
-    def place(self, row: int) -> Place:
+    def place(self, row: int) -> LinePosition:
         return self.window.place(self.text, int(self.starts[row, 0]))
 
     def reject(self, faults: Iterable[Fault], metrics: Metrics, max_errors: int) -> None:
@@ -88,7 +90,7 @@ class Fields:
 
 
 def cut(layout: CsvLayout, window: Window, metrics: Metrics) -> Fields:
-    """Sets how much of the window is used. The last record of a range is in its final window."""
+    """Tokenize a window and set its `used`. A range's last record is in its final window."""
     fields, window.used = _split(layout, window, window.data, window.final)
     text, valid = window.decoded(metrics)
     if len(text) != window.used:
@@ -109,7 +111,7 @@ def cut(layout: CsvLayout, window: Window, metrics: Metrics) -> Fields:
 
 
 def zeros(record: Text) -> str | None:
-    """A value may hold a zero byte. Several in a row are what a crash or a bad disk leaves."""
+    """An error message if the record has consecutive NULs, as a crash or a bad disk leaves."""
     if b"\0\0" in record.tobytes():
         return "a run of zero bytes, which may have overwritten rows"
     return None
@@ -118,7 +120,7 @@ def zeros(record: Text) -> str | None:
 def _without_faulty(
     fields: Fields, suspect: NDArray[np.bool_], fault_of: Callable[[Text], str | None]
 ) -> Fields:
-    """Only the records with a `suspect` byte are examined."""
+    """Move the records that `fault_of` rejects to `faults`. It sees those with a `suspect` byte."""
     sound, faults = np.ones(fields.rows, np.bool_), list(fields.faults)
     rows = np.searchsorted(fields.starts[:, 0], np.flatnonzero(suspect), "right") - 1
     for row in np.unique(rows[rows >= 0]).tolist():
@@ -168,7 +170,7 @@ def _names(
 
 
 def scan(layout: CsvLayout) -> Iterator[Fields]:
-    """The whole of a file, with no report of its faults."""
+    """Tokenize a whole file, without reporting its bad records."""
     return (cut(layout, window, Metrics()) for window in layout.body.windows(BLOCK_BYTES))
 
 

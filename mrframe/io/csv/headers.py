@@ -1,4 +1,4 @@
-"""Tell a CSV file's title from its header, and its header from its first row."""
+"""Heuristics that tell a CSV file's title from its header, and its header from its first row."""
 
 import re
 from collections import Counter
@@ -41,7 +41,7 @@ _SETTLES = f"{option('header')} settles it"
 def table_start(
     file: File, records: list[Record], options: CsvOptions, known: Sequence[str]
 ) -> int:
-    """Lines are passed over only if they are sparse, and what follows is sure to be a header."""
+    """The index of the table's first record. Only sparse lines above a sure header are skipped."""
     width = Counter(record.reach for record in records[len(records) // 2 :]).most_common(1)[0][0]
     for index, record in enumerate(records[: SAMPLE_RECORDS // 2]):
         above, below = records[:index], records[index + 1 :]
@@ -78,7 +78,7 @@ def table_start(
 def is_header(
     file: File, first: Record, rows: list[Record], options: CsvOptions, known: Sequence[str]
 ) -> tuple[bool, str]:
-    """And a warning, if that is a guess."""
+    """Whether `first` is a header, and a warning if that is a guess."""
     if options.header is not None:
         return options.header, ""
     if _repeats(first, options.names or known) or _is_proven(first, rows):

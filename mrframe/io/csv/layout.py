@@ -1,4 +1,4 @@
-"""How a table lies in a CSV file: as the user says, and as it is then found."""
+"""The options for reading CSV, and the layout that is detected for each file."""
 
 import enum
 import re
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mrframe.errors import UsageError
-from mrframe.io.blocks import Range
+from mrframe.io.blocks import ByteRange
 from mrframe.io.content import Content
 from mrframe.kernels.parsing.csv_dates import DIRECTIVES
 
@@ -15,7 +15,7 @@ _UNIT = "record (perhaps one whose quote never closes)"
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """What the user has said of the files. None leaves it to be detected."""
+    """The user's options for reading CSV. None means that the value is detected."""
 
     delimiter: str | None = None
     header: bool | None = None
@@ -72,7 +72,7 @@ def _require_date_format(form: object) -> None:
 
 
 class Repeat(enum.Enum):
-    """What a row that repeats the header is. Joining files end to end leaves such rows."""
+    """How to treat a row that repeats the header, as concatenating files leaves."""
 
     HEADER = enum.auto()  # beyond doubt, as a word stands above numbers or dates
     LIKELY_HEADER = enum.auto()
@@ -81,6 +81,8 @@ class Repeat(enum.Enum):
 
 @dataclass(frozen=True)
 class CsvLayout:
+    """One file's dialect, column names and the offset at which its rows start."""
+
     content: Content
     options: CsvOptions
     delimiter: str
@@ -94,8 +96,8 @@ class CsvLayout:
     warning: str  # of a guess that was made
 
     @property
-    def body(self) -> Range:
-        return Range(self.content, self.start, unit=_UNIT)
+    def body(self) -> ByteRange:
+        return ByteRange(self.content, self.start, unit=_UNIT)
 
     def __str__(self) -> str:
         notes = [str(self.content), f"delimiter {self.delimiter!r}"]

@@ -1,4 +1,4 @@
-"""The first lines of a CSV file, which its layout is judged by."""
+"""Read and parse the first lines of a CSV file, from which its layout is detected."""
 
 import csv
 import re
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mrframe.errors import InputError, option
-from mrframe.io.blocks import LINE_END, Range, Window
+from mrframe.io.blocks import LINE_END, ByteRange, Window
 from mrframe.io.content import Content
 from mrframe.io.csv.layout import CsvOptions
 from mrframe.io.files import File
@@ -23,6 +23,8 @@ _LONG_RUN = re.compile(r'([^,;|\t"\r\n]{256})[^,;|\t"\r\n]+')
 
 
 class Record(NamedTuple):
+    """A record of the sample, with the lines that it spans."""
+
     cells: list[str]  # trimmed
     first_line: int  # from 0
     next_line: int
@@ -40,7 +42,7 @@ class Record(NamedTuple):
 
 def first_window(content: Content, skipped: int) -> Window | None:
     """Enough whole lines to judge by, however wide they are."""
-    for window in Range(content).windows(SAMPLE_BYTES):
+    for window in ByteRange(content).windows(SAMPLE_BYTES):
         window.cut_after_last(LINE_END)
         lines = re.finditer(rb"[^\s,;|][^\r\n]*", window.data[: window.used].data)
         count = len(list(islice(lines, skipped + SAMPLE_RECORDS // 4)))
@@ -51,7 +53,7 @@ def first_window(content: Content, skipped: int) -> Window | None:
 
 
 def first_lines(window: Window, skipped: int) -> list[str]:
-    """With their ends. A record may take several."""
+    """The sample's lines, with their line ends. A record may span several."""
     text = str(window.decoded(Metrics())[0].data, "utf-8", "surrogateescape")
     lines = islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)
     return [line[0].lstrip("\ufeff") for line in lines]
@@ -79,7 +81,7 @@ def first_records(
 def require_closed_quotes(
     file: File, lines: list[str], delimiter: str, options: CsvOptions
 ) -> None:
-    """Or a title or a header would swallow the rows below it."""
+    """Refuse an unclosed quote in a title or header, which would swallow the rows below it."""
     if options.quote is None or not any(line.count(options.quote) % 2 for line in lines):
         return
     try:

@@ -1,4 +1,4 @@
-"""Plan the reading of CSV files.
+"""The CSV source: it detects layouts, infers types, and divides the files into splits.
 
 Two things are assumed from a sample and then verified as the workers read; if either proves wrong,
 the stage runs again. One is each column's type. The other is that the line end at which a file is
@@ -18,16 +18,14 @@ from mrframe.dataflow import ColumnUse, Comparison, Projection, require
 from mrframe.errors import InputError, UsageError, option
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values, warnings
-from mrframe.io.csv.columns import Column, cure, decimal_marks
-from mrframe.io.csv.detection import detect
+from mrframe.io.csv.columns import CsvColumn, cure, decimal_marks
+from mrframe.io.csv.detection import LayoutTemplate, detect
 from mrframe.io.csv.layout import CsvLayout, CsvOptions
 from mrframe.io.csv.split import CsvSplit
-from mrframe.io.csv.template import Template
 from mrframe.io.csv.totals import without_totals
 from mrframe.io.csv.values import Notation
-from mrframe.io.declared import NUMBER, declared_types
 from mrframe.io.files import File
-from mrframe.io.schemas import folded, repeated_names
+from mrframe.io.schemas import NUMBER, declared_types, folded, repeated_names
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.parsing.csv_numbers import BAD
 from mrframe.metrics import Metrics
@@ -39,6 +37,9 @@ _DATE_ORDERS = {None: values.DATES, "dmy": (Notation.DAY_FIRST,), "mdy": (Notati
 
 
 class CsvSource(FileSource):
+    """The source behind `read_csv`."""
+
+    reader = "read_csv"
     provisional = appendable = infers_from_text = True
 
     def __init__(
@@ -67,7 +68,7 @@ class CsvSource(FileSource):
 
     def _inspect(self, files: Sequence[File]) -> None:
         layouts: dict[File, CsvLayout] = {}
-        columns: dict[str, Column] = {}
+        columns: dict[str, CsvColumn] = {}
         unreadable: dict[str, str] = {}
         stated = [name for name, type_ in self._declared.items() if type_ is not NUMBER]
         template, stride = None, -(-len(files) // SAMPLED_FILES)
@@ -79,11 +80,13 @@ class CsvSource(FileSource):
                 continue
             layout, window = found
             layout = replace(layout, names=_matched(layout, list(columns)))
-            layouts[file], template = layout, Template.of(layout) if stride > 1 else None
+            layouts[file], template = layout, LayoutTemplate.of(layout) if stride > 1 else None
             unreadable = repeated_names(layout.names, file) | unreadable
             sample = without_totals(cutting.cut(layout, window, Metrics()), Metrics())
             for index, name in enumerate(layout.names):
-                columns[name] = (columns.get(name) or self._column(name)).learning(sample, index)
+                columns[name] = (columns.get(name) or self._column(name)).with_evidence(
+                    sample, index
+                )
         columns = columns or {name: self._column(name) for name in self._options.names or ()}
         marks = decimal_marks(columns.values())
         self._layouts, self._spellings = layouts, dict[str, int]()
@@ -95,16 +98,16 @@ class CsvSource(FileSource):
             if type_ is not NUMBER and folded(name) not in map(folded, columns):
                 require([name], columns)
         for name, column in columns.items():
-            if column.numeric and (bad := column.witnesses.get(BAD)) and not column.has_numbers:
+            if column.numeric and (bad := column.examples.get(BAD)) and not column.has_numbers:
                 raise InputError(f"{bad}, which needs numbers; {cure(bad.value, name)}")
 
-    def _column(self, name: str) -> Column:
+    def _column(self, name: str) -> CsvColumn:
         alike = (type_ for other, type_ in self._declared.items() if folded(other) == folded(name))
         type_ = self._declared.get(name) or next(alike, None)
-        return Column(name, self._notations, None if type_ is NUMBER else type_, type_ is NUMBER)
+        return CsvColumn(name, self._notations, None if type_ is NUMBER else type_, type_ is NUMBER)
 
     def _columns(self) -> dict[str, pa.DataType]:
-        return {name: column.reading().type for name, column in self._found.items()}
+        return {name: column.inferred().type for name, column in self._found.items()}
 
     def remarks(self) -> Mapping[str, str]:
         texts = {name: text for name, column in self._found.items() if (text := column.remark())}
@@ -120,7 +123,7 @@ class CsvSource(FileSource):
         if (column := self._found.get(name)) is None or column.declared is not None:
             return None
         if ordered := comparison is Comparison.ORDER:
-            doubtful = column.reading().notations is None
+            doubtful = column.inferred().notations is None
         else:  # a column that is only grouped by stays text, if numbers could merge its keys
             as_numbers = column.numeric or name in self._used_as_values
             as_numbers |= comparison is Comparison.JOIN
@@ -136,39 +139,38 @@ class CsvSource(FileSource):
 
     def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
         names = [name for name in self._found if projection is None or name in projection]
-        self._settle(names)
+        self._finish_inference(names)
         columns = [self._found[name] for name in names]
         keys = frozenset(name for name in names if projection and projection[name] is ColumnUse.KEY)
         self._used_as_values |= frozenset(names) - keys
         verified = self._boundaries is not None
-        return [
-            [
-                CsvSplit(
-                    file, *self._cuts(file, start, stop), verified, self._layouts[file], columns,
-                    keys, self.max_errors,
-                )
-                for file, start, stop in part
-                if file in self._layouts
-            ]
-            for part in self._byte_ranges(parts)
-        ]  # fmt: skip
 
-    def _settle(self, names: Sequence[str]) -> None:
+        def split(file: File, start: int, stop: int) -> CsvSplit | None:
+            if (layout := self._layouts.get(file)) is None:  # a blank file
+                return None
+            cuts = self._cuts(file, start, stop)
+            return CsvSplit(file, *cuts, verified, layout, columns, keys, self.max_errors)
+
+        return [list(filter(None, part)) for part in self._by_bytes(parts, split)]
+
+    def _finish_inference(self, names: Sequence[str]) -> None:
         """Read on past the samples, here on the driver, until these columns are in no doubt."""
         found = dict(self._found)
-        doubtful = [name for name in names if found[name].reading().doubt]
-        unread = () if all(found[name].surveyed for name in doubtful) else self._layouts.values()
+        doubtful = [name for name in names if found[name].inferred().doubt]
+        unread = (
+            () if all(found[name].fully_scanned for name in doubtful) else self._layouts.values()
+        )
         for layout in unread:
             for fields in cutting.scan(layout):
                 fields = without_totals(fields, Metrics())
                 for name in set(doubtful) & set(layout.names):
-                    found[name] = found[name].learning(fields, layout.names.index(name))
-                if not (doubtful := [name for name in doubtful if found[name].reading().doubt]):
+                    found[name] = found[name].with_evidence(fields, layout.names.index(name))
+                if not (doubtful := [name for name in doubtful if found[name].inferred().doubt]):
                     self._found = found
                     return
-        self._found = found | {name: replace(found[name], surveyed=True) for name in doubtful}
+        self._found = found | {name: replace(found[name], fully_scanned=True) for name in doubtful}
         for name in doubtful:
-            if doubt := self._found[name].reading().doubt:
+            if doubt := self._found[name].inferred().doubt:
                 raise InputError(doubt)
 
     def _cuts(self, file: File, start: int, stop: int) -> tuple[int, int]:
@@ -181,7 +183,7 @@ class CsvSource(FileSource):
         edges = self._boundaries[file]
         return edges[bisect_left(edges, start)], edges[bisect_left(edges, stop)]
 
-    def revise(self, finding: str | list[Column]) -> str:
+    def revise(self, finding: str | list[CsvColumn]) -> str:
         if isinstance(finding, str):
             self._boundaries = {}
             return finding
@@ -192,7 +194,7 @@ class CsvSource(FileSource):
         counts = Counter(map(str, self._layouts.values()))
         layouts = [f"{count:,} with " * (len(counts) > 1) + text for text, count in counts.items()]
         types = ", ".join(map(str, self._found.values()))
-        return "\n    ".join([f"read_csv {self._described()}", *layouts, types])
+        return "\n    ".join([super().__str__(), *layouts, types])
 
 
 def _matched(layout: CsvLayout, known: Sequence[str]) -> tuple[str, ...]:

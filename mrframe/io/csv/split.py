@@ -10,7 +10,7 @@ from mrframe.dataflow import SourceMismatch
 from mrframe.io import blocks
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values
-from mrframe.io.csv.columns import Column, Reading, cure
+from mrframe.io.csv.columns import CsvColumn, InferredType, cure
 from mrframe.io.csv.fields import Fault, Fields
 from mrframe.io.csv.layout import CsvLayout
 from mrframe.io.csv.totals import without_totals
@@ -25,11 +25,13 @@ _QUOTED_LINE_END = "a cut fell inside quotes"
 
 @dataclass(frozen=True)
 class CsvSplit(FileSplit):
+    """A byte range of a CSV file. It raises `SourceMismatch` if a type or a cut proves wrong."""
+
     start: int
     stop: int
     verified: bool  # whether those are known to be records' starts
     layout: CsvLayout
-    columns: Sequence[Column]
+    columns: Sequence[CsvColumn]
     keys: frozenset[str]  # the columns that are only grouped by
     max_errors: int
 
@@ -38,7 +40,7 @@ class CsvSplit(FileSplit):
         if span is None:
             return
         known = {column.name: column for column in self.columns}
-        readings = {name: self._reading(column) for name, column in known.items()}
+        types = {name: self._inferred(column) for name, column in known.items()}
         if self.layout.warning:
             metrics.warn(self.layout.warning)
         for name in known:
@@ -50,40 +52,40 @@ class CsvSplit(FileSplit):
             fields = cutting.cut(self.layout, window, metrics)
             if fields.unclosed and span.stop is not None and not self.verified:
                 raise SourceMismatch(_QUOTED_LINE_END)
-            batch = self._converted(without_totals(fields, metrics), known, readings, metrics)
+            batch = self._converted(without_totals(fields, metrics), known, types, metrics)
             metrics.rows += batch.num_rows
             yield batch
 
-    def _reading(self, column: Column) -> Reading:
-        return column.reading(key=column.name in self.keys)
+    def _inferred(self, column: CsvColumn) -> InferredType:
+        return column.inferred(key=column.name in self.keys)
 
     def _converted(
         self,
         fields: Fields,
-        known: dict[str, Column],
-        readings: Mapping[str, Reading],
+        known: dict[str, CsvColumn],
+        types: Mapping[str, InferredType],
         metrics: Metrics,
     ) -> pa.RecordBatch:
-        """Adds to the evidence in `known`, and asks for a revision if that changes a reading."""
+        """Convert a window, adding evidence to `known`. A wider type is a `SourceMismatch`."""
         delimiter, arrays, widened = self.layout.delimiter, {}, []
         places = {name: index for index, name in enumerate(self.layout.names)}
         faults: dict[int, Fault] = {}
-        for name, reading in readings.items():
+        for name, inferred in types.items():
             if (index := places.get(name)) is None:
-                arrays[name] = pa.nulls(fields.rows, reading.type)
+                arrays[name] = pa.nulls(fields.rows, inferred.type)
                 continue
             parsed = None
-            if reading.notations is not None:
-                parsed = values.parse(fields, index, reading.notations[delimiter])
+            if inferred.notations is not None:
+                parsed = values.parse(fields, index, inferred.notations[delimiter])
                 if parsed.together & ~known[name].known(delimiter)[parsed.notation]:
-                    known[name] = known[name].learning(fields, index)
+                    known[name] = known[name].with_evidence(fields, index)
                     if parsed.notation in values.NUMBERS:
                         seen = metrics.spellings.get((self.file.path, name), 0)
                         metrics.spellings[self.file.path, name] = seen | parsed.together
-                    if self._reading(known[name]) != reading:
+                    if self._inferred(known[name]) != inferred:
                         widened.append(known[name])
                         continue
-            arrays[name] = _array(fields, index, known[name], reading, parsed, faults)
+            arrays[name] = _array(fields, index, known[name], inferred, parsed, faults)
         if widened:
             raise SourceMismatch(widened)
         fields.reject(faults.values(), metrics, self.max_errors)
@@ -96,28 +98,26 @@ class CsvSplit(FileSplit):
 def _array(
     fields: Fields,
     index: int,
-    column: Column,
-    reading: Reading,
+    column: CsvColumn,
+    inferred: InferredType,
     parsed: values.Parsed | None,
     faults: dict[int, Fault],
 ) -> pa.Array:
-    """Adds the rows that do not fit a declared type to `faults`."""
+    """Convert one column, and add the rows that do not fit a declared type to `faults`."""
     if parsed is None:
-        array, misfits = values.cast(_texts(fields, index, reading.type), reading.type)
+        array, misfits = values.cast(_texts(fields, index, inferred.type), inferred.type)
     else:
-        array, misfits = values.convert(parsed, reading.type)
-    projection = "numbers" if column.numeric else reading.type
+        array, misfits = values.convert(parsed, inferred.type)
+    wanted = "numbers" if column.numeric else inferred.type
     for row in () if misfits is None else np.flatnonzero(misfits).tolist():
         cell = fields.cell(row, index)
-        cause = (
-            f"column {column.name!r} needs {projection}, not {cell!r} ({cure(cell, column.name)})"
-        )
+        cause = f"column {column.name!r} needs {wanted}, not {cell!r} ({cure(cell, column.name)})"
         faults.setdefault(row, fields.fault(row, cause))
     return array
 
 
 def _texts(fields: Fields, index: int, type_: pa.DataType) -> pa.Array:
-    """`""` is null, in a type that has no empty value."""
+    """A column as strings, with `""` as null if the type has no empty value."""
     texts = fields.strings(index)
     if has_empty_value(type_):
         return texts

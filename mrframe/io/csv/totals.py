@@ -1,4 +1,4 @@
-"""A totals row: the last of a file, labelled as one, and holding the sum of a column above it."""
+"""Detect and drop a totals row: a file's last row, labelled as one, that sums a column above it."""
 
 import re
 from dataclasses import replace

@@ -8,9 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.io.csv.fields import Fields
-from mrframe.io.declared import overflows
 from mrframe.io.from_text import from_text
 from mrframe.io.json.shapes import from_json
+from mrframe.io.schemas import overflows
 from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.parsing import csv_numbers as numbers
@@ -27,6 +27,8 @@ Rows = NDArray[np.bool_]
 
 
 class Notation(enum.IntEnum):
+    """A way of writing numbers or dates."""
+
     POINT = 0  # 1,234.5
     COMMA = 1  # 1.234,5
     DAY_FIRST = 2
@@ -38,6 +40,8 @@ NUMBERS, DATES = (Notation.POINT, Notation.COMMA), (Notation.DAY_FIRST, Notation
 
 
 class Parsed(NamedTuple):
+    """A column parsed in one notation: each field's value, and flags that classify it."""
+
     fields: Fields
     column: int
     notation: Notation
@@ -87,7 +91,7 @@ def parse(fields: Fields, index: int, notation: Notation) -> Parsed:
 
 
 def notations_for(type_: pa.DataType) -> tuple[Notation, ...]:
-    """Without any of these, its values are read by `cast`."""
+    """The notations in which a type can be written. With none, its values are read by `cast`."""
     if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         return NUMBERS
     if pa.types.is_timestamp(type_) and type_.unit == "ns":
@@ -120,7 +124,7 @@ def convert(parsed: Parsed, type_: pa.DataType) -> tuple[pa.Array, Rows | None]:
 
 
 def _machine_values(parsed: Parsed, type_: pa.DataType) -> tuple[NDArray[Any] | None, Rows | None]:
-    """No values for a type whose numbers are parsed by Arrow."""
+    """The values for NumPy (None if Arrow must parse them), and the rows that do not fit."""
 
     def having(flags: int) -> Rows | None:
         return parsed.having(flags) if parsed.together & flags else None
@@ -147,7 +151,7 @@ def _machine_values(parsed: Parsed, type_: pa.DataType) -> tuple[NDArray[Any] | 
 
 
 def cast(array: pa.Array, type_: pa.DataType) -> tuple[pa.Array, Rows | None]:
-    """Arrow does not say which values it refuses, so they are found by halves."""
+    """Cast, and return the rows that fail too. Arrow does not name them, so this bisects."""
     try:
         if not columns.is_text(array.type) or array.type == type_:
             return columns.cast(array, type_), None

@@ -1,5 +1,5 @@
-"""JSON files: an object a line, one array of objects, or objects one after another.
+"""The JSON reader, for an object a line, one array of objects, or concatenated objects.
 
-`records` finds the objects, and `shapes` settles their types. `source` plans the work, and each
-`split` carries out a part, by way of `scalars` where it can.
+`records` finds the objects, and `shapes` infers their types. `source` plans the work, and each
+`split` reads a part, through `scalars` where it can.
 """

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mrframe.errors import InputError
 from mrframe.io import blocks
-from mrframe.io.blocks import Range, Text, Window
+from mrframe.io.blocks import ByteRange, Text, Window
 from mrframe.io.content import content_of
 from mrframe.io.files import File
 from mrframe.io.spelling import json_value
@@ -33,7 +33,9 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Block:
+class JsonBlock:
+    """A decoded window of a JSON file that holds whole records."""
+
     window: Window
     text: Text
     valid: bool  # as UTF-8
@@ -41,16 +43,16 @@ class Block:
 
     @cached_property
     def records(self) -> NDArray[np.int32]:
-        """Each one's start, end and depth."""
+        """Each record's start, end and depth."""
         return _records_in(self.text, True, LINES)[0] if self._records is None else self._records
 
-    def place(self, start: int) -> blocks.Place:
+    def place(self, start: int) -> blocks.LinePosition:
         return self.window.place(self.text, start)
 
     def parsed(
         self, start: int, stop: int, depth: int, wanted: Callable[[str], bool] | None = None
     ) -> dict[str, Any]:
-        """Of fields that are not wanted only the syntax is checked, as by Arrow's parser."""
+        """Parse a record. Unwanted fields have only their syntax checked, as in Arrow's parser."""
         record = self.text[start:stop]
         if fault := not self.valid and blocks.encoding_fault(record, self.window.range.content):
             raise Malformed(fault)
@@ -69,9 +71,9 @@ class Block:
         return value
 
 
-def body_of(file: File, encoding: str | None) -> tuple[Range, int]:
-    """A file is taken for lines unless it starts an array, or an object that spans several."""
-    body = Range(content_of(file, encoding), unit="record")
+def body_of(file: File, encoding: str | None) -> tuple[ByteRange, int]:
+    """A file's range and form: lines, unless it starts an array or a multi-line object."""
+    body = ByteRange(content_of(file, encoding), unit="record")
     for window in body.windows(HEAD_BYTES):
         if not (head := window.data.tobytes().lstrip()):
             continue
@@ -95,17 +97,17 @@ def body_of(file: File, encoding: str | None) -> tuple[Range, int]:
     return body, LINES
 
 
-def blocks_of(span: Range, state: int, size: int, metrics: Metrics) -> Iterator[Block]:
+def blocks_of(span: ByteRange, state: int, size: int, metrics: Metrics) -> Iterator[JsonBlock]:
     for window in span.windows(size):
         if state == LINES:
             window.cut_after_last(blocks.LINE_END)
-            yield Block(window, *window.decoded(metrics))
+            yield JsonBlock(window, *window.decoded(metrics))
             continue
         records, window.used, after = _records_in(window.data, window.final, state)
         text, valid = window.decoded(metrics)
         if len(text) != window.used:
             records = _records_in(text, True, state)[0]
-        yield Block(window, text, valid, records)
+        yield JsonBlock(window, text, valid, records)
         if after == BROKEN or (window.final and after not in (OBJECTS, END)):
             place = window.place(text, len(text))
             rest = blocks.as_string(window.data[window.used :])[:40]

@@ -1,4 +1,4 @@
-"""Read a block's top-level scalars with mrframe's own loops, or decline to."""
+"""The fast path for JSON: read top-level scalar fields with compiled kernels."""
 
 import json
 
@@ -39,7 +39,7 @@ _REFUSED = {
 def read_scalars(
     text: Text, most: int, lines: bool, schema: pa.Schema, only_these: bool
 ) -> pa.RecordBatch | None:
-    """From valid UTF-8 that has at `most` so many objects."""
+    """Read valid UTF-8 of up to `most` objects. None if the block needs a general parser."""
     types = columns_of(schema)
     quoted = np.array([type_ == pa.string() for type_ in types.values()], np.bool_)
     plain = all(type_ in _REFUSED or type_ == pa.string() for type_ in types.values())

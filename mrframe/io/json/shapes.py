@@ -1,4 +1,4 @@
-"""The types of JSON values: the narrowest that holds them all, and changes none."""
+"""Infer the types ("shapes") of JSON values: the narrowest that holds them all unchanged."""
 
 import json
 from contextlib import suppress
@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.algebra.builtin import is_number
-from mrframe.io.declared import overflows
 from mrframe.io.from_text import from_text, is_binary
+from mrframe.io.schemas import overflows
 from mrframe.io.spelling import json_value
 from mrframe.kernels import columns, nesting
 from mrframe.kernels.columns import is_text
@@ -32,7 +32,7 @@ _NUMBERS = ("integer", "long integer", "number")  # each widens to those after i
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
-class Misfit(Exception):
+class TypeConflict(Exception):
     """A value that cannot share a column with those before it."""
 
     def __init__(self, column: str, held: str, value: Any) -> None:
@@ -42,7 +42,7 @@ class Misfit(Exception):
 
 
 def widened(shape: Shape, value: Any, column: str) -> Shape:
-    """`shape` itself, if that holds the value. It is never changed in place."""
+    """Widen `shape` to hold the value. Returns the same object if it does; it is never mutated."""
     if value is None or isinstance(shape, pa.DataType):
         return shape
     if isinstance(value, dict) and isinstance(shape, dict | None):
@@ -51,10 +51,12 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
             inner = widened(wider.get(key), item, f"{column}.{key}" if column else key)
             if key not in wider or inner is not wider[key]:
                 if "\0" in key:  # Arrow would end the name there
-                    raise Misfit(column, "fields, of which none may have a name with a NUL", key)
+                    raise TypeConflict(
+                        column, "fields, of which none may have a name with a NUL", key
+                    )
                 wider = {**wider, key: inner}
             if len(wider) > MAX_FIELDS:
-                raise Misfit(column, f"the limit of {MAX_FIELDS:,} fields", key)
+                raise TypeConflict(column, f"the limit of {MAX_FIELDS:,} fields", key)
         return wider
     if isinstance(value, list) and isinstance(shape, list | None):
         inner = shape[0] if shape else None
@@ -73,7 +75,7 @@ def widened(shape: Shape, value: Any, column: str) -> Shape:
     if (kind and kind == shape) or (kind, shape) == ("NaN", "string"):
         return shape
     held = {"dict": "objects", "list": "arrays"}.get(type(shape).__name__, f"{shape or 'integer'}s")
-    raise Misfit(column, held, value)
+    raise TypeConflict(column, held, value)
 
 
 def _kind(value: Any) -> str | None:
@@ -120,12 +122,12 @@ def conformed(shape: Shape, value: Any, column: str) -> Any:
         return value
     number = float(value)
     if type(value) is int and value != number and value != Decimal(repr(number)):
-        raise Misfit(column, "floats", value)  # two ids could become one
+        raise TypeConflict(column, "floats", value)  # two ids could become one
     return number
 
 
 def array_of(values: list[Any], type_: pa.DataType) -> pa.Array:
-    """Of values that have been `conformed`."""
+    """Build an array from values that have been `conformed`."""
     if pa.types.is_dictionary(type_):
         return array_of(values, type_.value_type).dictionary_encode().cast(type_)
     stored = nesting.with_leaves(type_, lambda leaf: getattr(leaf, "storage_type", leaf))
@@ -137,7 +139,7 @@ def from_json(text: pa.Array, type_: pa.DataType) -> pa.Array:
     try:
         values = (json.loads(value or "null", parse_float=Decimal) for value in text.to_pylist())
         return array_of([_declared(type_, value, "") for value in values], type_)
-    except (ValueError, Misfit, RecursionError) as error:
+    except (ValueError, TypeConflict, RecursionError) as error:
         raise pa.ArrowInvalid(str(error)) from None
 
 
@@ -155,11 +157,11 @@ def _declared(type_: pa.DataType, value: Any, column: str) -> Any:
                 return number
         elif type(value) is not bool or type_ in (pa.bool_(), pa.bool8()):
             return _cast(value, type_)
-    raise Misfit(column, str(type_), value)
+    raise TypeConflict(column, str(type_), value)
 
 
 def _declared_nested(type_: pa.DataType, value: Any, column: str) -> Any:
-    """Arrow would cut 1.5 to an integer, and take a string for a list of its letters."""
+    """Check a nested value here: Arrow would cut 1.5 to 1, and take a string for a list."""
     if pa.types.is_struct(type_) and isinstance(value, dict):
         return {f.name: _declared(f.type, value.get(f.name), f"{column}.{f.name}") for f in type_}
     entries = list(map(list, value.items())) if isinstance(value, dict) else value
@@ -171,7 +173,7 @@ def _declared_nested(type_: pa.DataType, value: Any, column: str) -> Any:
     sized = isinstance(value, list) and len(value) == getattr(type_, "list_size", len(value))
     if hasattr(type_, "value_type") and sized and not pa.types.is_map(type_):
         return [_declared(type_.value_type, item, column) for item in value]
-    raise Misfit(column, str(type_), value)
+    raise TypeConflict(column, str(type_), value)
 
 
 def _is_entry(entry: Any) -> bool:
@@ -179,7 +181,7 @@ def _is_entry(entry: Any) -> bool:
 
 
 def _cast(value: Any, type_: pa.DataType) -> Any:
-    """By way of text, from which Arrow refuses what does not fit."""
+    """Cast by way of text, from which Arrow refuses what does not fit."""
     if isinstance(value, Decimal) and abs(value.adjusted()) < MAX_DIGITS and value == int(value):
         value = int(value)
     text = pa.array([value if isinstance(value, str) else json_value(value)])

@@ -1,8 +1,7 @@
-"""Plan the reading of JSON files, whose fields and types are assumed from a sample."""
+"""The JSON source: it infers fields and types from a sample, and divides the files into splits."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,12 +10,11 @@ import pyarrow as pa
 from mrframe.dataflow import OTHERS, Projection
 from mrframe.errors import InputError, option
 from mrframe.io.content import checked_encoding
-from mrframe.io.declared import declared_types
 from mrframe.io.files import File
-from mrframe.io.json.records import Block, Malformed, blocks_of, body_of
-from mrframe.io.json.shapes import Misfit, Shape, arrow_type, widened
+from mrframe.io.json.records import JsonBlock, Malformed, blocks_of, body_of
+from mrframe.io.json.shapes import Shape, TypeConflict, arrow_type, widened
 from mrframe.io.json.split import JsonSplit
-from mrframe.io.schemas import Spellings, folded
+from mrframe.io.schemas import Spellings, declared_types, folded
 from mrframe.io.source import FileSource, FileSplit, Inputs
 from mrframe.kernels.parsing.json_records import ARRAY, LINES, OBJECTS
 from mrframe.metrics import Metrics
@@ -29,6 +27,9 @@ _FORMS = {LINES: "an object a line", OBJECTS: "objects in sequence", ARRAY: "an 
 
 
 class JsonSource(FileSource):
+    """The source behind `read_json`."""
+
+    reader = "read_json"
     provisional = appendable = open_ended = True
 
     def __init__(self, inputs: Inputs, types: Mapping[str, Any] | None, encoding: str | None):
@@ -61,7 +62,7 @@ class JsonSource(FileSource):
                     shape.pop(name, None)
         self._shape: dict[str, Shape] = {name: shape.get(name) for name in (*names, *shape)}
 
-    def _sample(self) -> Iterator[tuple[Block, int, int, dict[str, Any]]]:
+    def _sample(self) -> Iterator[tuple[JsonBlock, int, int, dict[str, Any]]]:
         """The sound records in each file's first block, with their starts and depths."""
         size = max(SAMPLE_BYTES // len(self._bodies), MIN_SAMPLE_BYTES)
         first_fault, has_fields = None, False
@@ -88,18 +89,15 @@ class JsonSource(FileSource):
     def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
         used = {n: s for n, s in self._shape.items() if projection is None or n in projection}
         all_fields = projection is None or OTHERS in projection
-        split = partial(
-            JsonSplit,
-            shape=self._shape if all_fields else used,
-            all_fields=all_fields,
-            dropped=frozenset(self._shape.keys() - used.keys() if all_fields else ()),
-            max_errors=self.max_errors,
-            compiled=self.size() >= MIN_COMPILED_BYTES,
-        )
-        return [
-            [split(file, start, stop, *self._bodies[file]) for file, start, stop in part]
-            for part in self._byte_ranges(parts)
-        ]
+        shape = self._shape if all_fields else used
+        dropped = frozenset(shape.keys() - used.keys())
+        options = shape, all_fields, dropped, self.max_errors, self.size() >= MIN_COMPILED_BYTES
+
+        def split(file: File, start: int, stop: int) -> JsonSplit:
+            body, form = self._bodies[file]
+            return JsonSplit(file, start, stop, body, form, *options)
+
+        return self._by_bytes(parts, split)
 
     def revise(self, finding: tuple[dict[str, Shape], str]) -> str:
         self._shape = self._shape | finding[0]
@@ -108,12 +106,12 @@ class JsonSource(FileSource):
     def __str__(self) -> str:
         forms = dict.fromkeys(f"{b.content}, {_FORMS[form]}" for b, form in self._bodies.values())
         types = ", ".join(f"{name}: {type_}" for name, type_ in self._columns().items())
-        return "\n    ".join([f"read_json {self._described()}", *forms, types])
+        return "\n    ".join([super().__str__(), *forms, types])
 
 
 def _widened_where_it_fits(shape: Shape, record: dict[str, Any]) -> Shape:
-    """The workers will report a value that does not, if its column is used."""
+    """Widen by the fields that fit. The workers report one that does not, if its column is used."""
     for name, value in record.items():
-        with suppress(Misfit):
+        with suppress(TypeConflict):
             shape = widened(shape, {name: value}, "")
     return shape

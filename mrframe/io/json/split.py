@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,13 +18,13 @@ from pyarrow import json as arrow_json
 from mrframe.dataflow import SourceMismatch
 from mrframe.errors import option
 from mrframe.io import blocks
-from mrframe.io.blocks import Range, Text
+from mrframe.io.blocks import ByteRange, Text
 from mrframe.io.from_text import from_text
-from mrframe.io.json.records import MAX_DEPTH, Block, Malformed, blocks_of
+from mrframe.io.json.records import MAX_DEPTH, JsonBlock, Malformed, blocks_of
 from mrframe.io.json.scalars import read_scalars
 from mrframe.io.json.shapes import (
-    Misfit,
     Shape,
+    TypeConflict,
     array_of,
     arrow_type,
     conformed,
@@ -51,9 +50,11 @@ _ODD_WORDS = re.compile(rb"Inf\s*[,}\]]"), re.compile(rb"-NaN\s*[,}\]]")
 
 @dataclass(frozen=True)
 class JsonSplit(FileSplit):
+    """A byte range of a JSON file. It raises `SourceMismatch` on a new field or a wider type."""
+
     start: int
     stop: int
-    body: Range
+    body: ByteRange
     form: int
     shape: dict[str, Shape]
     all_fields: bool  # whether a field that is not in the shape is wanted too
@@ -82,11 +83,11 @@ class JsonSplit(FileSplit):
     def _is_wanted(self, name: str) -> bool:
         return name not in self.dropped if self.all_fields else name in self.shape
 
-    def _objects(self, block: Block) -> Text:
+    def _objects(self, block: JsonBlock) -> Text:
         return _blanked_between(block.text, block.records) if self.form == ARRAY else block.text
 
     def _by_loops(
-        self, block: Block, parsing: pa.Schema, schema: pa.Schema
+        self, block: JsonBlock, parsing: pa.Schema, schema: pa.Schema
     ) -> pa.RecordBatch | None:
         if lines := self.form == LINES:
             block.window.line_ends = count_line_ends(block.text)
@@ -100,7 +101,7 @@ class JsonSplit(FileSplit):
             return None
 
     def _by_arrow(
-        self, block: Block, parsing: pa.Schema, schema: pa.Schema
+        self, block: JsonBlock, parsing: pa.Schema, schema: pa.Schema
     ) -> pa.RecordBatch | None:
         depths = block.records[:, 2]
         if not len(depths) or depths.min() == UNSOUND or depths.max() > MAX_DEPTH:
@@ -131,7 +132,7 @@ class JsonSplit(FileSplit):
             return None
         return batch_of(arrays, len(depths))
 
-    def _is_json(self, block: Block) -> bool:
+    def _is_json(self, block: JsonBlock) -> bool:
         if self.compiled and self._by_loops(block, _NO_COLUMNS, _NO_COLUMNS) is not None:
             return True
         objects = (block.text[start:stop].data for start, stop, _ in block.records.tolist())
@@ -141,18 +142,18 @@ class JsonSplit(FileSplit):
             return False
         return True
 
-    def _one_by_one(self, block: Block, schema: pa.Schema, metrics: Metrics) -> pa.RecordBatch:
+    def _one_by_one(self, block: JsonBlock, schema: pa.Schema, metrics: Metrics) -> pa.RecordBatch:
         shape, reason, rows, faults = self.shape, "", [], []
         wanted = None if self.all_fields and not self.dropped else self._is_wanted
         for start, stop, depth in block.records.tolist():
             try:
                 record = block.parsed(start, stop, depth, wanted)
                 wider = widened(shape, record, "")
-                rows.append(_row(wider, record))
+                rows.append({name: conformed(wider[name], v, name) for name, v in record.items()})
                 if wider is not shape:
                     shape, reason = wider, f"{block.place(start)} has {json_value(record)[:80]}"
-            except (Malformed, Misfit) as fault:
-                hint = f"; {option('types')} can declare it" * isinstance(fault, Misfit)
+            except (Malformed, TypeConflict) as fault:
+                hint = f"; {option('types')} can declare it" * isinstance(fault, TypeConflict)
                 faults.append((f"{fault}{hint}", start, stop))
         if arrow_type(shape) != arrow_type(self.shape):
             raise SourceMismatch((shape, reason))
@@ -174,10 +175,6 @@ def _blanked_between(text: Text, records: NDArray[np.int32]) -> Text:
     gaps = before - after
     text[np.repeat(after - np.cumsum(gaps) + gaps, gaps) + np.arange(gaps.sum())] = ord(" ")
     return text
-
-
-def _row(shape: dict[str, Shape], record: dict[str, Any]) -> dict[str, Any]:
-    return {name: conformed(shape[name], value, name) for name, value in record.items()}
 
 
 def _has_odd_floats(array: pa.Array) -> bool:

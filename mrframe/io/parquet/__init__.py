@@ -1,6 +1,6 @@
-"""Parquet files.
+"""The Parquet reader.
 
-`footers` learns what the files hold, and `source` plans the work. Each `split` carries out a part:
+`footers` reads the metadata, and `source` plans the work. Each `split` reads a part:
 by `chunks` for the commonest columns, and through Arrow for all others, of which `int96` checks the
 oldest kind of timestamp.
 """

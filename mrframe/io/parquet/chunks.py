@@ -47,8 +47,8 @@ _INDEX = pa.int32()
 _CODECS = {0: "UNCOMPRESSED", 1: "SNAPPY", 6: "ZSTD"}  # Arrow's others do not check the size
 
 
-class NotUnderstood(Exception):
-    """The chunk is of another kind, or is damaged."""
+class UnsupportedChunk(Exception):
+    """The chunk has an encoding that is not decoded here, or is damaged. Arrow then reads it."""
 
 
 class _Decoded(NamedTuple):
@@ -68,6 +68,8 @@ class _Decoded(NamedTuple):
 
 
 class Chunk:
+    """A decoder for one column chunk."""
+
     def __init__(
         self, file: pa.NativeFile, details: Sequence[int], leaf: Leaf, *, key: bool
     ) -> None:
@@ -79,10 +81,10 @@ class Chunk:
         start = min(start, details[footer.DICTIONARY]) if details[footer.DICTIONARY] > 0 else start
         known = self._codec is not None and details[footer.TYPE] == PHYSICAL.index(leaf.physical)
         if not (known and 0 <= start <= start + size <= file.size()):
-            raise NotUnderstood
+            raise UnsupportedChunk
         file.seek(start)
         self._data = np.frombuffer(file.read_buffer(size), np.uint8)
-        self._survey_pages()
+        self._index_pages()
         self._page = allocate(self._most_bytes + SLACK, np.uint8)
         self._numbers = allocate(self._most_rows + SLACK, np.uint32)
         if self._indexed:
@@ -123,7 +125,7 @@ class Chunk:
             pieces = [columns.cast(piece, self._type) for piece in pieces]
         return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
 
-    def _survey_pages(self) -> None:
+    def _index_pages(self) -> None:
         self._pages = self._list_pages()
         fields = self._pages.T.tolist()
         self._kinds, rows, sizes = fields[KIND], fields[ROWS], fields[SIZE]
@@ -136,7 +138,7 @@ class Chunk:
         self._indexed = sum(compress(rows, map(INDEXED.__eq__, self._kinds)))
         self.size = self._bytes[-1]
         if (self._indexed and not has_dictionary) or self._most_bytes >= MAX_WINDOW_BYTES:
-            raise NotUnderstood
+            raise UnsupportedChunk
 
     def _list_pages(self) -> Table:
         fields, count = np.empty(paging.HEADER_FIELDS, np.int64), 64
@@ -145,7 +147,7 @@ class Chunk:
             count = paging.list_pages(self._data, self.rows, self._optional, fields, pages)
             if 0 < count <= len(pages):
                 return pages[:count]
-        raise NotUnderstood
+        raise UnsupportedChunk
 
     def _helps_grouping(self) -> bool:
         """Whether the dictionary does. Integers of a small range are looked up as they are."""
@@ -184,7 +186,7 @@ class Chunk:
         if self._has_checksums:  # here, as decoding then finds the pages in cache
             for start, size, checksum in pages[:, [START, STORED, CHECKSUM]].tolist():
                 if checksum >= 0 and checksum != zlib_ng.crc32(data[start : start + size].data):
-                    raise NotUnderstood
+                    raise UnsupportedChunk
         if self._codec == "ZSTD":
             data, pages = self._without_zstd(pages)
         rows = self._rows[last] - self._rows[first] or self._entries
@@ -196,9 +198,9 @@ class Chunk:
             self._page, self._numbers, out, text, valid,
         )  # fmt: skip
         if nulls == DAMAGED:
-            raise NotUnderstood
+            raise UnsupportedChunk
         if not is_ascii and columns.is_text(self._type) and not _is_text(text, out[SLACK - 4 :]):
-            raise NotUnderstood
+            raise UnsupportedChunk
         return _Decoded(rows, nulls, out, text, valid)
 
     def _without_zstd(self, pages: Table) -> tuple[Bytes, Table]:
@@ -209,7 +211,7 @@ class Chunk:
         for _, _, start, stored, size, levels, compressed, _ in pages.tolist():
             raw = max(levels, 0) if compressed else stored
             if raw == stored != size:
-                raise NotUnderstood
+                raise UnsupportedChunk
             parts.append(self._data[start : start + raw])
             if raw < stored:
                 rest = codec.decompress(self._data[start + raw : start + stored], size - raw)
@@ -227,7 +229,7 @@ def _is_text(data: Bytes, offsets: Bytes) -> bool:
 def read_together(
     chunks: Sequence[Chunk], start: int, stop: int, rows: int
 ) -> Iterator[list[pa.Array]]:
-    """Up to `rows` at a time. Pages need not line up, so the cuts suit the largest column's."""
+    """Read chunks in batches of up to `rows`, cut at the pages of the largest column."""
     largest = max(chunks, key=lambda chunk: chunk.size)
     while start < stop:
         end = largest.edge(start, min(start + rows, stop))

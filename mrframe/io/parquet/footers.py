@@ -1,7 +1,7 @@
-"""What a Parquet file says of itself at its end."""
+"""Read Parquet footers: schemas, row groups and the metadata of column chunks."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class Leaf(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FileColumns:
-    """A file's columns. Files that agree share one, so it is worked out and sent once."""
+    """A file's schema and its physical columns. Files that agree share one, which is sent once."""
 
     schema: pa.Schema
     places: Mapping[str, Sequence[int]]  # of each one's chunks in a row group; nested, of several
@@ -57,6 +57,8 @@ class FileColumns:
 
 
 class Footer(NamedTuple):
+    """What planning needs from one file's footer."""
+
     columns: FileColumns
     schema: pa.Schema  # the columns' own, with this file's categories
     group_rows: list[int]
@@ -69,7 +71,7 @@ def read_footers(files: Sequence[File]) -> dict[File, Footer]:
 
     def read(file: File) -> Footer:
         nonlocal last
-        with _parsing(file):
+        with translated(InputError, f"{file.path} is not a Parquet file that can be read"):
             reader = opened(pa.BufferReader(end := _end_of(file.size, file.read)))
             known, metadata = last, reader.metadata
             stored, notes = metadata.schema, metadata.metadata
@@ -141,10 +143,6 @@ def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dic
     return sizes
 
 
-def _parsing(file: File) -> AbstractContextManager[None]:
-    return translated(InputError, f"{file.path} is not a Parquet file that can be read")
-
-
 def _end_of(size: int, read: Callable[[int], bytes]) -> bytes:
     """Enough of a file's last bytes to hold its footer."""
     end = read(max(size - END_BYTES, 0))
@@ -160,7 +158,7 @@ def _length(end: bytes) -> int:
 def _first_row(
     file: File, metadata: pq.FileMetaData, held: FileColumns, names: Sequence[str]
 ) -> pa.RecordBatch | None:
-    """None if there is none, or if it is damaged: that matters only to a job that reads it."""
+    """The first row, or None if it is absent or damaged: that matters only to a job reading it."""
     places = [place for name in names for place in held.places[name]]
     with suppress(pa.ArrowException, OSError), file.open_for_arrow() as data:
         reader = opened(data, metadata=metadata, buffer_size=END_BYTES)

@@ -1,4 +1,4 @@
-"""Plan the reading of Parquet files. Only the columns that are used are read."""
+"""The Parquet source: it divides row groups into splits, which read only the projected columns."""
 
 from bisect import bisect
 from collections.abc import Sequence
@@ -21,6 +21,10 @@ SAMPLED_FILES = 4  # for the size of a row
 
 
 class ParquetSource(TypedSource):
+    """The source behind `read_parquet`."""
+
+    reader = "read_parquet"
+
     def __init__(self, inputs: Inputs) -> None:
         self._footers: dict[File, Footer] = {}
         super().__init__(inputs)
@@ -31,7 +35,7 @@ class ParquetSource(TypedSource):
         firsts: dict[int, File] = {}  # files that agree share one schema
         for file, footer in self._footers.items():
             firsts.setdefault(id(footer.schema), file)
-        self._settle({file: known[file].schema for file in firsts.values()})
+        self._unify({file: known[file].schema for file in firsts.values()})
         self.provisional |= any(known[file].columns.int96 for file in firsts.values())
         self._rows = sum(sum(known[file].group_rows) for file in files)
         self._stored = sum(max(file.size, known[file].size) for file in files)
@@ -72,9 +76,6 @@ class ParquetSource(TypedSource):
                 splits.append(ParquetSplit(file, ranges, stored, schema, keys, large))
             divided.append(splits)
         return divided
-
-    def __str__(self) -> str:
-        return f"read_parquet {self._described()}"
 
 
 def _cuts(sizes: list[int], parts: int) -> list[int]:

@@ -33,7 +33,7 @@ Chunks = Sequence[Sequence[int]]  # a row group's, each with the `CHUNK_FIELDS`
 
 @dataclass(frozen=True)
 class RowRange:
-    """Some rows of a row group."""
+    """A range of rows within one row group."""
 
     group: int
     rows: int  # in the whole group
@@ -43,6 +43,8 @@ class RowRange:
 
 @dataclass(frozen=True)
 class ParquetSplit(FileSplit):
+    """Row ranges of one Parquet file."""
+
     ranges: tuple[RowRange, ...]
     stored: FileColumns
     schema: pa.Schema
@@ -84,16 +86,16 @@ class ParquetSplit(FileSplit):
     def _read_by_chunks(
         self, data: pa.NativeFile, chunks: Chunks, span: RowRange
     ) -> Iterator[pa.RecordBatch]:
-        """Stops at whatever it does not understand: only Arrow says that a file is damaged."""
+        """Decode with `chunks`, up to anything unsupported: only Arrow reports a damaged file."""
         names, leaves = self.schema.names, self.stored.leaves
         worthwhile = self.compiled and self.file.remote is None and span.rows >= MIN_GROUP_ROWS
         if not (worthwhile and names and leaves.keys() >= set(names)):
             return
         if sum(chunks[leaves[name].place][STORED] for name in names) > MAX_HELD_BYTES:
             return
-        from mrframe.io.parquet.chunks import Chunk, NotUnderstood, read_together
+        from mrframe.io.parquet.chunks import Chunk, UnsupportedChunk, read_together
 
-        with suppress(NotUnderstood):
+        with suppress(UnsupportedChunk):
             decoders = [
                 Chunk(data, chunks[leaves[n].place], leaves[n], key=n in self.keys) for n in names
             ]
@@ -127,7 +129,7 @@ class ParquetSplit(FileSplit):
                 yield self._conformed(batch[max(start - position, 0) : span.stop - position])
             position += batch.num_rows
             if span.stop < span.rows and span.stop <= position <= span.rows:
-                return  # the call that has the group's last row counts them all
+                return  # the task that has the group's last row counts them all
         if position != span.rows:
             counts = f"{position:,} rows, where its footer says {span.rows:,}"
             raise InputError(f"{self.file.path} is damaged: a row group has {counts}")
@@ -137,7 +139,7 @@ class ParquetSplit(FileSplit):
         return max(1, min(most, int(BATCH_BYTES / (width + 1))))
 
     def _conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """In the source's types, but that a key may stay a dictionary of those."""
+        """Cast a batch to the source's types, except that a key may stay a dictionary."""
         schema = self.schema
         if batch.schema == schema:
             return batch

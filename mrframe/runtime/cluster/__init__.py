@@ -1,4 +1,4 @@
-"""Getting onto a cluster: `joining` one as a driver, or the `submission` of a job to its server.
+"""Use a Ray cluster: by `joining` it as a driver, or by the `submission` of a job to its server.
 
 Only `joining` imports Ray, so that the commands which talk to a Jobs server start quickly.
 """

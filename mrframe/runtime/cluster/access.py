@@ -1,5 +1,4 @@
-"""Find a cluster's token, and say why a cluster cannot be used, in the same words whichever way
-it was approached. This does not import Ray."""
+"""Find a cluster's auth token, and build the errors for failing to connect. It imports no Ray."""
 
 import os
 from pathlib import Path
@@ -16,6 +15,8 @@ _NO_AUTHENTICATION = "if the cluster has no authentication, set RAY_AUTH_MODE=di
 
 
 class Token(NamedTuple):
+    """A Ray authentication token, and where it was found."""
+
     secret: str
     origin: str  # for messages, which never show the secret
 
@@ -25,7 +26,7 @@ def is_jobs_address(address: str | None) -> bool:
 
 
 def find_token() -> Token | None:
-    """Where Ray looks for it, in Ray's order."""
+    """Look for the token where Ray does, in Ray's order."""
     if os.environ.get("RAY_AUTH_MODE", "token").lower() != "token":
         return None
     if secret := os.environ.get("RAY_AUTH_TOKEN", "").strip():

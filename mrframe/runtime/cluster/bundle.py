@@ -1,4 +1,4 @@
-"""What is sent to a cluster: mrframe itself, a job, the modules beside it, and its requirements."""
+"""Collect and zip the files for a cluster: mrframe, a job, its modules and its requirements."""
 
 import glob
 import io
@@ -68,7 +68,7 @@ def requirements(file: Path, above: tuple[Path, ...] = ()) -> tuple[list[str], F
 
 
 def zipped(files: Files) -> bytes:
-    """The same bytes for the same files, so that a cluster which has them is not sent them."""
+    """Zip reproducibly, so that a cluster which has the same files is not sent them again."""
     archive = io.BytesIO()
     try:
         sizes = {path: path.stat().st_size for path in files.values()}
@@ -88,7 +88,7 @@ def zipped(files: Files) -> bytes:
 
 
 def _modules(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """A folder without Python files ends the search, so a job in a home folder sends little."""
+    """Find Python files, stopping at a folder with none, so a job in a home folder sends little."""
     try:
         entries = [path for path in folder.iterdir() if path.stem.isidentifier()]
         sources = [path for path in entries if path.suffix == ".py" and path.is_file()]

@@ -26,6 +26,8 @@ POLLING_SHARE = 0.1
 
 @dataclass(frozen=True)
 class JobState:
+    """A submitted job's status, as the Jobs server reports it."""
+
     id: str
     status: str  # pending, running, succeeded, failed or stopped
     command: str
@@ -49,10 +51,12 @@ class JobState:
 
 
 class _Outage(WorkerError):
-    """A failure that may pass."""
+    """A failure to reach the server that may be transient."""
 
 
 class JobsServer:
+    """A client of one Jobs server. Making it checks the address and the token."""
+
     def __init__(self, address: str) -> None:
         try:
             parts = urlsplit(address)
@@ -77,7 +81,7 @@ class JobsServer:
         self.ray_version: str = about["ray_version"]
 
     def upload(self, archive: bytes) -> str:
-        """The archive's URI, for a runtime environment."""
+        """Upload an archive unless it is there, and return its URI for a runtime environment."""
         name = f"_ray_pkg_{hashlib.sha256(archive).hexdigest()[:16]}.zip"
         if self._ask("GET", f"packages/gcs/{name}") is None:
             self._ask("PUT", f"packages/gcs/{name}", archive)
@@ -88,7 +92,7 @@ class JobsServer:
             raise self._stranger()
 
     def jobs(self) -> list[JobState]:
-        """Those that were submitted, oldest first."""
+        """The submitted jobs, oldest first."""
         jobs = [JobState.of(job) for job in self._ask("GET", "jobs/") if job.get("submission_id")]
         return sorted(jobs, key=lambda job: job.started or 0)
 
@@ -99,7 +103,7 @@ class JobsServer:
         return str(self._about(job, "GET", "/logs")["logs"])
 
     def stop(self, job: str) -> JobState:
-        """Its state once it has ended."""
+        """Stop a job, and return its state once it has ended."""
         self._about(job, "POST", "/stop")
         deadline = time.monotonic() + ANSWER_SECONDS
         while not (state := self.state(job)).over:

@@ -21,6 +21,8 @@ _RAYS_OWN_LINE = re.compile(r"Running entrypoint for job |\d{4}-.*Runtime env is
 
 @dataclass(frozen=True)
 class Submission:
+    """A job to submit: its command, files, pip requirements and environment variables."""
+
     name: str
     command: str  # as `mrframe status` shows it
     arguments: Sequence[str]  # Python's
@@ -39,7 +41,7 @@ class Submission:
         variables = {
             **self.variables,
             "MRFRAME_SUBMITTED_FROM": socket.gethostname(),
-            "MRFRAME_SUBMISSION": json.dumps({"folder": str(Path.cwd()), **_needs()}),
+            "MRFRAME_SUBMISSION": json.dumps({"folder": str(Path.cwd()), **_own_requirements()}),
         }
         environment = {
             "working_dir": server.upload(files),
@@ -65,7 +67,7 @@ def streams(log: Iterable[str]) -> Iterator[tuple[bool, str]]:
 
 
 def exit_status(state: JobState) -> int:
-    """Of a job that is over. An error if it has none: its log then does not say why."""
+    """A finished job's exit status. Raises if it has none, as its log then does not say why."""
     if state.status == "succeeded":
         return 0
     if state.status == "stopped":
@@ -81,13 +83,13 @@ def exit_status(state: JobState) -> int:
 
 
 def _check_ray(server: JobsServer) -> None:
-    """The driver runs there, so patches may differ; but mrframe is made for one minor version."""
+    """Require the same minor version of Ray. Patches may differ, as the driver runs there."""
     ours = metadata.version("ray")
     if server.ray_version.split(".")[:2] != ours.split(".")[:2]:
         raise access.mismatch(server.address, "Ray", server.ray_version, ours)
 
 
-def _needs() -> dict[str, object]:
+def _own_requirements() -> dict[str, object]:
     try:
         about = metadata.metadata("mrframe")
     except metadata.PackageNotFoundError:  # a bare checkout

@@ -1,1 +1,1 @@
-"""Starting, placing and introducing the ranks of a `group`. Their data is `collective`'s job."""
+"""Start, place and connect the ranks of a group on Ray. `mrframe.collective` moves their data."""

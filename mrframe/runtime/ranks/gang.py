@@ -1,4 +1,4 @@
-"""Room for all of a group's ranks at once, or the reason why there is none."""
+"""Gang scheduling: reserve a placement group for all the ranks, or say why they do not fit."""
 
 from typing import Any
 
@@ -46,12 +46,9 @@ def gpu_share(size: int, gpus: int) -> float:
 
 
 def _room(node: dict[str, float], name: str, need: float) -> float:
-    """No rank can straddle two GPUs."""
-    return (
-        node.get(name, 0) * (GPU_PARTS // round(need * GPU_PARTS))
-        if name == "GPU"
-        else node.get(name, 0) // need
-    )
+    """How many ranks a node's resource has room for. No rank can straddle two GPUs."""
+    total = node.get(name, 0)
+    return total * (GPU_PARTS // round(need * GPU_PARTS)) if name == "GPU" else total // need
 
 
 def _described(resources: dict[str, float], like: dict[str, float] | None = None) -> str:

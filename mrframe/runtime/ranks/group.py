@@ -1,10 +1,11 @@
-"""Ranks on Ray. Ray starts, places and introduces them; their data never passes through it."""
+"""`Group` and `join_group`. Ray starts, places and connects the ranks, but never carries data."""
 
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from math import inf
 from numbers import Integral
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -24,7 +25,7 @@ from mrframe.kernels.cuda.device import check_device, require_gpu
 from mrframe.runtime import devices, shipping
 from mrframe.runtime.connection import Connection
 from mrframe.runtime.ranks import gang, rendezvous
-from mrframe.runtime.ranks.rank import Outcome, Printed, Rank, listen
+from mrframe.runtime.ranks.rank import Rank, RankOutput, RankResult, listen
 from mrframe.runtime.session import ensure_ray
 
 P = ParamSpec("P")
@@ -73,12 +74,12 @@ class Group:
             devices.require_ray_gpus()
         self._ray = ensure_ray()
         self._ranks: list[Any] = []
-        bundles, needs = gang.reserve(self._size, cpus_per_rank, device)
-        self._disband = weakref.finalize(self, _disband, self._ray, self._ranks, bundles)
+        bundles, resources = gang.reserve(self._size, cpus_per_rank, device)
+        self._shut_down = weakref.finalize(self, _shut_down, self._ray, self._ranks, bundles)
         try:
             for index in range(self._size):
                 place = PlacementGroupSchedulingStrategy(bundles, index)
-                self._ranks.append(_Rank.options(scheduling_strategy=place, **needs).remote())
+                self._ranks.append(_Rank.options(scheduling_strategy=place, **resources).remote())
             self._connect(numbering=True)
         except BaseException:
             self.close()
@@ -102,11 +103,11 @@ class Group:
         """
         if not callable(function):
             raise UsageError(f"run takes a function of the communicator, not {function!r}")
-        return self._run([shipping.dumps((function, args, kwargs))] * self._size)
+        return self._run([shipping.dumps((function, args, kwargs))])
 
     def close(self) -> None:
         """Stop the ranks."""
-        self._disband()
+        self._shut_down()
 
     def __enter__(self) -> Self:
         return self
@@ -115,21 +116,19 @@ class Group:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Group of {self._size}{'' if self._disband.alive else ', closed'}>"
+        return f"<Group of {self._size}{'' if self._shut_down.alive else ', closed'}>"
 
     def _run(self, jobs: Sequence[shipping.Parcel]) -> list[Any]:
+        """Run one job on every rank, or a job for each."""
         with self._running:
-            if not self._disband.alive or self._ray.lost:
+            if not self._shut_down.alive or self._ray.lost:
                 reason = self._why_closed or ("Ray was shut down" if self._ray.lost else "")
                 raise UsageError(f"this group is closed{reason and f' ({reason})'}: form a new one")
             try:
                 if not self._connected:
                     self._connect()
-                stored = {id(job): job for job in jobs}
-                shared = {key: ray.put(job) for key, job in stored.items()}
-                run = _Run(
-                    [r.run.remote(shared[id(j)]) for r, j in zip(self._ranks, jobs, strict=True)]
-                )
+                stored = cycle([ray.put(job) for job in jobs])
+                run = _RunMonitor([rank.run.remote(next(stored)) for rank in self._ranks])
             except BaseException as error:  # Ctrl-C, say: there is no telling where the ranks are
                 self._why_closed = str(error) or type(error).__name__
                 self.close()
@@ -160,11 +159,11 @@ class Group:
 _Rank: Any = ray.remote(Rank)
 
 
-class _Run:
+class _RunMonitor:
     """Follows the ranks through one run, printing what they print, until it is known to be over."""
 
     def __init__(self, streams: Sequence[Any]) -> None:
-        self.outcomes: dict[int, Outcome] = {}
+        self.outcomes: dict[int, RankResult] = {}
         self._dead: dict[int, Exception] = {}
         self._open = {stream: rank for rank, stream in enumerate(streams)}
         deadline = inf
@@ -180,7 +179,7 @@ class _Run:
         except ray.exceptions.RayError as error:
             self._dead[rank] = error
         else:
-            if isinstance(event, Printed):
+            if isinstance(event, RankOutput):
                 print(event.text, end="", file=getattr(sys, event.stream), flush=True)
                 return
             self.outcomes[rank] = event
@@ -231,7 +230,7 @@ def _answers(calls: list[Any]) -> list[Any]:
     return list(ray.get(calls))
 
 
-def _disband(connection: Connection, ranks: list[Any], bundles: Any) -> None:
+def _shut_down(connection: Connection, ranks: list[Any], bundles: Any) -> None:
     if not connection.lost:  # or else these calls would start a new Ray
         for actor in ranks:
             ray.kill(actor)
@@ -281,8 +280,8 @@ def ring_all_reduce(stacked: Any) -> Any:
 
     Starting the actors takes seconds. To reduce more than once, keep a `Group`.
     """
-    form, (rows,) = unpack(stacked, "stacked", nested=False)
-    if form.on_device:
+    spec, (rows,) = unpack(stacked, "stacked", nested=False)
+    if spec.on_device:
         raise UsageError("stacked must be in host memory; for GPUs, use a Group(device='cuda')")
     if not rows.ndim or not len(rows):
         raise UsageError(f"stacked needs a row for each rank, but its shape is {rows.shape}")
@@ -290,7 +289,7 @@ def ring_all_reduce(stacked: Any) -> Any:
     with Group(len(rows)) as group:
         jobs = [shipping.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))]
         total = group._run(jobs)[0]
-    return wrap_result(total, form.leaves[0][2])
+    return wrap_result(total, spec.leaves[0][2])
 
 
 def _ring_sum(comm: Communicator, row: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The actor that is one rank of a `Group`."""
+"""The worker side of a `Group`."""
 
 import io
 import sys
@@ -21,13 +21,17 @@ RELAY_SECONDS = 0.1  # between batches of printed text
 
 
 @dataclass(frozen=True)
-class Printed:
+class RankOutput:
+    """Text that a rank has printed, on its way to the driver."""
+
     stream: str  # "stdout" or "stderr"
     text: str
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RankResult:
+    """How one rank's run ended: its return value or exception, and the state of its links."""
+
     result: shipping.Parcel | None
     failure: Failure | None
     broken: CollectiveError | None  # why the rank's connections are of no more use
@@ -39,15 +43,17 @@ def listen() -> Listener:
 
 
 class Rank:
+    """The Ray actor that is one rank of a `Group`."""
+
     def __init__(self) -> None:
         self._state: dict[Any, Any] = {}
         self._comm: Communicator | None = None
         # Always the same thread, so that thread-local settings last from run to run.
         self._thread = ThreadPoolExecutor(1, "mrframe-rank")
-        self._relays = _Relay("stdout"), _Relay("stderr")
+        self._captures = _OutputCapture("stdout"), _OutputCapture("stderr")
         sys.stdout, sys.stderr = (
-            io.TextIOWrapper(relay, "utf-8", "backslashreplace", write_through=True)
-            for relay in self._relays
+            io.TextIOWrapper(capture, "utf-8", "backslashreplace", write_through=True)
+            for capture in self._captures
         )
 
     def listen(self) -> Address:
@@ -64,16 +70,16 @@ class Rank:
         if device == "cuda":
             self._comm._connect_gpus(options["transport"])
 
-    def run(self, job: shipping.Parcel) -> Iterator[Printed | Outcome]:
+    def run(self, job: shipping.Parcel) -> Iterator[RankOutput | RankResult]:
         running = self._thread.submit(self._run, job)
         while not wait([running], RELAY_SECONDS).done:
-            for relay in self._relays:
-                yield from relay.take(whole_lines=True)
-        for relay in self._relays:
-            yield from relay.take(whole_lines=False)
+            for capture in self._captures:
+                yield from capture.take(whole_lines=True)
+        for capture in self._captures:
+            yield from capture.take(whole_lines=False)
         yield running.result()
 
-    def _run(self, job: shipping.Parcel) -> Outcome:
+    def _run(self, job: shipping.Parcel) -> RankResult:
         comm = self._comm
         assert comm is not None
         result = failure = None
@@ -83,7 +89,7 @@ class Rank:
             try:
                 value = function(comm, *args, **kwargs)
             finally:
-                comm._turn.background.finish()
+                comm._guard.background.finish()
             result = shipping.dumps_result(value)
         except BaseException as error:
             ending = f"raised {summary(error)}"
@@ -91,11 +97,11 @@ class Rank:
         self._state = comm.state
         watch = comm._mesh.watch
         watch.end_run(f"rank {comm.rank} {ending}")
-        return Outcome(result, failure, watch.failure, watch.stalled)
+        return RankResult(result, failure, watch.failure, watch.stalled)
 
 
-class _Relay(io.RawIOBase):
-    """Keeps what a rank prints until the driver can be sent it."""
+class _OutputCapture(io.RawIOBase):
+    """A stream that buffers what a rank prints until it can be sent to the driver."""
 
     def __init__(self, stream: str) -> None:
         self.name = stream
@@ -111,9 +117,9 @@ class _Relay(io.RawIOBase):
     def fileno(self) -> int:
         return 1 if self.name == "stdout" else 2
 
-    def take(self, *, whole_lines: bool) -> Iterator[Printed]:
+    def take(self, *, whole_lines: bool) -> Iterator[RankOutput]:
         text = bytes(self._printed)
         cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 if whole_lines else len(text)
         del self._printed[:cut]  # the rank's thread only ever appends
         if cut:
-            yield Printed(self.name, text[:cut].decode(errors="replace"))
+            yield RankOutput(self.name, text[:cut].decode(errors="replace"))

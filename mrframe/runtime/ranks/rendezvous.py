@@ -1,4 +1,4 @@
-"""Where ranks that mrframe did not start find each other: one named actor in a Ray namespace."""
+"""The rendezvous for `join_group`: ranks exchange addresses through one named Ray actor."""
 
 import asyncio
 import time
@@ -10,41 +10,43 @@ import ray
 from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.handshake import Address, new_secret
 
-START_SECONDS = 60  # for Ray to start the desk, beyond the time that the ranks are given
+START_SECONDS = 60  # for Ray to start the actor, beyond the time that the ranks are given
 _RETRY_SECONDS = 0.05
 _LONGEST_WAIT = 86_400
 
-Introduction = tuple[list[Address], bytes]  # everyone's address, by rank, and the secret
+Membership = tuple[list[Address], bytes]  # everyone's address, by rank, and the secret
 
-# The desk lives as long as its maker's handle. Were that dropped after each meeting, the desk could
-# go away between answering one rank of the next meeting and answering another.
-_desks: set[Any] = set()
+# The actor lives as long as its creator's handle. Were that dropped once a group had formed, the
+# actor could go away between answering one rank of the next group and answering another.
+_actors: set[Any] = set()
 
 
 @dataclass
-class _Meeting:
-    terms: str
+class _PendingGroup:
+    """A group that is still waiting for some of its ranks."""
+
+    settings: str
     present: dict[int, Address] = field(default_factory=dict)
-    answer: asyncio.Future[Introduction | CollectiveError] = field(default_factory=asyncio.Future)
+    answer: asyncio.Future[Membership | CollectiveError] = field(default_factory=asyncio.Future)
 
 
-class Desk:
-    """Collects a group's ranks and answers them all at once, which frees the group's name."""
+class Rendezvous:
+    """The actor that collects a group's ranks and answers all at once, which frees its name."""
 
     def __init__(self) -> None:
-        self._meetings: dict[str, _Meeting] = {}
+        self._pending: dict[str, _PendingGroup] = {}
 
     async def arrive(
-        self, name: str, rank: int, size: int, terms: str, address: Address, seconds: float
-    ) -> Introduction | CollectiveError:
-        meeting = self._meetings.setdefault(name, _Meeting(terms))
-        present = meeting.present
+        self, name: str, rank: int, size: int, settings: str, address: Address, seconds: float
+    ) -> Membership | CollectiveError:
+        group = self._pending.setdefault(name, _PendingGroup(settings))
+        present = group.present
 
-        def tell_all(answer: Introduction | CollectiveError) -> None:
-            self._meetings.pop(name).answer.set_result(answer)
+        def tell_all(answer: Membership | CollectiveError) -> None:
+            self._pending.pop(name).answer.set_result(answer)
 
-        if terms != meeting.terms:
-            sides = f"{name_ranks(present)} gave {meeting.terms}; rank {rank} gave {terms}"
+        if settings != group.settings:
+            sides = f"{name_ranks(present)} gave {group.settings}; rank {rank} gave {settings}"
             tell_all(CollectiveError(f"ranks disagree: {sides}", [rank]))
         elif rank in present:
             tell_all(CollectiveError(f"two processes both claim to be rank {rank}", [rank]))
@@ -52,29 +54,29 @@ class Desk:
             present[rank] = address
             if len(present) == size:
                 tell_all(([present[member] for member in range(size)], new_secret()))
-        await asyncio.wait([meeting.answer], timeout=seconds)
-        if not meeting.answer.done():
+        await asyncio.wait([group.answer], timeout=seconds)
+        if not group.answer.done():
             absent = sorted(set(range(size)) - set(present))
             tell_all(CollectiveError(f"{name_ranks(absent)} did not join in time", absent))
-        return meeting.answer.result()
+        return group.answer.result()
 
 
 def meet(
     name: str, rank: int, size: int, transport: str, device: str, address: Address, timeout: float
-) -> Introduction:
-    terms = f"size {size} and transport {transport!r}" + " on GPUs" * (device == "cuda")
+) -> Membership:
+    settings = f"size {size} and transport {transport!r}" + " on GPUs" * (device == "cuda")
     deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
-    desk_class = ray.remote(Desk).options(
+    actor_class = ray.remote(Rendezvous).options(
         name="mrframe-rendezvous", get_if_exists=True, num_cpus=0, max_concurrency=1 << 16
     )
     while True:
         left = max(deadline - time.monotonic(), 0)
         try:
-            desk: Any = desk_class.remote()
-            _desks.add(desk)
-            arrival = desk.arrive.remote(name, rank, size, terms, address, left)
-            answer: Introduction | CollectiveError = ray.get(arrival, timeout=left + START_SECONDS)
-        except ray.exceptions.RayError as error:  # the desk dies with the process that made it
+            actor: Any = actor_class.remote()
+            _actors.add(actor)
+            arrival = actor.arrive.remote(name, rank, size, settings, address, left)
+            answer: Membership | CollectiveError = ray.get(arrival, timeout=left + START_SECONDS)
+        except ray.exceptions.RayError as error:  # the actor dies with the process that made it
             if time.monotonic() >= deadline:
                 raise CollectiveError(f"cannot join group {name!r}: {error}") from error
             time.sleep(_RETRY_SECONDS)

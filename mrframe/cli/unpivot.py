@@ -1,4 +1,4 @@
-"""The result of `stats` on several columns: a row for each key and column."""
+"""Reshape the result of `stats` on several columns to a row for each key and column."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from mrframe.kernels import tables
 from mrframe.kernels.columns import from_numpy
 
 
-def stacked(table: pa.Table, columns: Sequence[str], statistics: Sequence[str]) -> pa.Table:
-    """From a table of the keys and then each column's statistics."""
+def unpivot(table: pa.Table, columns: Sequence[str], statistics: Sequence[str]) -> pa.Table:
+    """`table` holds the keys, and then each column's statistics in turn."""
     width = len(statistics)
     keys = table.column_names[: -width * len(columns)]
     names = [*keys, *(name + "_" * (name in keys) for name in ("column", *statistics))]

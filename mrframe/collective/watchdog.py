@@ -1,7 +1,7 @@
-"""How a rank waits, and how it learns that it waits in vain.
+"""Wait for peers, and detect those that have died, left or stalled.
 
-Every two ranks share a *line*: a socket that carries no data, only lines of JSON. A rank that has
-waited long enough sleeps on all of its lines, so it costs no CPU and hears of these at once:
+Every two ranks share a control socket, which carries no data, only lines of JSON. A rank that has
+spun long enough sleeps on all of them, so it costs no CPU and learns of these at once:
 
     an empty line    "wake up and look again"
     end of file      the peer's process is gone
@@ -25,22 +25,22 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from mrframe.collective.errors import CollectiveError, name_ranks
 
-# Waking a sleeper takes tens of microseconds, so a rank stays awake for this long first.
-PATIENCE = 300e-6
-# Awake, it yields its core to any peer that needs it. But an unrelated busy process keeps a yielded
-# core for a whole time slice, and gives way at once to a sleeper that is woken. So after a yield as
-# slow as that, the rank spends a spell going straight to sleep: a longer one if it soon recurs.
+# Waking a sleeper takes tens of microseconds, so a rank spins for this long first.
+SPIN_SECONDS = 300e-6
+# Spinning, it yields its core to any peer that needs it. But an unrelated busy process keeps a
+# yielded core for a whole time slice, and gives way at once to a sleeper that is woken. So after so
+# slow a yield the rank backs off, going straight to sleep for a while: longer if it soon recurs.
 TIME_SLICE = 1e-3
-SHORTEST_SPELL, LONGEST_SPELL = 2e-3, 0.25
+MIN_BACKOFF, MAX_BACKOFF = 2e-3, 0.25
 # How long before the timeout the roll is called: enough for a busy machine to answer.
 ROLL_CALL = 0.5
-# A peer's data socket and its line close together; this is how long the second may lag.
-LAST_WORDS = 1.0
+# A peer's data and control sockets close together; this is how long the second may lag.
+CLOSE_LAG = 1.0
 NAP = 1e-3  # the shortest that poll() can sleep
 _LONGEST_POLL = 3600.0  # poll() takes 32 bits of milliseconds, and a timeout may be infinite
 
 
-class Backlog(Protocol):
+class PendingSend(Protocol):
     """A send that the socket could not take at once."""
 
     def fileno(self) -> int: ...
@@ -48,7 +48,9 @@ class Backlog(Protocol):
     def push(self) -> bool: ...
 
 
-class Departure(NamedTuple):
+class LeaveNotice(NamedTuple):
+    """A peer's message that it will make no more calls, and why."""
+
     calls: int  # how many the peer completed, and so is no longer needed for
     run: int | None  # if set, the peer will be back for the next `Group.run`
     reason: str
@@ -56,23 +58,25 @@ class Departure(NamedTuple):
     stalled: bool = False  # whether the culprits are alive, and may never be heard of again
 
 
-class Watch:
+class Watchdog:
+    """Runs all of a rank's waits, and raises `CollectiveError` if a peer fails or times out."""
+
     def __init__(self, rank: int, lines: Mapping[int, socket.socket], timeout: float) -> None:
         self.rank = rank
         self.timeout = timeout
-        self.patience = PATIENCE
+        self.spin_seconds = SPIN_SECONDS
         self.calls = 0  # completed so far
         self.run = 0
         self.doing = "a collective"
         self.failure: CollectiveError | None = None
         self.stalled: list[int] = []
-        self.backlog: Backlog | None = None
-        self._lines = dict(lines)
+        self.backlog: PendingSend | None = None
+        self._controls = dict(lines)
         self._peers = {line.fileno(): peer for peer, line in lines.items()}
         self._unread: dict[int, bytes] = defaultdict(bytes)
-        self._departures: dict[int, Departure] = {}
+        self._departures: dict[int, LeaveNotice] = {}
         self._waiting_for: dict[int, int] = {}
-        self._spell, self._wary_until = SHORTEST_SPELL, 0.0
+        self._backoff, self._no_spin_until = MIN_BACKOFF, 0.0
         self._poll = select.poll()
         for line in lines.values():
             line.setblocking(False)
@@ -95,7 +99,7 @@ class Watch:
         `asleep` that they need to. If `polling`, nothing will wake it, so it sleeps only in naps.
         """
         started = now = monotonic()
-        awake_until = started + self.patience if started > self._wary_until else 0
+        awake_until = started + self.spin_seconds if started > self._no_spin_until else 0
         while True:
             if self.backlog is not None:
                 self.backlog.push()
@@ -106,9 +110,9 @@ class Watch:
             os.sched_yield()
             before, now = now, monotonic()
             if now - before > TIME_SLICE:
-                recurs = before - self._wary_until < TIME_SLICE
-                self._spell = min(4 * self._spell, LONGEST_SPELL) if recurs else SHORTEST_SPELL
-                self._wary_until = now + self._spell
+                recurs = before - self._no_spin_until < TIME_SLICE
+                self._backoff = min(4 * self._backoff, MAX_BACKOFF) if recurs else MIN_BACKOFF
+                self._no_spin_until = now + self._backoff
         asleep(True)
         try:
             self._sleep(peer, ready, readable, started + self.timeout, NAP if polling else inf)
@@ -136,7 +140,7 @@ class Watch:
                 self.backlog.push()
             if ready():
                 return
-            self._raise_if_deserted()
+            self._raise_if_peer_left()
             now = monotonic()
             if now >= alarm and roll_called:
                 self._raise_timeout()
@@ -144,7 +148,7 @@ class Watch:
                 # Counted from now, in case it is this process that was held up.
                 alarm, roll_called = now + (deadline - alarm), True
                 self._waiting_for = {self.rank: peer}
-                self._tell(self._lines, roll_call=True)
+                self._tell(self._controls, roll_call=True)
             pause = min(alarm - now, nap)
 
     def wake(self, peer: int) -> None:
@@ -152,7 +156,7 @@ class Watch:
 
     # Failing
 
-    def _raise_if_deserted(self) -> None:
+    def _raise_if_peer_left(self) -> None:
         for calls, run, reason, culprits, stalled in self._departures.values():
             if calls <= self.calls and run in (None, self.run):
                 self._raise(reason, culprits, stalled=stalled)
@@ -165,11 +169,11 @@ class Watch:
         self._raise(f"nothing from rank {peer} reached rank {self.rank} {within}", [peer])
 
     def lost(self, peer: int) -> NoReturn:
-        """The data socket to `peer` has closed. Its line will tell whose fault that is."""
-        deadline = monotonic() + LAST_WORDS
-        while peer in self._lines and (pause := deadline - monotonic()) > 0:
+        """Raise for a closed data socket to `peer`, whose control socket tells who is at fault."""
+        deadline = monotonic() + CLOSE_LAG
+        while peer in self._controls and (pause := deadline - monotonic()) > 0:
             self._listen(pause)
-        self._raise_if_deserted()
+        self._raise_if_peer_left()
         self._raise(f"the connection between ranks {self.rank} and {peer} broke", [peer])
 
     def _raise(self, reason: str, culprits: list[int], *, stalled: bool = False) -> NoReturn:
@@ -182,21 +186,25 @@ class Watch:
             self.failure = CollectiveError(reason, culprits)
             self.stalled = culprits if stalled else []
             self._listen(0)  # closing a socket with unread bytes would reset it
-            self._tell(self._lines, leaving=Departure(self.calls, None, reason, culprits, stalled))
+            self._tell(
+                self._controls, leaving=LeaveNotice(self.calls, None, reason, culprits, stalled)
+            )
 
     def end_run(self, reason: str) -> None:
         """Make no more calls until every rank has ended this run too."""
         if self.failure is None:
-            self._listen(0)  # a rank that never sleeps would let its lines fill up
-            self._tell(self._lines, leaving=Departure(self.calls, self.run, reason, [self.rank]))
+            self._listen(0)  # a rank that never sleeps would let its control sockets fill up
+            self._tell(
+                self._controls, leaving=LeaveNotice(self.calls, self.run, reason, [self.rank])
+            )
             self.run += 1
 
-    # The lines
+    # The control sockets
 
     def _listen(
         self, seconds: float, waiting_for: int | None = None, events: Mapping[int, int] = {}
     ) -> None:
-        """Sleep until a line speaks or one of the other `events` happens, and read the lines."""
+        """Sleep until a control socket is readable or one of `events` happens; read the sockets."""
         for descriptor, mask in events.items():
             self._poll.register(descriptor, mask)
         try:
@@ -210,29 +218,29 @@ class Watch:
 
     def _read(self, peer: int, waiting_for: int | None) -> None:
         try:
-            data = self._lines[peer].recv(1 << 16)
+            data = self._controls[peer].recv(1 << 16)
         except BlockingIOError:
             return
         except OSError:
             data = b""
         if not data:
-            self._poll.unregister(self._lines.pop(peer))
-            self._note(peer, Departure(0, None, f"rank {peer} died", [peer]))
+            self._poll.unregister(self._controls.pop(peer))
+            self._record(peer, LeaveNotice(0, None, f"rank {peer} died", [peer]))
             return
         *lines, self._unread[peer] = (self._unread[peer] + data).split(b"\n")
         for line in filter(None, lines):
             match json.loads(line):
-                case {"leaving": departure}:
-                    self._note(peer, Departure(*departure))
+                case {"leaving": notice}:
+                    self._record(peer, LeaveNotice(*notice))
                 case {"waiting_for": other}:
                     self._waiting_for[peer] = other
                 case {"roll_call": _} if waiting_for is not None:
                     self._tell([peer], waiting_for=waiting_for)
 
-    def _note(self, peer: int, departure: Departure) -> None:
+    def _record(self, peer: int, notice: LeaveNotice) -> None:
         known = self._departures.get(peer)
         if known is None or known.run is not None:
-            self._departures[peer] = departure
+            self._departures[peer] = notice
 
     def _tell(self, peers: Iterable[int], **message: Any) -> None:
         line = json.dumps(message).encode() + b"\n"
@@ -242,4 +250,4 @@ class Watch:
     def _write(self, peer: int, line: bytes) -> None:
         # A peer that is gone shows as end of file, and one that reads nothing is found by timeout.
         with suppress(KeyError, OSError):
-            self._lines[peer].send(line)
+            self._controls[peer].send(line)
