@@ -54,7 +54,7 @@ def write(
     if compression and not format.compressible:
         raise OutputError(f"cannot write {target}: Parquet is compressed inside, so use .parquet")
     with Output(target, overwrite) as output:
-        writer = Write(format, output.draft, whole=not single)
+        writer = Write(format, output.staging, whole=not single)
         parts, schemas = _parts(plan, options, writer)
         if not all(format.agrees(schema, schemas[0]) for schema in schemas):
             parts, schemas = _parts(plan, options, replace(writer, schema=_common(schemas)))
@@ -63,7 +63,7 @@ def write(
                 output.commit_file(parts[0])
                 return
             if single or not parts:
-                parts = [_joined(output.draft, format, schemas[0], parts, compression)]
+                parts = [_joined(output.staging, format, schemas[0], parts, compression)]
         if single:
             output.commit_file(parts[0])
         else:
@@ -75,7 +75,7 @@ def _parts(plan: Plan, options: Options, writer: Write) -> tuple[list[Location],
     written = [part for part in parts if part.name]
     schemas = [schema for part in written or parts for schema in part.schemas]
     known = pa.schema([(name, type_ or pa.null()) for name, type_ in (plan.columns or {}).items()])
-    locations = [writer.draft / str(part.name) for part in written]
+    locations = [writer.staging / str(part.name) for part in written]
     return locations, schemas if written else schemas[:1] or [known]
 
 
@@ -86,7 +86,7 @@ def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def _joined(
-    draft: Location,
+    staging: Location,
     format: Format,
     schema: pa.Schema,
     parts: Sequence[Location],
@@ -98,7 +98,7 @@ def _joined(
                 yield stream
 
     with (
-        open_output(whole := draft / "whole") as raw,
+        open_output(whole := staging / "whole") as raw,
         compressed(raw, compression) as stream,
     ):
         format.join(stream, schema, opened())

@@ -5,7 +5,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from mrframe.cli.terminal import inert
+from mrframe.cli.terminal import escaped
 from mrframe.io.spelling import text_value
 from mrframe.io.to_text import python_values
 from mrframe.kernels import columns
@@ -40,4 +40,4 @@ def print_table(table: pa.Table, bars: str | None, limit: int | None, stream: Te
 def _cell(value: Any) -> str:
     if isinstance(value, float) and math.isfinite(value):
         return f"{value:.10g}"
-    return inert("null" if value is None else text_value(value))
+    return escaped("null" if value is None else text_value(value))

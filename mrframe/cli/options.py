@@ -9,7 +9,7 @@ import typer
 from mrframe.errors import UsageError
 
 
-class Format(enum.StrEnum):
+class OutputFormat(enum.StrEnum):
     """The values of `--format`."""
 
     TABLE = "table"
@@ -93,16 +93,12 @@ class TableOptions(TextOptions):
     ] = None
 
 
-Text = TextOptions  # `running` still uses these two names
-Table = TableOptions
-
-
 @dataclass(frozen=True)
-class Writing:
+class OutputOptions:
     """The options for where and how a result is written."""
 
     format: Annotated[
-        Format | None,
+        OutputFormat | None,
         _option("--format", None, "Default: table on a terminal, else csv.", case_sensitive=False),
     ] = None
     output: Annotated[
@@ -115,7 +111,7 @@ class Writing:
 
 
 @dataclass(frozen=True)
-class Running:
+class RunOptions:
     """The options for where a job runs, and what it does with bad records."""
 
     on_error: Annotated[
@@ -148,9 +144,9 @@ class Running:
     relay: Annotated[bool, _option("--relay", None, "See cli/relay.py.", hidden=True)] = False
 
 
-def for_bad_records(writing: Writing, running: Running) -> Writing | None:
+def for_bad_records(writing: OutputOptions, running: RunOptions) -> OutputOptions | None:
     if running.bad_records is None:
         return None
     if running.on_error is not OnError.SKIP:
         raise UsageError("--bad-records needs --on-error skip")
-    return Writing(None, running.bad_records, writing.overwrite)
+    return OutputOptions(None, running.bad_records, writing.overwrite)

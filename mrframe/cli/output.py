@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from mrframe import writers
 from mrframe.cli.display import print_table
-from mrframe.cli.options import Format, Writing
+from mrframe.cli.options import OutputFormat, OutputOptions
 from mrframe.dataflow import BATCH_ROWS
 from mrframe.errors import UsageError
 from mrframe.io import formats
@@ -28,7 +28,7 @@ _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".arrow", ".feather", ".npy", ".zip", "
 class Destination:
     """Where a result goes, in which format. It is made first, so a bad `--output` costs no work."""
 
-    def __init__(self, given: Writing) -> None:
+    def __init__(self, given: OutputOptions) -> None:
         self._path = None if given.output == "-" else given.output
         self._overwrite, self._limit = given.overwrite, None if given.format else SCREENFUL_ROWS
         self._format = _format(self._path, given)
@@ -66,7 +66,7 @@ class Destination:
         sys.stdout.flush()
 
 
-def _format(path: str | None, given: Writing) -> formats.Format | None:
+def _format(path: str | None, given: OutputOptions) -> formats.Format | None:
     """None for a table."""
     suffix, compression = writers.suffixes_of(path or "")
     if suffix in _NOT_WRITTEN:
@@ -75,10 +75,10 @@ def _format(path: str | None, given: Writing) -> formats.Format | None:
         if given.format:
             raise UsageError(f"{path} would be Parquet, but --format is {given.format}")
         return formats.Parquet()
-    if given.format is Format.JSON or (not given.format and suffix in formats.Json.suffixes):
+    if given.format is OutputFormat.JSON or (not given.format and suffix in formats.Json.suffixes):
         return formats.Json(array=suffix not in (".jsonl", ".ndjson"))
     on_screen = path is None and sys.stdout.isatty() and not given.spreadsheet
-    if given.format is Format.TABLE or (not given.format and on_screen):
+    if given.format is OutputFormat.TABLE or (not given.format and on_screen):
         if compression:
             raise UsageError(f"{path} would be compressed, but --format is table")
         return None
@@ -92,6 +92,6 @@ def check_writable(path: str, overwrite: bool) -> None:
 
 def write_bytes(path: str, data: bytes, overwrite: bool) -> None:
     with Output(locate(path), overwrite) as output:
-        with output.writing(), open_output(output.draft / "whole") as stream:
+        with output.writing(), open_output(output.staging / "whole") as stream:
             stream.write(data)
-        output.commit_file(output.draft / "whole")
+        output.commit_file(output.staging / "whole")

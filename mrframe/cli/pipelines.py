@@ -19,9 +19,9 @@ def wordcount(
     ] = None,
     lower: Annotated[bool, typer.Option("--lower", help="Count in lower case.")] = False,
     raw_keys: options.RawKeys = False,
-    writing: options.Writing,
+    writing: options.OutputOptions,
     text: options.TextOptions,
-    running: options.Running,
+    running: options.RunOptions,
 ) -> None:
     """Count the words of text files, most frequent first.
 
@@ -53,9 +53,9 @@ def histogram(
     plot: Annotated[
         str | None, typer.Option(metavar="FILE.png", help="Draw it too: .png, .svg or .pdf.")
     ] = None,
-    writing: options.Writing,
+    writing: options.OutputOptions,
     table: options.TableOptions,
-    running: options.Running,
+    running: options.RunOptions,
 ) -> None:
     """Count a column's values in equal bins.
 
@@ -94,9 +94,9 @@ def stats(
     by: options.By = None,
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
-    writing: options.Writing,
+    writing: options.OutputOptions,
     table: options.TableOptions,
-    running: options.Running,
+    running: options.RunOptions,
 ) -> None:
     """Summarise columns: count, mean, variance, deviation and extremes.
 
@@ -150,9 +150,9 @@ def aggregate(
     ] = None,
     exact: options.Exact = False,
     raw_keys: options.RawKeys = False,
-    writing: options.Writing,
+    writing: options.OutputOptions,
     table: options.TableOptions,
-    running: options.Running,
+    running: options.RunOptions,
 ) -> None:
     from mrframe.cli.running import columns_of_numbers, command
 

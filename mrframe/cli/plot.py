@@ -8,7 +8,7 @@ from pathlib import PurePath
 import pyarrow as pa
 
 from mrframe.cli.output import check_writable, write_bytes
-from mrframe.cli.terminal import inert
+from mrframe.cli.terminal import escaped
 from mrframe.errors import UsageError
 
 KINDS = ("png", "svg", "pdf")
@@ -35,7 +35,7 @@ class Plot:
         figure = Figure(figsize=(8, 4.5), dpi=150, layout="constrained")
         axes = figure.subplots()
         axes.stairs(counts, edges, fill=True)
-        axes.set_xlabel(inert(column), parse_math=False)
+        axes.set_xlabel(escaped(column), parse_math=False)
         axes.set_ylabel("count")
         axes.set_title(note, loc="right", fontsize="small")
         axes.spines[["top", "right"]].set_visible(False)

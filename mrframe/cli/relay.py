@@ -16,7 +16,7 @@ import pyarrow as pa
 from mrframe.cli import inputs, options, remote
 from mrframe.cli.output import Destination
 from mrframe.cli.plot import Plot
-from mrframe.cli.relayed import Relayed
+from mrframe.cli.relayed import LogDestination
 from mrframe.io.storage import is_in_store, locate
 from mrframe.runtime import session
 from mrframe.runtime.cluster.submission import Submission
@@ -26,14 +26,14 @@ _CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
 
 def run_command(name: str, given: dict[str, Any]) -> int:
     """Submit a command with its parsed arguments and option groups; return its exit status."""
-    writing: options.Writing = given.pop("writing")
-    running: options.Running = given.pop("running")
+    writing: options.OutputOptions = given.pop("writing")
+    running: options.RunOptions = given.pop("running")
     inputs.refuse_streams(paths := given.pop("paths"))
     picture = Plot(path, writing.overwrite) if (path := given.pop("plot", None)) else None
     destinations = {}
     if picture or not is_in_store(writing.output or ""):
         destinations["result"] = Destination(writing)
-        theirs = options.Writing(overwrite=writing.overwrite)
+        theirs = options.OutputOptions(overwrite=writing.overwrite)
     else:
         theirs = writing
     if (rejects := options.for_bad_records(writing, running)) is not None:
@@ -46,7 +46,7 @@ def run_command(name: str, given: dict[str, Any]) -> int:
     tables: dict[str, tuple[pa.Table, str | None]] = {}
 
     def receive(line: str) -> None:
-        tables.update(Relayed.read(line))
+        tables.update(LogDestination.read(line))
 
     submission = Submission(name, command, ["-P", "-m", "mrframe", name, *flags])
     if status := remote.run(remote.server_at(running.address), submission, receive):

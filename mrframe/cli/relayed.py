@@ -5,7 +5,7 @@ import base64
 import pyarrow as pa
 
 
-class Relayed:
+class LogDestination:
     """A `Destination` for use on a cluster: it prints the table as a line for `read` to parse."""
 
     _START = "mrframe-table"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from mrframe.cli.terminal import aligned, inert, say
+from mrframe.cli.terminal import aligned, escaped, say
 from mrframe.errors import UsageError
 from mrframe.runtime.cluster.jobs_server import JobsServer, JobState
 from mrframe.runtime.cluster.submission import Submission, exit_status, streams
@@ -56,7 +56,7 @@ def print_log(log: Iterable[str], output: Callable[[str], object] | None = None)
 
 def print_states(states: Sequence[JobState]) -> None:
     rows = [("id", "status", "exit", "started", "time", "command"), *map(_row, states)]
-    print(*map(inert, aligned(rows)), sep="\n")
+    print(*map(escaped, aligned(rows)), sep="\n")
 
 
 def _row(state: JobState) -> tuple[str, ...]:

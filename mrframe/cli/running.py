@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 import mrframe as mr
 from mrframe.cli import inputs, options
 from mrframe.cli.output import Destination
-from mrframe.cli.relayed import Relayed
-from mrframe.cli.terminal import inert, say
+from mrframe.cli.relayed import LogDestination
+from mrframe.cli.terminal import escaped, say
 from mrframe.dataflow import Source, require
 from mrframe.execution import report
 from mrframe.io.schemas import folded
@@ -34,11 +34,11 @@ MAX_COMPARED_KEYS = 10_000  # more are ids, and were not typed by hand
 
 @contextmanager
 def command(
-    paths: Sequence[str], writing: options.Writing, running: options.Running
+    paths: Sequence[str], writing: options.OutputOptions, running: options.RunOptions
 ) -> Iterator["Job"]:
-    def destination(role: str, given: options.Writing) -> Destination | Relayed:
+    def destination(role: str, given: options.OutputOptions) -> Destination | LogDestination:
         relayed = running.relay and given.output in (None, "-")
-        return Relayed(role) if relayed else Destination(given)
+        return LogDestination(role) if relayed else Destination(given)
 
     result, rejects = destination("result", writing), options.for_bad_records(writing, running)
     rejected = None if rejects is None else destination("rejects", rejects)
@@ -53,15 +53,15 @@ class Job:
     """A command's job: its input, where it runs, and where its result and bad records go."""
 
     _paths: Sequence[str]
-    _options: options.Running
-    destination: Destination | Relayed
-    _rejects: Destination | Relayed | None
+    _options: options.RunOptions
+    destination: Destination | LogDestination
+    _rejects: Destination | LogDestination | None
     _is_csv: bool = False
 
-    def read_text(self, given: options.Text) -> mr.Frame:
+    def read_text(self, given: options.TextOptions) -> mr.Frame:
         return self._skipping(mr.read_text(self._paths, encoding=given.encoding))
 
-    def read_table(self, given: options.Table, numbers: Sequence[str]) -> mr.Frame:
+    def read_table(self, given: options.TableOptions, numbers: Sequence[str]) -> mr.Frame:
         frame, self._is_csv = inputs.read_table(self._paths, given, numbers)
         return self._skipping(frame)
 
@@ -81,7 +81,7 @@ class Job:
         assert done is not None
         if self._options.report:
             lines = f"{_source(frame)}\n{done}".split("\n")
-            print("\n".join(map(inert, lines)), file=sys.stderr)
+            print("\n".join(map(escaped, lines)), file=sys.stderr)
         for record in done.bad_records[:SHOWN_BAD_RECORDS]:
             say(f"skipped {record}")
         if done.skipped:

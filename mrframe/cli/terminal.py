@@ -10,10 +10,10 @@ def say(message: str) -> None:
     """Print a one-line message to standard error, naming options by their flags alone."""
     message = re.sub(r"\b[a-z_]+= \((--[a-z -]+)\)", r"\1", " ".join(message.splitlines()))
     message = re.sub(r"\S*/mrframe-\w+/(?=standard input)", "", message)
-    print(f"mrframe: {inert(message)}", file=sys.stderr)
+    print(f"mrframe: {escaped(message)}", file=sys.stderr)
 
 
-def inert(text: str) -> str:
+def escaped(text: str) -> str:
     """Escape control codes, so that those in the data do not reach the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 

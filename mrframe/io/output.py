@@ -1,7 +1,7 @@
 """The commit protocol, by which an output appears whole or not at all.
 
-Everything is written into a hidden draft folder, each part under a name that no retry shares. Then
-the driver commits the parts of the tasks that succeeded, and the draft goes with all else in it.
+Everything is written into a hidden staging folder, each part under a name that no retry shares. Then
+the driver commits the parts of the tasks that succeeded, and the folder goes with all else in it.
 """
 
 import ctypes
@@ -22,7 +22,7 @@ from mrframe.io.storage import UNCOMMITTED, Location, translated
 
 SUCCESS = "_SUCCESS"
 
-_DRAFT = "_mrframe-draft-"
+_STAGING = "_mrframe-draft-"
 # All that overwriting a folder may remove: parts, and the markers of mrframe, Spark and desktops.
 _OURS = re.compile(
     rf"part-\d+.*|{SUCCESS}|{UNCOMMITTED}|_(common_)?metadata|_(started|committed)_\w+"
@@ -43,25 +43,25 @@ class Output:
         beside = "".join(self.target.path.rpartition("/")[:2])
         if not beside and target.scheme:
             beside = f"{target.path}/"
-        self.draft = target.at(f"{beside}{_DRAFT}{self._token}")
+        self.staging = target.at(f"{beside}{_STAGING}{self._token}")
 
     def writing(self) -> AbstractContextManager[None]:
         return translated(OutputError, f"cannot write {self.target}")
 
     def __enter__(self) -> Self:
         with self.writing():
-            if self.draft.filesystem is None:
-                Path(self.draft.path).mkdir(parents=True)
+            if self.staging.filesystem is None:
+                Path(self.staging.path).mkdir(parents=True)
             else:
-                self.draft.filesystem.create_dir(self.draft.path)
+                self.staging.filesystem.create_dir(self.staging.path)
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.draft.filesystem is None:
-            shutil.rmtree(self.draft.path, ignore_errors=True)
+        if self.staging.filesystem is None:
+            shutil.rmtree(self.staging.path, ignore_errors=True)
         else:
             with suppress(OSError, pa.ArrowException):
-                self.draft.filesystem.delete_dir(self.draft.path)
+                self.staging.filesystem.delete_dir(self.staging.path)
 
     def commit_file(self, file: Location) -> None:
         with self.writing():
@@ -79,7 +79,7 @@ class Output:
             if self.target.filesystem is not None:
                 self._commit_in_store(parts, f"-{self._token}{suffix}", stale)
                 return
-            (ready := Path(self.draft.path, "ready")).mkdir()
+            (ready := Path(self.staging.path, "ready")).mkdir()
             for number, part in enumerate(parts):
                 Path(part.path).rename(ready / f"part-{number:05}{suffix}")
             (ready / SUCCESS).touch()
@@ -132,7 +132,7 @@ class Output:
             is_file = store.get_file_info(self.target.path).is_file
             inside = fs.FileSelector(self.target.path, allow_not_found=True)
             listed = [] if is_file else store.get_file_info(inside)
-            names = [info.base_name for info in listed if not info.base_name.startswith(_DRAFT)]
+            names = [info.base_name for info in listed if not info.base_name.startswith(_STAGING)]
         if (is_file or names) and not self._overwrite:
             raise OutputError(f"{self.target} exists; to replace it, give {option('overwrite')}")
         for name in names:

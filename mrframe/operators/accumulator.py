@@ -8,8 +8,8 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.kernels.bytes import Keys
 from mrframe.kernels.cuda.device import require_gpu
 from mrframe.kernels.folding.binding import bind
-from mrframe.kernels.folding.buffers import BufferFactory, Packed
-from mrframe.kernels.folding.kernel import Ids
+from mrframe.kernels.folding.buffers import BufferFactory
+from mrframe.kernels.folding.kernel import Ids, Packed
 from mrframe.kernels.grouping import keys, runs
 
 

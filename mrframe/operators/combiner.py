@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate
 from mrframe.kernels import tables
-from mrframe.kernels.folding.buffers import Packed
+from mrframe.kernels.folding.kernel import Packed
 from mrframe.kernels.grouping import keys
 from mrframe.kernels.grouping.groups import Grouper
 from mrframe.kernels.grouping.partition import Partials

@@ -26,10 +26,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Write(MapOperator):
-    """Writes the batches to a new file in the `draft` folder, and gives one `Part`."""
+    """Writes the batches to a new file in the `staging` folder, and gives one `Part`."""
 
     format: Format
-    draft: Location
+    staging: Location
     whole: bool  # whether a part is a file of its own, or a piece of one
     schema: pa.Schema | None = None  # set once tasks have disagreed
 
@@ -52,8 +52,8 @@ class Write(MapOperator):
         if (first := next(rows, None)) is None:
             yield [Part(None, empty)]
             return
-        self.draft.require_shared()
-        part = self.draft / (name := uuid.uuid4().hex)
+        self.staging.require_shared()
+        part = self.staging / (name := uuid.uuid4().hex)
         with translated(OutputError, f"cannot write {part}"), open_output(part) as stream:
             if self.whole:
                 self.format.start(stream, first.schema)

@@ -62,9 +62,9 @@ def test_a_part_that_is_used_twice_is_computed_once():
 
 def test_long_chains_of_steps_unions_and_shuffles_have_no_limit():
     many = functools.reduce(mr.Records.union, [mr.from_items([n]) for n in range(3000)])
-    for _ in range(3000):
-        many = many.map(operator.neg)
     assert many.collect() == list(range(3000))
+    negated = functools.reduce(mr.Records.map, [operator.neg] * 3001, mr.from_items([1, 2]))
+    assert negated.collect() == [-1, -2]
     frame = one = mr.from_arrow({"k": [1], "x": [1]})
     for _ in range(1500):
         frame = frame.with_columns(x=mr.col("x") + 1).map_batches(lambda batch: batch)

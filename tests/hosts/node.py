@@ -39,9 +39,9 @@ def start(*, report, head_report, jobs, **options):
     if is_head:
         utils.write_ray_address(node.address, None)  # for address="auto"
     found = {"address": node.address, "node_id": node.node_id, "jobs": node.webui_url}
-    draft = Path(f"{report}.draft")
-    draft.write_text(json.dumps(found))
-    draft.rename(report)
+    staging = Path(f"{report}.draft")
+    staging.write_text(json.dumps(found))
+    staging.rename(report)
 
 
 def only_the_jobs_server(start_process):

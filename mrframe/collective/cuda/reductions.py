@@ -19,7 +19,7 @@ from mrframe.errors import UsageError
 from mrframe.kernels.cuda import compiler
 from mrframe.kernels.cuda.device import synchronize
 from mrframe.kernels.cuda.fold_kernel import DeviceKernel, Rows
-from mrframe.kernels.cuda.program import Output
+from mrframe.kernels.cuda.program import ResultArray
 from mrframe.kernels.cuda.units import rescale, rescaling
 from mrframe.kernels.folding.binding import bind
 
@@ -113,7 +113,7 @@ class DeviceMonoidReduction(_DeviceReduction):
         self._kernel = kernel = DeviceKernel.over(bind(monoid, [type_]), [dtype], [0])
         program = kernel.program
         form = None if program.counts_bins else program.results[1]
-        if not isinstance(form, Output) or form.width is not None:
+        if not isinstance(form, ResultArray) or form.width is not None:
             raise UsageError(f"on a GPU each element's result must be a number, unlike {monoid}'s")
         self.state = np.dtype(f"V{kernel.dtype.itemsize}")
         if self.state.itemsize > SEGMENT_BYTES:

@@ -54,9 +54,6 @@ class ResultArray:
     ragged: bool = False  # a second array has each row's length
 
 
-Output = ResultArray  # the name by which collective/cuda/reductions.py imports it
-
-
 class Program:
     """The CUDA source of one monoid over columns of given types, as three `Unit`s."""
 

@@ -9,8 +9,15 @@ from mrframe.algebra.monoid import Binding
 from mrframe.kernels import columns
 from mrframe.kernels.folding import trees
 from mrframe.kernels.folding.binding import kernel_of
-from mrframe.kernels.folding.kernel import Columns, FoldKernel, Ids, Offsets, StateBuffer, inputs_of
-from mrframe.kernels.folding.kernel import Packed as Packed
+from mrframe.kernels.folding.kernel import (
+    Columns,
+    FoldKernel,
+    Ids,
+    Offsets,
+    Packed,
+    StateBuffer,
+    inputs_of,
+)
 from mrframe.kernels.folding.monoid_codegen import BLOCK
 
 PYTHON_STATE_BYTES = 128  # a guess: Python objects cannot be measured cheaply

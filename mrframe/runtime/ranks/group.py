@@ -287,7 +287,9 @@ def ring_all_reduce(stacked: Any) -> Any:
         raise UsageError(f"stacked needs a row for each rank, but its shape is {rows.shape}")
     Arithmetic("sum", rows.dtype, len(rows))  # refuses the dtype before any actor starts
     with Group(len(rows)) as group:
-        jobs = [serialization.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))]
+        jobs = [
+            serialization.dumps((_ring_sum, (rows[rank, ...],), {})) for rank in range(len(rows))
+        ]
         total = group._run(jobs)[0]
     return wrap_result(total, spec.leaves[0][2])
 

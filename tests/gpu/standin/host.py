@@ -29,11 +29,11 @@ def build(text, *flags, mode=ctypes.RTLD_LOCAL):
     path = disk.folder() / f"{name}.so"
     with disk.lock(name):
         if not path.exists():
-            draft = path.with_suffix(".draft")
-            command = ["g++", *FLAGS, *flags, "-x", "c++", "-", "-o", draft]
+            staging = path.with_suffix(".draft")
+            command = ["g++", *FLAGS, *flags, "-x", "c++", "-", "-o", staging]
             done = subprocess.run(command, input=text, text=True, capture_output=True)
             assert not done.returncode, done.stderr[:4000]
-            draft.replace(path)
+            staging.replace(path)
     return ctypes.CDLL(path, mode)
 
 
