@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+import mrframe  # for `Records`, whose module needs this one
 from mrframe import actions
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
     import pyarrow.compute as pc
     from numpy.typing import NDArray
 
-    from mrframe.records import Records
     from mrframe.writers import Target
 
 
@@ -279,11 +279,9 @@ class Frame:
         errors = {"on_error": on_error, "max_errors": max_errors}
         return Frame(*self._options.applied(self._plan, **shuffles, **errors))
 
-    def records(self, column: str | None = None) -> Records:
+    def records(self, column: str | None = None) -> mrframe.Records:
         """That column's values, or else the rows as dicts, as Python objects."""
-        from mrframe.records import Records
-
-        return Records(Map(self._plan, ToRecords(column)), self._options)
+        return mrframe.Records(Map(self._plan, ToRecords(column)), self._options)
 
     def shards(self, count: int) -> list[Shard]:
         """Run, and return picklable handles to `count` equal runs of the rows, in order."""

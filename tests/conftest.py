@@ -9,6 +9,7 @@ from hypothesis.internal.conjecture import providers
 import mrframe as mr
 from mrframe.kernels.compiling import cache
 from mrframe.runtime import session
+from tests import random_plans
 
 os.environ.pop("RAY_ADDRESS", None)
 cache.is_first_run()  # asked here, so that no test's process gives the notice
@@ -54,6 +55,11 @@ def in_process(request):
     yield
     if pool is not None and session._executor is pool:
         session._settings = before
+
+
+@pytest.fixture(scope="session")
+def random_inputs(tmp_path_factory):
+    return random_plans.Inputs(tmp_path_factory.mktemp("inputs"), exact=True)
 
 
 @pytest.fixture

@@ -24,28 +24,34 @@ import mrframe as mr
 from mrframe.runtime import session
 
 KEYS, VALUES = ("k", "s"), ("x", "n")
+SIZES = 0, 7, 300, 9000, 40_000
 MEMORY_LIMITS = "1MiB", "8MiB", "2GiB"
 
 
-def table(rows, seed):
+def table(rows, seed, exact):
     rng = np.random.default_rng(seed)
     keys = rng.integers(0, max(2, rows // rng.choice([2, 40])), rows)
+    floats = rng.normal(0, 1, rows) * 10.0 ** rng.integers(-6, 6, rows)
     return pa.table(
         {
             "k": pa.array(keys, mask=rng.random(rows) < 0.02),
             "s": pa.array([f"w{n} v{n % 3}" for n in rng.integers(0, 30, rows)], pa.string()),
-            "x": rng.normal(0, 1, rows) * 10.0 ** rng.integers(-6, 6, rows),
+            "x": np.round(floats * 8) / 8 if exact else floats,
             "n": rng.integers(-50, 50, rows),
         }
     )
 
 
 class Inputs:
-    """Tables of several sizes, in memory and as files in a folder."""
+    """Tables of several sizes, in memory and as files in a folder.
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
-        self.tables = [table(rows, seed) for seed, rows in enumerate([0, 7, 300, 9000, 40_000])]
+    If `exact`, no job's rows depend on how it is divided into tasks: sums of floats do not round,
+    and rows are sorted before their positions count.
+    """
+
+    def __init__(self, folder, exact=False):
+        self.folder, self.exact = Path(folder), exact
+        self.tables = [table(rows, seed, exact) for seed, rows in enumerate(SIZES)]
         for number, rows in enumerate(self.tables):
             pyarrow.parquet.write_table(rows, self.folder / f"{number}.parquet", 2000)
             pyarrow.csv.write_csv(rows, self.folder / f"{number}.csv")
@@ -78,7 +84,9 @@ def _frame(inputs, rng, depth):
     if rng.random() < 0.15:
         frame = frame.with_options(partitions=rng.choice([None, 1, 2, 5]))
     if rng.random() < 0.7:
-        return rng.choice(_UNARY)(frame, rng)
+        transform = rng.choice(_UNARY + _POSITIONAL)
+        sort = inputs.exact and transform in _POSITIONAL
+        return transform(frame.sort([*KEYS, *VALUES]) if sort else frame, rng)
     other = frame if rng.random() < 0.3 else _frame(inputs, rng, rng.randrange(depth))
     if rng.random() < 0.35:
         return frame.union(other)
@@ -88,7 +96,7 @@ def _frame(inputs, rng, depth):
 
 def _by_key(frame, key):
     other = KEYS[key == "k"]
-    aggregates = {other: mr.First(other), "x": mr.Sum("x"), "n": mr.Max("n")}
+    aggregates = {other: mr.Min(other), "x": mr.Sum("x"), "n": mr.Max("n")}
     return frame.reduce_by_key(key, **aggregates).select(*KEYS, *VALUES)
 
 
@@ -98,7 +106,7 @@ def _pairs(frame):
 
 _UNARY = [
     lambda f, rng: f.filter(mr.col("n") > rng.choice([-40, 0, 45, 99])),
-    lambda f, rng: f.with_columns(x=mr.col("x") * 1.1, y=mr.col("n") + 1).drop("y"),
+    lambda f, rng: f.with_columns(x=mr.col("x") * 1.5, y=mr.col("n") + 1).drop("y"),
     lambda f, rng: f.rename({"x": "y"}).with_columns(x=mr.col("y")).select(*KEYS, *VALUES),
     lambda f, rng: f.words("s", keep=["k", *VALUES]).rename({"word": "s"}),
     lambda f, rng: f.map_batches(lambda batch: batch),
@@ -107,14 +115,16 @@ _UNARY = [
     lambda f, rng: f.repartition(rng.choice([1, 4])),
     lambda f, rng: f.repartition(rng.choice([1, 2, 5]), by=rng.choice(KEYS)),
     lambda f, rng: f.sort(rng.choice(["k", ["s", "n"]]), rng.random() < 0.5),
+    lambda f, rng: f.distinct(),
+    lambda f, rng: f.cache(),
+    lambda f, rng: f.reduce_by_key(["k", "s", "n"], x=mr.Collect("x")).explode("x"),
+]
+_POSITIONAL = [
     lambda f, rng: f.sort("x").limit(rng.choice([5, 2000])),
     lambda f, rng: f.limit(rng.choice([0, 5, 5000])),
     lambda f, rng: f.sample(0.5, seed=1),
-    lambda f, rng: f.distinct(),
-    lambda f, rng: f.cache(),
     lambda f, rng: f.scan(rng.choice([(), "s"]), y=mr.Sum("x")).drop("x").rename({"y": "x"}),
     lambda f, rng: f.map_groups("s", lambda group: group.slice(0, 50), order_by="n"),
-    lambda f, rng: f.reduce_by_key(["k", "s", "n"], x=mr.Collect("x")).explode("x"),
 ]
 _ENDINGS = [
     lambda f, rng: f,

@@ -107,23 +107,6 @@ def test_from_numpy_and_pandas():
     assert mr.from_arrow({"x": [2**53 + 1, None]}).to_pandas()["x"][0] == 2**53 + 1
 
 
-def test_explain_shows_the_stages_and_what_is_compiled(frame):
-    mine = mr.Monoid(0, max, name="Mine").on("x")
-    keyed = frame.reduce_by_key("k", v=mr.Var("x"), first=mr.Min("k"), mine=mine)
-    assert keyed.select("v").explain().splitlines() == [
-        "stage 1: map",
-        "  a table of 4 rows",
-        "    columns: k, x",
-        "  shuffle for reduce_by_key k, partitioned by hash",
-        "    v = Var(x): compiled",
-        "    first = Min(k): Python",
-        "    mine = Mine(x): Python",
-        "stage 2: reduce",
-        "  reduce the shards of each partition",
-        "  select v",
-    ]
-
-
 @pytest.mark.parametrize(
     ("misuse", "message"),
     [

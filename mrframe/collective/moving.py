@@ -9,7 +9,7 @@ import numpy as np
 
 from mrframe.collective import schedules
 from mrframe.collective.agreement import CallGuard, Signature
-from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (

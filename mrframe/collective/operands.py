@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.device_array import DeviceArray
 from mrframe.errors import UsageError
 from mrframe.kernels.cuda.device import as_cupy, current_gpu, is_on_device, is_tensor
 

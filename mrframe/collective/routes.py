@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.executor import Link
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Array, OperandSpec

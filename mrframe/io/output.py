@@ -1,7 +1,7 @@
 """The commit protocol, by which an output appears whole or not at all.
 
-Everything is written into a hidden staging folder, each part under a name that no retry shares. Then
-the driver commits the parts of the tasks that succeeded, and the folder goes with all else in it.
+Everything is written into a hidden staging folder, each part under a name that no retry shares.
+Then the driver commits the parts of the tasks that succeeded, and removes the folder.
 """
 
 import ctypes

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from mrframe.dataflow import BATCH_ROWS, Batch, Columns, require
 from mrframe.kernels import columns, tables
 from mrframe.operators.aggregation import key_type
-from mrframe.operators.records import keys as record_keys
-from mrframe.operators.records.transforms import Lists, in_lists, require_pairs
 from mrframe.operators.shuffle import FrameShard, MapOutput, PartitionFunction, Shuffle
 from mrframe.operators.sizes import estimate_size
 from mrframe.operators.unification import unified
@@ -123,17 +121,3 @@ class JoinRepartition(HashRepartition):
     def _choose(self, batch: pa.RecordBatch, partitions: int) -> NDArray[np.int32]:
         keys = {f.name: columns.cast_or_null(batch[f.name], f.type) for f in self.hashed}
         return super()._choose(pa.record_batch(keys), partitions)
-
-
-class PairRepartition(Shuffle):
-    """Sends Records' (key, value) pairs to partitions by their keys' hash."""
-
-    def write(self, batches: Lists, partitions: int, budget: int) -> Iterator[MapOutput]:
-        def choose(pairs: list[Any]) -> list[int]:
-            require_pairs(pairs)
-            return [record_keys.partition_of(record_keys.encode(k), partitions) for k, _ in pairs]
-
-        return partitioned(batches, choose, partitions, budget)
-
-    def read(self, shards: Iterable[Any]) -> Lists:
-        return in_lists(chain.from_iterable(shards))

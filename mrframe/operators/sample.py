@@ -43,3 +43,6 @@ class CountRows(MapOperator):
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         yield [sum(map(len, batches))]
+
+    def __str__(self) -> str:
+        return "count the rows"

@@ -21,6 +21,9 @@ class Conform(MapOperator):
         schema = pa.schema((self.common or {}).items())
         return (tables.cast(batch, schema) for batch in batches)
 
+    def __str__(self) -> str:
+        return "cast to the sides' common types"
+
 
 def united(sides: Sequence[Columns]) -> Columns:
     """The first side's columns, in types that hold every side's values."""

@@ -19,9 +19,10 @@ from mrframe.operators.aggregation import (
 )
 from mrframe.operators.conversion import Converter
 from mrframe.operators.map_groups import GroupedMap
+from mrframe.operators.records.join import PairRepartition
 from mrframe.operators.records.keys import PAIR_KEY
 from mrframe.operators.records.reduce import PairAggregation, RecordAggregation, RecordReduction
-from mrframe.operators.repartition import HashRepartition, PairRepartition
+from mrframe.operators.repartition import HashRepartition
 from mrframe.operators.scan import RunningAggregation
 from mrframe.operators.shuffle import PartitionFunction, Shuffle
 from mrframe.plan.node import Unary, node

@@ -5,6 +5,7 @@ None of them recurses, so a plan may be as deep as memory allows.
 
 from __future__ import annotations
 
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -137,7 +138,7 @@ def outline(plan: Plan) -> str:
     lines, pending = [], [(plan, 0)]
     while pending:
         one, depth = pending.pop()
-        lines.append("  " * depth + str(one))
+        lines.append(textwrap.indent(str(one), "  " * depth))
         pending += [(child, depth + 1) for child in reversed(one.inputs)]
     return "\n".join(lines)
 

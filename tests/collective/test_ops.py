@@ -215,3 +215,11 @@ def test_a_monoid_that_does_not_compile_leaves_the_group_usable():
         return comm.all_reduce(1)
 
     assert on_ranks(2, check) == [2, 2]
+
+
+def test_a_monoids_results_must_fit_in_out_when_short_arrays_share_a_bucket():
+    def check(comm):
+        outs = [np.empty(1, np.int8) for _ in range(2)]
+        return caught(comm.all_reduce, [np.array([100])] * 2, mr.Sum(), out=outs)
+
+    assert all(isinstance(error, mr.UsageError) for error in on_ranks(2, check))

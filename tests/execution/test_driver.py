@@ -26,6 +26,15 @@ def test_a_type_that_widens_after_an_earlier_stage_has_read_the_file(tmp_path):
     assert head.join(whole, "k").count() == 1000
 
 
+def test_a_type_that_widens_repeats_no_stage_that_did_not_read_the_file(tmp_path):
+    (path := tmp_path / "t.csv").write_text("k\n" + "1\n" * 400_000 + "0.5\n")
+    calls = []
+    other = mr.from_arrow({"k": [1.0, 0.5]}).map_batches(lambda batch: calls.append(1) or batch)
+    other = other.with_options(partitions=2).reduce_by_key("k")
+    assert other.join(mr.read_csv(path, partitions=3), "k").count() == 400_001
+    assert calls == [1] and mr.last_report().retries == 3
+
+
 def test_a_limit_that_starts_over_counts_once(tmp_path):
     (path := tmp_path / "t.csv").write_text("k,v\n1,1\nbroken\n" + "7,1\n" * 400_000 + "0.5,1\n")
     frame = mr.read_csv(path, partitions=3).with_options(on_error="skip")

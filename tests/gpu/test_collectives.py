@@ -11,8 +11,8 @@ import pytest
 import mrframe as mr
 from benchmarks.gpu import on_processes
 from mrframe.collective.cuda import links  # while segments have their real size
-from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.cuda.reductions import DeviceArithmetic
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.operands import BFLOAT16
 from mrframe.kernels.cuda.device import cupy
 from tests.collective.conftest import tiny_segments  # noqa: F401

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, Link
 from mrframe.collective.shm import SLOTS, ShmLink
 from mrframe.kernels.cuda.device import cupy, current_gpu, synchronize

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from mrframe.collective.cuda.array import DeviceArray
 from mrframe.collective.cuda.links import SLOT_BYTES, room_for
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.errors import CollectiveError
 from mrframe.collective.executor import Link
 from mrframe.collective.watchdog import Watchdog

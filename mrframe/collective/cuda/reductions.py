@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from mrframe.algebra.extrema import larger, smaller
 from mrframe.algebra.monoid import Monoid
-from mrframe.collective.cuda.array import DeviceArray
+from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES
 from mrframe.collective.operands import BFLOAT16, dtype_name
 from mrframe.collective.reductions import Arithmetic, Reduction, WeightedMean, Weights

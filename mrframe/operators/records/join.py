@@ -1,4 +1,4 @@
-"""Records' `join`, of (key, value) pairs."""
+"""Records' `join` of (key, value) pairs, and the repartition by key that it rests on."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,8 +10,22 @@ from mrframe.operators.join import LEFT, Joiner
 from mrframe.operators.records import keys as record_keys
 from mrframe.operators.records.keys import PAIR_KEY
 from mrframe.operators.records.transforms import Lists, in_lists, require_pairs
-from mrframe.operators.repartition import PairRepartition
-from mrframe.operators.shuffle import Shuffle
+from mrframe.operators.repartition import partitioned
+from mrframe.operators.shuffle import MapOutput, Shuffle
+
+
+class PairRepartition(Shuffle):
+    """Sends Records' (key, value) pairs to partitions by their keys' hash."""
+
+    def write(self, batches: Lists, partitions: int, budget: int) -> Iterator[MapOutput]:
+        def choose(pairs: list[Any]) -> list[int]:
+            require_pairs(pairs)
+            return [record_keys.partition_of(record_keys.encode(k), partitions) for k, _ in pairs]
+
+        return partitioned(batches, choose, partitions, budget)
+
+    def read(self, shards: Iterable[Any]) -> Lists:
+        return in_lists(chain.from_iterable(shards))
 
 
 @dataclass(frozen=True, kw_only=True)

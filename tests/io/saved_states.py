@@ -1,6 +1,6 @@
 """Every aggregate over every type, for the samples of saved states that later releases must open.
 
-`python -m tests.saved_states FOLDER` writes a file for each type, with the states of every
+`python -m tests.io.saved_states FOLDER` writes a file for each type, with the states of every
 aggregate that takes it. The files in `samples/states-v1` are from release 0.1, and are never
 written anew: a new format gets a new folder.
 """
