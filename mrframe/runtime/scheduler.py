@@ -29,7 +29,7 @@ from mrframe.runtime.worker import Reply
 
 ATTEMPTS = 3  # a task that has killed this many workers will kill the next too
 MAX_RETRIES = 12  # of any kind, for one task, before the cluster is given up on
-GRACE_SECONDS = 0.5  # for an abandoned call to end, before its worker is replaced
+GRACE_SECONDS = 0.5  # for an abandoned task to end, before its worker is replaced
 POLL_SECONDS = 0.02  # how soon a job notices an actor that another job has freed
 WATCH_SECONDS = 0.25
 STRAGGLER_SECONDS = 5.0  # at least, as a worker may have loops to compile
