@@ -22,9 +22,9 @@ def collect(plan: Plan, options: Options) -> list[Batch]:
         return driver.collect()
 
 
-def materialize(plan: Plan, options: Options) -> Sequence[Block]:
+def store(plan: Plan, options: Options) -> Sequence[Block]:
     with _driver(plan, options) as driver:
-        return driver.materialize()
+        return driver.store()
 
 
 def cache(plan: Plan, options: Options, lineage: bool) -> Plan:

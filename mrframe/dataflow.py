@@ -12,9 +12,7 @@ from mrframe.errors import UsageError
 from mrframe.metrics import Metrics
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
-BATCH_RECORDS = (
-    1 << 7
-)  # must stay in cache, though they are large and an operator may multiply them
+BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and may be multiplied
 MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
 
 Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list

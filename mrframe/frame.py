@@ -18,6 +18,7 @@ from mrframe.dataflow import (
     checked_reducers,
     is_typed,
 )
+from mrframe.dataset import Dataset
 from mrframe.errors import UsageError
 from mrframe.io.listing import Paths
 from mrframe.io.storage import FileSystem
@@ -27,17 +28,15 @@ from mrframe.operators.explode import Explode
 from mrframe.operators.expression import Expression
 from mrframe.operators.join import FILTERS, FrameJoiner, How
 from mrframe.operators.map_batches import MapBatches
-from mrframe.operators.mapper import MapOperator
 from mrframe.operators.records.conversion import ToRecords
 from mrframe.operators.semi_join import SemiJoiner
 from mrframe.operators.shuffle import PartitionFunction
 from mrframe.operators.sort import ByColumns
 from mrframe.operators.transforms import Filter, Rename, Select, WithColumns
 from mrframe.operators.words import Words
-from mrframe.options import KEEP, Options
+from mrframe.options import KEEP
 from mrframe.plan.keyed import Distinct, MapGroups, ReduceByKey, RepartitionByKey, Scan
-from mrframe.plan.node import Plan
-from mrframe.plan.nodes import Join, Limit, Map, Repartition, Sample, Sort, Union, checked_columns
+from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union
 from mrframe.shards import Shard, shards_of
 
 if TYPE_CHECKING:
@@ -57,16 +56,12 @@ def col(name: str) -> pc.Expression:
     return pc.field(name)
 
 
-class Frame:
+class Frame(Dataset):
     """A table, computed when its result is asked for. `read_parquet` and its kin make one.
 
     Every transform returns a new Frame, and refuses at once a column that it can see is missing or
     of the wrong type.
     """
-
-    def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
-        self._columns = checked_columns(plan)
-        self._plan, self._options = plan, options
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -204,13 +199,12 @@ class Frame:
         kind = SemiJoiner if str(how) in FILTERS else FrameJoiner
         joiner = kind(how=how, keys=keys, suffix=suffix)
         node = Join(sides, joiner, self._options.partitions)
-        return Frame(node, self._options.beside([other._options]))
+        return self._next(node, other)
 
     def union(self, *others: Frame) -> Frame:
         """These rows, then each of the others'. Columns are matched by name, and types widen."""
         sides = tuple(_frame(frame, "union")._plan for frame in (self, *others))
-        options = self._options.beside(other._options for other in others)
-        return Frame(Union(sides, of_frames=True), options)
+        return self._next(Union(sides, of_frames=True), *others)
 
     def distinct(self) -> Frame:
         """Each different row once, in no set order."""
@@ -226,11 +220,7 @@ class Frame:
 
     def limit(self, rows: int) -> Frame:
         """The first rows. Little more of the input is read than they need."""
-        return self._next(Limit(self._plan, rows))
-
-    def sample(self, fraction: float, *, seed: int = 0) -> Frame:
-        """Keep each row with that probability. The seed and a row's position decide which."""
-        return self._next(Sample(self._plan, fraction, seed))
+        return self._limit(rows)
 
     def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
         """The same rows in the same order, divided evenly among this many tasks.
@@ -247,14 +237,6 @@ class Frame:
             partitioner=self._options.partitioner,
         )
         return self._next(node)
-
-    def cache(self, *, lineage: bool = True) -> Frame:
-        """Run, and return a Frame that reads the rows from Ray's object store while it lives.
-
-        Rows that are lost with a node are computed again. With `lineage=False` they are copied to
-        a second node instead, as they also are once many rounds lie behind them.
-        """
-        return self._next(actions.cache(self._plan, self._options, lineage))
 
     def with_options(
         self,
@@ -286,7 +268,7 @@ class Frame:
     def shards(self, count: int) -> list[Shard]:
         """Run, and return picklable handles to `count` equal runs of the rows, in order."""
         count = checked_count(count, "the number of shards")
-        return shards_of(actions.materialize(self._plan, self._options), count)
+        return shards_of(actions.store(self._plan, self._options), count)
 
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
@@ -360,10 +342,6 @@ class Frame:
 
         return self._next(resumed(self._plan, paths, filesystem))
 
-    def explain(self) -> str:
-        """The stages that a run would have, and which aggregates are compiled. It runs nothing."""
-        return actions.explain(self._plan)
-
     def __repr__(self) -> str:
         if self._columns is None:
             return "Frame(columns known once it runs)"
@@ -380,12 +358,6 @@ class Frame:
             device=self._options.device,
         )
         return self._next(node)
-
-    def _then(self, operator: MapOperator) -> Frame:
-        return self._next(Map(self._plan, operator))
-
-    def _next(self, plan: Plan) -> Frame:
-        return Frame(plan, self._options)
 
 
 def _flat(names: Sequence[Any]) -> Any:

@@ -50,7 +50,7 @@ class Options:
 
     def beside(self, others: Iterable[Options]) -> Options:
         """Of a join or a union, which has only its first side's options."""
-        return replace(self, others_skip=self.others_skip or any(one.skips for one in others))
+        return replace(self, others_skip=True) if any(one.skips for one in others) else self
 
     def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, Options]:
         """Skipping reaches back to the files that this stage reads, as a reader has no options."""

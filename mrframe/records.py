@@ -9,10 +9,10 @@ from typing import Any, Literal
 from mrframe import actions
 from mrframe.algebra.monoid import Monoid
 from mrframe.dataflow import checked_count, checked_reducers
+from mrframe.dataset import Dataset
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
 from mrframe.operators.join import How
-from mrframe.operators.mapper import MapOperator
 from mrframe.operators.records.conversion import ToFrame
 from mrframe.operators.records.join import PairJoiner
 from mrframe.operators.records.keys import PAIR_KEY
@@ -25,20 +25,15 @@ from mrframe.operators.records.transforms import (
     MapRecords,
     MapValues,
 )
-from mrframe.options import KEEP, Options
+from mrframe.options import KEEP
 from mrframe.plan.keyed import ReduceRecords, RepartitionByKey
-from mrframe.plan.node import Plan
-from mrframe.plan.nodes import Join, Limit, Map, Repartition, Sample, Sort, Union
+from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union
 
 Operation = Monoid | Callable[[Any, Any], Any]
 
 
-class Records:
+class Records(Dataset):
     """Python objects, computed when asked for. `from_items` and `Frame.records` make them."""
-
-    def __init__(self, plan: Plan, options: Options = Options()) -> None:  # noqa: B008
-        _ = plan.columns  # to refuse a missing column at once
-        self._plan, self._options = plan, options
 
     def map(self, function: Callable[[Any], Any]) -> Records:
         """Replace each record by `function`'s result."""
@@ -83,13 +78,12 @@ class Records:
         """
         sides = self._plan, _records(other, "join")._plan
         node = Join(sides, PairJoiner(how=how), self._partitions(partitions))
-        return Records(node, self._options.beside([other._options]))
+        return self._next(node, other)
 
     def union(self, *others: Records) -> Records:
         """These records, then each of the others'."""
         sides = tuple(_records(records, "union")._plan for records in (self, *others))
-        options = self._options.beside(other._options for other in others)
-        return Records(Union(sides, of_frames=False), options)
+        return self._next(Union(sides, of_frames=False), *others)
 
     def distinct(self, *, partitions: int | None = None) -> Records:
         """Each different record once, in no set order. They must be fit to be keys."""
@@ -109,11 +103,7 @@ class Records:
 
     def limit(self, records: int) -> Records:
         """The first records. Little more of the input is read than they need."""
-        return self._next(Limit(self._plan, records))
-
-    def sample(self, fraction: float, *, seed: int = 0) -> Records:
-        """Keep each record with that probability. The seed and a record's position decide which."""
-        return self._next(Sample(self._plan, fraction, seed))
+        return self._limit(records)
 
     def repartition(self, partitions: int, *, by_key: bool = False) -> Records:
         """As a Frame's. With `by_key`, (key, value) pairs go by their key's hash."""
@@ -121,10 +111,6 @@ class Records:
             count = checked_reducers(checked_count(partitions))
             return self._next(RepartitionByKey(self._plan, keys=PAIR_KEY, partitions=count))
         return self._next(Repartition(self._plan, checked_count(partitions)))
-
-    def cache(self, *, lineage: bool = True) -> Records:
-        """Run, and keep the records in Ray's object store, as a Frame's `cache` does."""
-        return self._next(actions.cache(self._plan, self._options, lineage))
 
     def reduce(self, operation: Operation) -> Any:
         """Run, and reduce all the records to one result."""
@@ -154,18 +140,8 @@ class Records:
         """
         return Frame(Map(self._plan, ToFrame(names)), self._options)
 
-    def explain(self) -> str:
-        """The stages that a run would have."""
-        return actions.explain(self._plan)
-
     def __repr__(self) -> str:
         return f"Records(from {next(self._plan.walk())})"
-
-    def _then(self, operator: MapOperator) -> Records:
-        return self._next(Map(self._plan, operator))
-
-    def _next(self, plan: Plan) -> Records:
-        return Records(plan, self._options)
 
     def _partitions(self, partitions: int | None) -> int | None:
         return checked_reducers(partitions) or self._options.partitions

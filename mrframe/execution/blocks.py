@@ -54,9 +54,7 @@ def even_slices(blocks: Sequence[Block], partitions: int) -> list[ReadBlocks]:
     sizes = [block.rows for block in blocks]
     inputs = []
     for spans in overlaps(sizes, even_cuts(sum(sizes), partitions)):
-        spans = spans or [
-            (blocks.index(representative(blocks)), 0, 0)
-        ]  # no rows, but their columns
+        spans = spans or [(blocks.index(representative(blocks)), 0, 0)]  # for its columns
         inputs.append(
             ReadBlocks([(blocks[index].handle, start, stop) for index, start, stop in spans])
         )

@@ -35,20 +35,20 @@ class Driver:
         self._sources = {id(source): source for source in sources(plan)}
         self._provisional = {key for key, source in self._sources.items() if source.provisional}
         self._context = PlanningContext(
-            executor.workers(), memory_limit, executor.nodes(), executor.copies
+            executor.workers(), memory_limit, executor.nodes(), executor.fetch_copies
         )
         self._reports: list[report.StageReport] = []
         self._read: set[int] = set()  # the sources whose rows finished stages hold
-        self._finished: list[tuple[Sequence[str], StageResult]] = []  # in case of a new plan
+        self._finished: list[tuple[Sequence[str], StageResult]] = []  # while small, for a new plan
         self._wasted = 0  # tasks whose results were of no use
 
     def collect(self) -> list[Batch]:
         with self._reporting():
             return self._fetch([block.handle for block in self._run(Planner.collect).blocks])
 
-    def materialize(self) -> Sequence[Block]:
+    def store(self) -> Sequence[Block]:
         with self._reporting():
-            return self._run(Planner.materialize).blocks
+            return self._run(Planner.store).blocks
 
     def cache(self, lineage: bool) -> Cached:
         with self._reporting():
@@ -61,15 +61,15 @@ class Driver:
     def _run(self, goal: Callable[[Planner], Planning[Stored]]) -> Stored:
         while True:
             try:
-                return self._follow(goal(Planner(self._plan, self._context)))
+                return self._run_stages(goal(Planner(self._plan, self._context)))
             except PlanMismatch:
                 continue  # `_revise` has changed what the planner assumes
 
-    def _follow(self, planning: Planning[Stored]) -> Stored:
-        """The driver's loop. Stages that ran under an earlier plan, and are the same, are kept."""
+    def _run_stages(self, planning: Planning[Stored]) -> Stored:
+        """The driver's loop. A stage that is the same as in an earlier plan need not run again."""
         earlier, reports = deque(self._finished), self._reports
         self._finished, self._reports, self._read = [], [], set()
-        result = None
+        result, held = None, 0
         while True:
             try:
                 stage = planning.send(result)
@@ -85,7 +85,8 @@ class Driver:
                 result = self._stage(stage)
             self._read.update(*(task.sources for task in result.tasks))
             self._finished.append((stage.lines, result))
-            if self._provisional <= self._read:  # any new plan would now start from nothing
+            held += sum(sum(task.sizes) for task in result.tasks)
+            if self._provisional <= self._read or held > self._context.budget:
                 self._finished.clear()  # so that their rows are freed once they have been used
 
     def _stage(self, stage: Stage) -> StageResult:
@@ -130,7 +131,7 @@ class Driver:
                 _ = self._plan.columns
             except UsageError as error:
                 raise UsageError(f"{error}: {reason}") from None
-            if read[-1] not in self._read:
+            if read[-1] not in self._read and self._finished:
                 return
         self._wasted += sum(stage.calls + stage.retries for stage in self._reports)
         self._finished = []

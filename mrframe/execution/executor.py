@@ -15,14 +15,14 @@ class StageOptions:
 
     budget: int = 0  # bytes of its inputs, and of its outputs, that a task may hold at once
     device: str = "cpu"
-    ordered_errors: bool = False  # an error waits until all the tasks before it have succeeded
+    provisional: bool = False  # if so, an error waits until the tasks before it have succeeded
     on_result: Callable[[], None] = lambda: None
 
 
 class Executor(ABC):
     """Runs tasks, and holds their outputs."""
 
-    copies = False  # whether `fetch` does
+    fetch_copies = False  # whether `fetch` gives the caller rows of its own
 
     @abstractmethod
     def workers(self) -> int:

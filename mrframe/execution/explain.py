@@ -25,7 +25,7 @@ def explain(plan: Plan, context: PlanningContext) -> str:
             continue
         result = StageResult(number := number + 1, _estimates(stage, context))
         tasks = f"{len(stage.tasks):,} task{'s' * (len(stage.tasks) > 1)}"
-        lines.append(f"stage {number}: {stage.name} ({'about ' * (number > 1)}{tasks})")
+        lines.append(f"stage {number}: {stage.name} ({'about ' * stage.measured}{tasks})")
         lines += [textwrap.indent(line, "  ") for line in stage.lines]
 
 

@@ -70,7 +70,7 @@ class ReadBlocks(TaskInput):
 
 @dataclass(frozen=True)
 class Partition:
-    """The shards of one of a shuffle's `spread` partitions, by run of adjacent map tasks."""
+    """One partition's shards, by run of adjacent map tasks. There are `spread` partitions."""
 
     runs: Sequence[Sequence[Handle]]
     spread: int

@@ -29,7 +29,8 @@ class JoinPlanner:
 
     def plan(self) -> Planning[Pipeline]:
         context, chosen = self._context, self._node.partitions
-        question = Choice(f"whether to broadcast a side or to shuffle, for the {self._joiner}")
+        ways = "to broadcast a side or to shuffle" if chosen is None else "a side must be shuffled"
+        question = Choice(f"whether {ways}, for the {self._joiner}")
         if measured := any(side.measured for side in self._sides):
             yield question
         left, right = map(self._partitions_of, SIDES)
@@ -38,7 +39,7 @@ class JoinPlanner:
         if chosen is None and all(side.trivial and not side.provisional for side in self._sides):
             self._sides = [side.coalesced() for side in self._sides]
             return self._broadcast(min(reversed(SIDES), key=self._size))
-        if not measured:
+        if chosen is None and not measured:
             yield question
         sharable = list(filter(self._joiner.may_share, reversed(SIDES)))
         if sharable and chosen is None:  # partitions that the user chose rule out a broadcast
@@ -50,7 +51,7 @@ class JoinPlanner:
                 return self._broadcast(side)
         for side, rows in enumerate(self._sides):
             known = self._joiner.can_repartition(self._columns[side])
-            if rows.provisional or rows.opaque or not known:
+            if rows.provisional or rows.may_grow or not known:
                 yield from self._compute(side)
         larger_first = map(self._partitions_of, sorted(SIDES, key=self._size, reverse=True))
         kept = (n for n in larger_first if n and n >= context.workers and self._fit(n))
@@ -92,7 +93,7 @@ class JoinPlanner:
             partitioning=kept,
             measured=large.measured or small.measured,
             trivial=large.trivial and small.trivial,
-            opaque=True,
+            may_grow=True,
             depth=max(large.depth, small.depth) + INPUT_DEPTH,
         )
 
@@ -106,10 +107,8 @@ class JoinPlanner:
             written = yield from write_shards(
                 sides[side], shuffle, partitions, label, self._context
             )
-            sides[side], sizes[side] = (
-                written.pipeline("join"),
-                [p.size for p in written.partitions],
-            )
+            sides[side] = written.pipeline("join")
+            sizes[side] = [partition.size for partition in written.partitions]
         skewed = any(size > budget for side in moved for size in sizes[side])
         for side in sorted({*SIDES} - {*moved}):
             if skewed or sides[side].provisional:  # several tasks may read one partition
@@ -132,7 +131,7 @@ class JoinPlanner:
             sum(map(sum, sizes.values())),
             partitioning if len(inputs) == partitions else None,
             trivial=all(side.trivial for side in self._sides) and partitions == 1,
-            opaque=True,
+            may_grow=True,
             depth=max(side.depth for side in sides) + INPUT_DEPTH,
         )
 

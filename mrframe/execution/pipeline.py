@@ -14,12 +14,12 @@ from mrframe.execution.task import Task, TaskInput
 from mrframe.operators.mapper import MapOperator, Mapper
 from mrframe.plan.partitioning import Partitioning
 
-TRIVIAL_BYTES = 1 << 16  # are aggregated sooner than they could be shuffled
+TRIVIAL_BYTES = 1 << 16  # below this, one task is faster than a shuffle
 TRIVIAL_BLOCK_BYTES = 1 << 20  # the same, of rows that need no decoding
 
 # Each operator of a task is a generator that calls the one before it, on Python's limited stack.
 MAX_DEPTH = 200
-INPUT_DEPTH = 12  # as many operators as one input inside another is reckoned at, with its pickling
+INPUT_DEPTH = 12  # the stack that one nested input takes, with its pickling, counted in operators
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Pipeline:
     blocks: Sequence[Block] | None = None  # if its rows are just these
     measured: bool = True  # whether its size, or its number of tasks, came of an earlier stage
     trivial: bool = False  # one task would do it all sooner than several
-    opaque: bool = False  # a user's function or a join may make any number of rows of them
+    may_grow: bool = False  # a user's function or a join may make any number of rows of them
     provisional: bool = False  # a source's types may yet be revised
     counted: bool = True  # False for a first pass over rows that a later stage counts
     depth: int = 0
@@ -61,7 +61,7 @@ class Pipeline:
     def then(
         self, inputs: Iterable[TaskInput], lines: Iterable[str], depth: int = INPUT_DEPTH
     ) -> Self:
-        """With inputs that are built on its own, and of whose partitioning nothing is assumed."""
+        """With new inputs that wrap its own. Its partitioning is forgotten."""
         return replace(
             self,
             inputs=list(inputs),
@@ -87,9 +87,9 @@ class Pipeline:
 
     def stage(self, tasks: Iterable[Task], lines: Iterable[str] = (), **options: Any) -> Stage:
         """The stage of these tasks, which are its inputs with their outputs."""
+        options |= {"provisional": self.provisional, "counted": self.counted}
         lines = (*self.lines, *lines)
-        stage = Stage(self.name, list(tasks), lines, self.size, **options)
-        return replace(stage, provisional=self.provisional, counted=self.counted)
+        return Stage(self.name, list(tasks), lines, self.size, self.measured, **options)
 
 
 class Stored(NamedTuple):

@@ -59,24 +59,24 @@ class Planner:
         self._plan, self._context = optimize(plan), context
         self._pipelines: dict[Plan, Pipeline] = {}  # of the nodes whose rows are yet to be used
 
-    def materialize(self) -> Planning[Stored]:
-        return (yield from store((yield from self._whole())))
+    def store(self) -> Planning[Stored]:
+        return (yield from store((yield from self._all_nodes())))
 
     def collect(self) -> Planning[Stored]:
         """For the driver to fetch."""
-        rows = yield from self._whole()
+        rows = yield from self._all_nodes()
         if not self._context.fetch_copies:
             rows = replace(rows, blocks=None)  # the caller must not get a cache's own records
         return (yield from store(rows.coalesced() if rows.trivial and not rows.blocks else rows))
 
     def cache(self) -> Planning[Stored]:
         """With one schema for all the blocks, as some operators read them just as they are."""
-        rows = yield from self.materialize()
+        rows = yield from self.store()
         if not types_differ(rows.blocks):
             return rows
         return (yield from store(replace(Pipeline.reading(*rows), name="widen", blocks=None)))
 
-    def _whole(self) -> Planning[Pipeline]:
+    def _all_nodes(self) -> Planning[Pipeline]:
         for node in self._plan.walk():
             if not isinstance(node, Read | Cached | Reuse | Map):  # which `_input` plans
                 inputs = []
@@ -89,10 +89,10 @@ class Planner:
         """The rows of a node for one use of them, with the map operators that end it fused."""
         start, maps = fused(plan)
         # A user's function would have hidden the types, and may take any time over a few rows.
-        compiled = all(is_typed(node.columns) for node in (start, *maps))
+        typed = all(is_typed(node.columns) for node in (start, *maps))
         match start:
             case Read():
-                rows = self._read(start, compiled)
+                rows = self._read(start, typed)
             case Cached(blocks, _, partitioning, _, projection):
                 rows = Pipeline.reading(blocks, [str(start)], partitioning, projection)
                 rows = replace(rows, measured=False)
@@ -112,8 +112,8 @@ class Planner:
             kept = known and all(preserves(operator, known.keys) for operator in some)
             rows = replace(
                 rows.mapped(*some),
-                trivial=rows.trivial and compiled,
-                opaque=rows.opaque or not compiled,
+                trivial=rows.trivial and typed,
+                may_grow=rows.may_grow or not typed,
                 partitioning=known if kept else None,
             )
         return rows
@@ -138,11 +138,11 @@ class Planner:
                 return _union(node, inputs)
         raise NotImplementedError(f"the planner has no stages for {node}")
 
-    def _read(self, node: Read, compiled: bool) -> Pipeline:
+    def _read(self, node: Read, typed: bool) -> Pipeline:
         source, context = node.source, self._context
         size = source.size_of(node.projection)
         small = source.size() < TRIVIAL_BYTES and size < TRIVIAL_BLOCK_BYTES
-        trivial = not source.partitions and small and compiled
+        trivial = not source.partitions and small and typed
         useful = 1 if trivial else max(1, min(context.tasks_for(size), source.useful_parts()))
         tasks = source.partitions or useful
         with changing(source):  # dividing may read on, until the columns' types are certain
@@ -168,9 +168,8 @@ def _sample(node: Sample, rows: Pipeline) -> Planning[Pipeline]:
         counting = replace(rows.mapped(CountRows()), name="count", counted=False)
         counts = [count for (count,) in (yield from fetch(counting))]
     starts = [0, *accumulate(counts or [0] * rows.tasks)]
-    fraction, seed = float(node.fraction), int(node.seed)
     sampled = rows.mapped_each(
-        lambda task: BernoulliSample(fraction, seed, starts[task]), str(node)
+        lambda task: BernoulliSample(node.fraction, node.seed, starts[task]), str(node)
     )
     return replace(sampled, partitioning=rows.partitioning)
 
@@ -188,7 +187,7 @@ def _union(node: Union, sides: Sequence[Pipeline]) -> Planning[Pipeline]:
         sum(side.size for side in sides),
         measured=any(side.measured for side in sides),
         trivial=all(side.trivial for side in sides),
-        opaque=any(side.opaque for side in sides),
+        may_grow=any(side.may_grow for side in sides),
         provisional=any(side.provisional for side in sides),
         depth=max(side.depth for side in sides) + INPUT_DEPTH,
     )

@@ -45,8 +45,11 @@ def plan_scan(node: Scan, rows: Pipeline, context: PlanningContext) -> Planning[
     )
     running = replace(running, schema=schema_of(blocks) if totals.schema is None else totals.schema)
     scanning = replace(totals, shuffle=Shared(running)).pipeline("scan the totals")
-    carries = yield from write_shards(scanning, SendCarries(), rows.tasks, "the carries", context)
+    carries = yield from write_shards(
+        scanning, SendCarries(), rows.tasks, "the states that each block starts from", context
+    )
     shared, readers = Shared(running), carries.pipeline("scan").inputs
     inputs = (Rescan(shared, label, *both) for both in zip(slices, readers, strict=True))
-    scanned = rows.then(inputs, [f"{label}, from the carries of stage {carries.stage}"])
+    lines = [f"{label}, each block starting from the states in stage {carries.stage}"]
+    scanned = rows.then(inputs, lines)
     return replace(scanned, name="scan")

@@ -51,7 +51,9 @@ class Shuffled:
             for number, group in enumerate(groups)
         ]
         size = sum(partition.size for partition in self.partitions)
-        return Pipeline(name, inputs, [f"the shards of stage {self.stage}, for {self.label}"], size)
+        return Pipeline(
+            name, inputs, [f"read the shards of stage {self.stage}, to finish {self.label}"], size
+        )
 
 
 def plan_keyed(node: Keyed, rows: Pipeline, context: PlanningContext) -> Planning[Pipeline]:
@@ -62,17 +64,17 @@ def plan_keyed(node: Keyed, rows: Pipeline, context: PlanningContext) -> Plannin
     known = (
         rows.partitioning if rows.partitioning and rows.partitioning.keys in node.in_place else None
     )
-    may_coalesce = node.cheap and node.device == "cpu" and node.partitions in (None, 1)
+    may_coalesce = node.fast_when_small and node.device == "cpu" and node.partitions in (None, 1)
     if rows.measured and (node.in_place or may_coalesce):
-        yield Choice(f"whether to reduce in place or to shuffle, for {node}")
+        yield Choice(f"whether a shuffle is needed, for {node}")
     if context.in_place and known and _fits_in_place(node, rows, context):
         reduced = _in_place(node, rows, f"as the rows are {known}", context)
         return replace(reduced, partitioning=node.partitioning(None) and known)
     small = rows.trivial or (
-        rows.tasks == 1 and rows.size <= context.task_bytes and not rows.opaque
+        rows.tasks == 1 and rows.size <= context.task_bytes and not rows.may_grow
     )
     if context.in_place and may_coalesce and small:
-        reduced = _in_place(node, rows.coalesced(), "as the rows are few", context)
+        reduced = _in_place(node, rows.coalesced(), "as the rows fit one task", context)
         return replace(reduced, partitioning=node.partitioning(1))
     return (yield from _shuffle(node, rows, context))
 
@@ -127,7 +129,7 @@ def _fits_in_place(node: Keyed, rows: Pipeline, context: PlanningContext) -> boo
     return (
         node.partitions in (None, rows.tasks)
         and rows.size <= rows.tasks * context.budget
-        and (node.cheap or rows.tasks >= context.workers)
+        and (node.fast_when_small or rows.tasks >= context.workers)
     )
 
 
@@ -162,7 +164,7 @@ def _shuffle(node: Keyed, rows: Pipeline, context: PlanningContext) -> Planning[
     else:
         groups = list(chunks(list(chain(*pieces)), context.task_bytes))
         partitioning = node.partitioning(None)
-    trivial = node.cheap and not chosen and size < TRIVIAL_BYTES
+    trivial = node.fast_when_small and not chosen and size < TRIVIAL_BYTES
     reduced = written.pipeline("reduce", groups)
     return replace(reduced, size=size, partitioning=partitioning, trivial=trivial)
 

@@ -22,7 +22,7 @@ def plan_sort(node: Sort, rows: Pipeline, context: PlanningContext) -> Planning[
     """Store the rows, sample their keys, shuffle them by range, and sort each range."""
     rows, ordering = (yield from materialize(rows)), node.ordering
     if rows.measured:
-        yield Choice(f"whether one task or several {node}")
+        yield Choice(f"whether the {node} takes one task or a shuffle")
     starts = [0, *accumulate(block.rows for block in rows.blocks or ())]
     partitions = node.partitions or (1 if rows.trivial else context.partitions_for(rows.size))
     if partitions == 1 or not starts[-1]:
@@ -45,7 +45,7 @@ def plan_sort(node: Sort, rows: Pipeline, context: PlanningContext) -> Planning[
 
 def plan_limit(node: Limit, rows: Pipeline) -> Planning[Pipeline]:
     """Run the tasks in growing waves, until there are enough rows."""
-    wanted = int(node.rows)
+    wanted = node.rows
     blocks: list[Block] = list(rows.blocks or ())
     lines, heads = list(rows.lines if blocks else ()), rows.mapped(Head(wanted or 1))
     while len(blocks) < rows.tasks and sum(block.rows for block in blocks) < (wanted or 1):

@@ -25,6 +25,7 @@ class Stage:
     tasks: Sequence[Task]
     lines: Sequence[str]  # what they do, in words
     size: int = 0  # about how many bytes they read
+    measured: bool = True  # whether their number came of an earlier stage's size
     device: str = "cpu"
     provisional: bool = False  # a task's failure may be due to an earlier one's `SourceMismatch`
     counted: bool = True  # False if a later stage meets the same records, and counts them
@@ -53,7 +54,7 @@ Planning = Generator[Stage | Choice, Any, T]
 
 @dataclass(frozen=True)
 class PlanningContext:
-    """All but the plan and the data's sizes that the stages follow from."""
+    """The settings that the planner goes by."""
 
     workers: int
     memory_limit: int

@@ -28,10 +28,10 @@ class TaskResult:
     """What a task tells the driver, filled in as it runs. Its rows travel apart from this."""
 
     metrics: Metrics = field(default_factory=Metrics)
-    rows: int = 0  # that reached a shuffle
+    rows: int = 0  # that went into its shuffle, before any were combined
     records: int = 0  # in its outputs
     sizes: list[int] = field(default_factory=list)  # estimated bytes, of each output
-    digest: int = 0  # of a few of its block's values, by which to tell another run's
+    digest: int = 0  # a checksum of a few values, to detect a second run that gives other rows
     stored_bytes: int = 0  # of its outputs in the object store
     schemas: list[pa.Schema] = field(default_factory=list)  # of its block, or of what it shuffled
     mismatch: PlanMismatch | None = None  # if the task gave up, as the data was not as planned

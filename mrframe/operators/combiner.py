@@ -21,8 +21,8 @@ from mrframe.operators.accumulator import BoundAggregates, GpuAccumulator, Group
 # them up costs more than shuffling the rows as they are.
 TRIAL_ROWS = 1 << 18
 NEARLY_ALL = 0.95
-SHORT_ROWS, COALESCED_BYTES = 1 << 14, 1 << 22  # Python costs a shorter batch more than a copy
-LARGE_BYTES = 1 << 26  # growing this far leaves as much again behind, in sizes that nothing reuses
+SHORT_ROWS, COALESCED_BYTES = 1 << 14, 1 << 22  # copying shorter batches together saves Python
+LARGE_BYTES = 1 << 26  # above this, the memory that resizing has freed is worth releasing
 MAX_BYPASS_STATE_BYTES = 128  # a wider state for every row would dwarf the rows themselves
 
 

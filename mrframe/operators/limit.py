@@ -47,4 +47,4 @@ class SortedHead(MapOperator):
         return self.ordering.columns(given)
 
     def __str__(self) -> str:
-        return f"keep the first {self.rows:,} of a {self.ordering}"
+        return f"top-k: keep each task's first {self.rows:,} rows, as in a {self.ordering}"

@@ -48,7 +48,6 @@ class Rename(MapOperator):
     def __call__(self, batches: Batches) -> Batches:
         for batch in batches:
             kept = self.kept(batch.schema.names)
-            kept = {name: kept[name] for name in self.order if name in kept} | kept
             yield batch.select(list(kept.values())).rename_columns(list(kept))
 
     def columns(self, given: Columns) -> Columns:
@@ -63,7 +62,7 @@ class Rename(MapOperator):
                 raise UsageError(f"rename would give two columns the name {new!r}")
             if new is not None:
                 kept[new] = old
-        return kept
+        return {name: kept[name] for name in self.order if name in kept} | kept
 
     def __str__(self) -> str:
         changes = self.names.items()

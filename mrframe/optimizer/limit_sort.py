@@ -17,6 +17,6 @@ def limit_sort(plan: Plan) -> Plan:
 def _top_k(node: Plan) -> Plan:
     match node:
         case Limit(Sort(rows, ordering), k) if k <= MAX_ROWS:
-            head = SortedHead(ordering, int(k))
+            head = SortedHead(ordering, k)
             return Map(Repartition(Map(rows, head), 1), head)
     return node

@@ -40,8 +40,8 @@ Pruned = tuple[Plan, Sequence[Projection]]  # a node, and what it wants of each 
 def prune_columns(plan: Plan) -> Plan:
     open_ended: set[Plan] = set()  # the nodes that may yet turn out to have more columns
     for node in plan.walk():
-        source_is = isinstance(node, Read) and node.source.open_ended
-        if source_is or not open_ended.isdisjoint(node.inputs):
+        reads_one = isinstance(node, Read) and node.source.open_ended
+        if reads_one or not open_ended.isdisjoint(node.inputs):
             open_ended.add(node)
 
     def pruned(node: Plan, wanted: Projection) -> Pruned:
@@ -65,7 +65,7 @@ def _node(node: Plan, wanted: Projection) -> Pruned:
         case Scan() if wanted is not None:
             passed = [name for name in wanted if name not in node.aggregates]
             return node, [_values([*passed, *node.shuffle().projection()])]
-        case ReduceByKey() if not isinstance(node, Scan):
+        case ReduceByKey():
             return node, [node.shuffle().projection()]
         case RepartitionByKey(keys=keys) | Sort(_, ByColumns(keys)) if wanted is not None:
             return node, [_values([*wanted, *keys])]
@@ -149,5 +149,5 @@ def _values(names: Iterable[str]) -> dict[str, ColumnUse]:
 
 
 def _whole_rows(wanted: Projection) -> Projection:
-    """What drops rows must not see lines that a reader has joined for the sake of their words."""
+    """Filters and samples need real lines, so a reader may not join them, as it may for words."""
     return wanted and {**wanted, **_values(n for n in wanted if wanted[n] is ColumnUse.WORDS)}

@@ -27,7 +27,8 @@ def reuse_partitioning(plan: Plan) -> Plan:
             return replace(node, in_place=serving)
         if isinstance(node, Join):
             sides = zip(node.joiner.keys, node.sides, strict=True)
-            return replace(node, in_place=[keys in possible[side] for keys, side in sides])
+            in_place = [keys in possible[side] for keys, side in sides]
+            return replace(node, in_place=in_place) if any(in_place) else node
         return node
 
     return rewrite(plan, marked)

@@ -10,7 +10,7 @@ from mrframe.algebra.hyperloglog import ApproxDistinct
 from mrframe.dataflow import Comparison, Source
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.transforms import Filter, Rename, WithColumns
-from mrframe.plan.keyed import Distinct, Keyed, MapGroups, ReduceByKey, Scan
+from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups, Scan
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Cached, Join, Map, Provenance, Read, Sort, Union
 
@@ -78,7 +78,7 @@ class Comparisons:
         if isinstance(node, MapGroups):
             self._note(given, node.order_by, Comparison.ORDER)
             return {}
-        if not isinstance(node, ReduceByKey):
+        if not isinstance(node, Aggregating):
             return given
         for monoid in node.aggregates.values():
             self._note(given, monoid._ranked_columns(), Comparison.ORDER)

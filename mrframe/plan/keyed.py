@@ -33,7 +33,7 @@ from mrframe.plan.partitioning import Partitioning
 class Keyed(Unary):
     """A node that needs all the rows of a key in one task. With no `keys`, it needs every row."""
 
-    cheap: ClassVar[bool] = True  # whether few rows are sure to take little time
+    fast_when_small: ClassVar[bool] = True  # false if a user's function may be slow on few rows
 
     _: KW_ONLY
     keys: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ class Keyed(Unary):
         return bool(self.keys) and self.partitioner is None and self.device == "cpu"
 
     def partitioning(self, partitions: int | None) -> Partitioning | None:
-        """The output's, if it has a block for each of that many ranges of the hash."""
+        """The output's partitioning. `partitions` is None if some were split."""
         if not self.keys:
             return None
         return Partitioning(self.keys, None if self.partitioner else partitions)
@@ -73,8 +73,8 @@ class Keyed(Unary):
 
 
 @node
-class ReduceByKey(Keyed):
-    """A Frame's aggregates for each key. With no keys, its output is one record of them all."""
+class Aggregating(Keyed):
+    """A node that computes named aggregates of a Frame's columns."""
 
     aggregates: Mapping[str, Monoid]
 
@@ -86,6 +86,21 @@ class ReduceByKey(Keyed):
                 raise UsageError(f"{name} = {monoid} has no column; bind one with .on('x')")
         if repeated := [name for name in self.keys if name in self.aggregates]:
             raise UsageError(f"the result would have two columns named {repeated[0]!r}")
+
+    def details(self) -> Iterator[str]:
+        for name, monoid in self.aggregates.items():
+            binding = binding_for(monoid, self.input.columns)
+            how = "compiled" if (binding or monoid).compiled else "Python"
+            if self.device != "cpu":
+                how = "folded on a GPU, merged on the CPU"
+            elif binding is None and monoid.compiled and isinstance(monoid, Aggregate):
+                how += ", if its column turns out to have a fixed width"
+            yield f"{name} = {monoid}: {how}"
+
+
+@node
+class ReduceByKey(Aggregating):
+    """A Frame's aggregates for each key. With no keys, its output is one record of them all."""
 
     def shuffle(self) -> Aggregation:
         if not self.keys:
@@ -106,16 +121,6 @@ class ReduceByKey(Keyed):
         ready = {name: self.aggregates[name]._after_first_pass(r) for name, r in result.items()}
         return replace(self, aggregates={**self.aggregates, **ready})
 
-    def details(self) -> Iterator[str]:
-        for name, monoid in self.aggregates.items():
-            binding = binding_for(monoid, self.input.columns)
-            how = "compiled" if (binding or monoid).compiled else "Python"
-            if self.device != "cpu":
-                how = "folded on a GPU, merged on the CPU"
-            elif binding is None and monoid.compiled and isinstance(monoid, Aggregate):
-                how += ", if its column turns out to have a fixed width"
-            yield f"{name} = {monoid}: {how}"
-
     def __str__(self) -> str:
         if not self.keys:
             return "reduce"
@@ -124,7 +129,7 @@ class ReduceByKey(Keyed):
 
 
 @node
-class Scan(ReduceByKey):
+class Scan(Aggregating):
     """The same rows in the same order, with each key's running aggregates beside them."""
 
     exclusive: bool
@@ -182,7 +187,7 @@ class RepartitionByKey(Keyed):
 class MapGroups(Keyed):
     """What the user's function gives for each key's rows."""
 
-    cheap: ClassVar[bool] = False
+    fast_when_small: ClassVar[bool] = False
     function: Callable[[Any], Any]
     convert: Converter
     order_by: tuple[str, ...]

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar, dataclass_transform
 
 from mrframe.dataflow import Columns, Source
+from mrframe.errors import UsageError
 
 T = TypeVar("T")
 
@@ -43,15 +44,15 @@ class Plan(ABC):
     @property
     def columns(self) -> Columns:
         """The output's schema. Raises `UsageError` for whatever can be seen to be wrong."""
-        if not self._is_typed():
+        if not self._has_schema():
             version = _schema_version
-            for stale in self.walk(skip=Plan._is_typed):
+            for stale in self.walk(skip=Plan._has_schema):
                 given = (vars(one)["_schema"] for one in stale.inputs)
                 vars(stale).update(_schema=stale._columns(*given), _version=version)
         columns: Columns = vars(self)["_schema"]
         return columns
 
-    def _is_typed(self) -> bool:
+    def _has_schema(self) -> bool:
         return vars(self).get("_version") is _schema_version
 
     def walk(self, skip: Callable[[Plan], bool] = lambda _: False) -> Iterator[Plan]:
@@ -102,7 +103,7 @@ class Nary(Plan):
 
 
 def rewrite(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
-    """Replace each node by what `rule` gives for it, from the root down."""
+    """Replace each node by what `rule` gives for it, and then that one's inputs likewise."""
     return push_down(plan, lambda old, _: (new := rule(old), [None] * len(new.inputs)))
 
 
@@ -147,9 +148,16 @@ def outline(plan: Plan) -> str:
 def changing(source: Source) -> Iterator[None]:
     """A context for whatever may change a source's columns, so that the plans over it follow."""
     global _schema_version
-    before = list((source.columns() or {}).items())
+    before = _snapshot(source)
     try:
         yield
     finally:
-        if list((source.columns() or {}).items()) != before:
+        if _snapshot(source) != before:
             _schema_version = object()
+
+
+def _snapshot(source: Source) -> object:
+    try:
+        return list((source.columns() or {}).items())
+    except UsageError:  # its files conflict with its options, until they change again
+        return None

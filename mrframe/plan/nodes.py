@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY
-from numbers import Integral, Real
 from typing import Any
 
 from mrframe.dataflow import OTHERS, Columns, Projection, Source, projected
@@ -107,10 +106,6 @@ class Limit(Unary):
 
     rows: int
 
-    def __post_init__(self) -> None:
-        if isinstance(self.rows, bool) or not hasattr(self.rows, "__index__") or self.rows < 0:
-            raise UsageError(f"limit takes a number of rows, not {self.rows!r}")
-
     def __str__(self) -> str:
         return f"the first {self.rows:,} rows"
 
@@ -122,15 +117,8 @@ class Sample(Unary):
     fraction: float
     seed: int
 
-    def __post_init__(self) -> None:
-        fraction, seed = self.fraction, self.seed
-        if isinstance(fraction, bool) or not (isinstance(fraction, Real) and 0 <= fraction <= 1):
-            raise UsageError(f"sample takes a fraction from 0 to 1, not {fraction!r}")
-        if isinstance(seed, bool) or not (isinstance(seed, Integral) and seed >= 0):
-            raise UsageError(f"seed must be an integer that is not negative, not {seed!r}")
-
     def __str__(self) -> str:
-        return f"sample {float(self.fraction)} of the rows, with seed {self.seed}"
+        return f"sample {self.fraction} of the rows, with seed {self.seed}"
 
 
 @node
@@ -158,7 +146,13 @@ class Union(Nary):
     projection: Projection = None
 
     def _columns(self, *given: Columns) -> Columns:
-        return united([projected(side, self.projection) for side in given])
+        # Widening is not associative, so a side that is a union counts as its own sides.
+        distinct: list[Columns] = []
+        for side, columns in zip(self.sides, given, strict=True):
+            for one in vars(side)["_distinct"] if isinstance(side, Union) else [columns]:
+                distinct += [one] * (one not in distinct)
+        vars(self)["_distinct"] = distinct
+        return united([projected(one, self.projection) for one in distinct])
 
     def __str__(self) -> str:
         return "union"

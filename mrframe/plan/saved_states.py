@@ -11,7 +11,7 @@ from mrframe.errors import InputWarning, UsageError
 from mrframe.io.listing import Paths, find_files, patterns_of
 from mrframe.io.storage import FileSystem
 from mrframe.operators.saved_states import ResumableAggregation, StatesFile, describe, inspect
-from mrframe.plan.keyed import ReduceByKey, Scan
+from mrframe.plan.keyed import ReduceByKey
 from mrframe.plan.node import Plan, node
 
 
@@ -63,7 +63,7 @@ def resumed(plan: Plan, paths: Paths, filesystem: FileSystem) -> Plan:
 
 
 def _resumable(plan: Plan, method: str) -> ResumableReduce:
-    if not isinstance(plan, ReduceByKey) or isinstance(plan, Scan):
+    if not isinstance(plan, ReduceByKey):
         raise UsageError(f"{method} must directly follow reduce_by_key")
     if plan.device != "cpu":
         raise UsageError(f"{method} must directly follow a reduce_by_key that runs on the CPU")

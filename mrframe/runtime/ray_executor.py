@@ -32,7 +32,7 @@ IDLE_SECONDS = 60.0  # before the other nodes' actors go
 class RayExecutor(Executor):
     """Runs tasks on actors. `shared` is false only for the embedded Ray: one node, all ours."""
 
-    copies = True
+    fetch_copies = True
 
     def __init__(self, workers: int | None, *, shared: bool) -> None:
         self._size, self._shared = workers, shared

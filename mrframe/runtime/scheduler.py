@@ -118,7 +118,7 @@ class TaskScheduler:
                 self._finish(reply)
         last = self._ended.get(self._wanted - 1)
         if isinstance(last, Failure) and (
-            not self._options.ordered_errors or all(n in self._ended for n in range(self._wanted))
+            not self._options.provisional or all(n in self._ended for n in range(self._wanted))
         ):
             raise last.exception()
 

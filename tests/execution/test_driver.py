@@ -35,6 +35,17 @@ def test_a_type_that_widens_repeats_no_stage_that_did_not_read_the_file(tmp_path
     assert calls == [1] and mr.last_report().retries == 3
 
 
+def test_no_stages_rows_are_held_for_a_file_that_is_yet_to_be_read(tmp_path):
+    mr.init(workers=0, memory_limit="16MiB")
+    (path := tmp_path / "t.csv").write_text("x\n1\n")
+    frame, held = mr.from_arrow({"x": np.arange(500_000)}), []
+    for _ in range(12):
+        frame = frame.with_columns(x=mr.col("x") + 1).repartition(2)
+    last = mr.read_csv(path).map_batches(lambda t: held.append(pa.total_allocated_bytes()) or t)
+    before = pa.total_allocated_bytes()
+    assert frame.union(last).count() == 500_001 and held[0] - before < 4 * 4_000_000
+
+
 def test_a_limit_that_starts_over_counts_once(tmp_path):
     (path := tmp_path / "t.csv").write_text("k,v\n1,1\nbroken\n" + "7,1\n" * 400_000 + "0.5,1\n")
     frame = mr.read_csv(path, partitions=3).with_options(on_error="skip")

@@ -66,7 +66,7 @@ def test_a_reduction_is_explained_as_it_runs_on_ray(ray_session):
         "    mine = Mine(x): Python",
         f"{WAITS}whether shards are combined, or large partitions split, in a stage between",
         "stage 2: reduce (about 2 tasks)",
-        "  the shards of stage 1, for reduce_by_key k, partitioned by hash",
+        "  read the shards of stage 1, to finish reduce_by_key k, partitioned by hash",
         "  select v",
     ]
     job.to_arrow()
@@ -76,7 +76,7 @@ def test_a_reduction_is_explained_as_it_runs_on_ray(ray_session):
 def test_a_small_job_is_explained_as_the_one_task_that_it_is():
     job = mr.from_arrow({"k": ["a", "b"]}).reduce_by_key("k", first=mr.Min("k"))
     assert job.explain().splitlines()[0] == "stage 1: map and reduce (1 task)"
-    assert "in place, as the rows are few\n    first = Min(k): Python" in job.explain()
+    assert "in place, as the rows fit one task\n    first = Min(k): Python" in job.explain()
 
 
 def test_explain_starts_no_ray_and_reads_no_further(tmp_path):

@@ -1,24 +1,35 @@
+"""No rule changes a result. A new rule may need its pattern added to `random_plans`."""
+
+from collections import Counter
+
 import pytest
 
+import mrframe as mr
 from mrframe import optimizer
 from tests import random_plans
 from tests.support import close
 
 
 def in_any_order(rows):
-    records = rows if isinstance(rows, list) else [tuple(r.values()) for r in rows.to_pylist()]
+    records = rows if isinstance(rows, list) else [tuple(r.items()) for r in rows.to_pylist()]
     return sorted(records, key=repr)
 
 
 @pytest.mark.filterwarnings("ignore::mrframe.InputWarning")
 def test_no_rule_changes_the_rows_of_a_random_plan(in_process, random_inputs, monkeypatch):
-    compared = 0
-    for seed in range(60):
+    fired = Counter()
+    for seed in range(80):
         job = random_plans.job(random_inputs, seed)
         optimized = random_plans.result(job)
         with monkeypatch.context() as patch:
-            patch.setattr(optimizer, "RULES", [optimizer.reuse_subplans])
-            plain = random_plans.result(job)
-        assert close(in_any_order(optimized), in_any_order(plain)), seed
-        compared += len(plain) > 0
-    assert compared > 30
+            patch.setattr(optimizer, "RULES", [optimizer.reuse_subplans])  # the planner needs it
+            assert close(in_any_order(optimized), in_any_order(random_plans.result(job))), seed
+        fired.update(rule for rule in optimizer.RULES if rule(job._plan) is not job._plan)
+    assert fired.keys() == set(optimizer.RULES)
+
+
+def test_a_column_that_is_replaced_without_being_read_keeps_its_place(in_process):
+    rows = mr.from_arrow({"a": [1], "b": [10], "c": [5]}).with_options(partitions=2)
+    kept = rows.with_columns(a=mr.col("b") + 1).drop("c")
+    for frame in kept.union(kept), kept.distinct(), kept.join(rows.select("b"), "b"):
+        assert frame.to_arrow().column_names == ["a", "b"]

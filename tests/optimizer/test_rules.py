@@ -43,9 +43,9 @@ def test_limit_sort():
         limit_sort,
         ROWS.sort("x").limit(1),
         """
-        keep the first 1 of a sort by x
+        top-k: keep each task's first 1 rows, as in a sort by x
           repartition into 1, in order
-            keep the first 1 of a sort by x
+            top-k: keep each task's first 1 rows, as in a sort by x
               a table of 2 rows
         """,
     )

@@ -1,5 +1,7 @@
 import dataclasses
 import functools
+import itertools
+import pickle
 
 import pyarrow as pa
 import pytest
@@ -37,3 +39,26 @@ def test_every_plan_over_a_source_follows_a_change_in_its_types(tmp_path):
     path.write_text("k\n0.25\n")
     frame.to_arrow()
     assert doubled.schema.types == [pa.float64()] * 2
+
+
+def test_a_frame_works_again_once_its_file_is_repaired(tmp_path):
+    (path := tmp_path / "t.csv").write_text("k\n1\n")
+    frame = mr.read_csv(path, path_column="origin")
+    path.write_text("k,origin\n1,a\n")
+    with pytest.raises(mr.UsageError, match="already have a column"):
+        frame.to_arrow()
+    path.write_text("k\n1\n2\n")
+    assert frame.to_arrow().num_rows == 2
+
+
+def test_a_union_of_unions_has_the_schema_of_its_result():
+    types = pa.int64(), pa.uint8(), pa.float32(), pa.decimal128(5, 2)
+    for triple in itertools.permutations(types, 3):
+        a, b, c = (mr.from_arrow({"x": pa.array([1], pa.int8()).cast(t)}) for t in triple)
+        nested = a.union(b).union(c)
+        assert nested.schema == nested.to_arrow().schema == a.union(b, c).schema
+
+
+def test_a_long_plan_can_be_pickled():
+    frame = functools.reduce(mr.Frame.select, ["k"] * 2000, mr.from_arrow({"k": [1]}))
+    assert pickle.loads(pickle.dumps(frame)).count() == 1

@@ -76,9 +76,7 @@ class CsvColumn:
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     marks: Mapping[str, Notation] = field(default_factory=dict)  # that other columns have proved
     fully_scanned: bool = False  # whether the evidence is of every value
-    examples: Mapping[int, ExampleValue] = field(
-        default_factory=dict
-    )  # by flag, the first to have it
+    examples: Mapping[int, ExampleValue] = field(default_factory=dict)  # each flag's first
 
     @property
     def strict(self) -> bool:

@@ -37,9 +37,8 @@ def reduce_tree(operands: HostOperands, lanes: int, length: int, whole: bool) ->
         results = operands.typed(ndarray_of(column := buffer.finalize()))
         return (results[0] if operands.name else column[0].as_py()) if whole else results
     if not (trees.has_scalar_states(kernel) or kernel.dtype.hasobject):
-        return reduce_left(
-            operands, lanes, length, whole
-        )  # an array for each element would be huge
+        # An array for each element would be huge.
+        return reduce_left(operands, lanes, length, whole)
     step = max(CHUNK // max(length, 1), 1)
     parts = [
         trees.reduce_lanes(

@@ -12,9 +12,7 @@ from mrframe.kernels.grouping.groups import Grouper
 from mrframe.kernels.grouping.segments import sort_by_id
 
 MAX_SPARSENESS = 8  # places a key, at which they take as much room as a hash table would
-SPARE_KEYS = (
-    1 << 20
-)  # the table learns the probe side's keys too, and starts again beyond this many
+SPARE_KEYS = 1 << 20  # the table learns the probe side's keys too, and restarts beyond this many
 
 
 class _DirectIndex:
