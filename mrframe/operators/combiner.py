@@ -87,13 +87,15 @@ class Combiner:
             futile = self._may_bypass and rows >= TRIAL_ROWS and table.count > NEARLY_ALL * rows
             if futile or table.nbytes + states.nbytes > self._budget:
                 break
+        if not rows:
+            return None
         found, size = table.keys(), table.nbytes + states.nbytes
         del grouper, table  # its slots are the larger part, and packing needs room
         _release_if_large(size)
         partials = Partials(found, states.packed())
         del states
         _release_if_large(size)
-        return (partials, futile) if rows else None
+        return partials, futile
 
     def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
         """A state for each row, up to the budget. Then combining gets another try."""

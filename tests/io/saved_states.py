@@ -53,10 +53,11 @@ EARLIER = [("a", 1), ("a", 0), ("b", 2), ("a", None), ("c", None), ("a", 1)]
 LATER = [("a", 2), ("b", 0), ("d", 1)]
 
 
-def reduced(name, rows, aggregates, first_id=0):
+def reduced(name, rows, aggregates, first_id=0, decoded=False):
     """`rows` are each a key, and which of the type's values it has."""
     keys, picks = zip(*rows, strict=True)
-    values = TYPES[name] if pa.types.is_dictionary(TYPES[name].type) else plain(TYPES[name])
+    encoded = pa.types.is_dictionary(TYPES[name].type) and not decoded
+    values = TYPES[name] if encoded else plain(TYPES[name])
     ids = range(first_id, first_id + len(rows))
     table = {"k": keys, "id": ids, "x": values.take(pa.array(picks, pa.int64()))}
     return mr.from_arrow(table).reduce_by_key("k", **{n: AGGREGATES[n] for n in aggregates})

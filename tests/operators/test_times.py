@@ -151,3 +151,15 @@ def test_a_sketch_takes_durations_but_not_instants():
         assert found.total_seconds() == pytest.approx(60, rel=0.01)
     with pytest.raises(mr.UsageError, match="Quantile takes times"):
         frame.reduce(r=mr.ApproxQuantile("t"))
+
+
+def test_two_instants_with_one_local_time_stay_apart_in_built_ins_that_run_as_python():
+    # 02:10 in winter time, and before it 02:30 and 02:10 in summer time.
+    ticks = [1_698_541_800, 1_698_539_400, 1_698_538_200]
+    times = pa.array(ticks, pa.timestamp("s", "Europe/Amsterdam"))
+    frame = mr.from_arrow({"k": [0] * 3, "t": times, "s": ["last", "middle", "first"]})
+    found = frame.reduce_by_key("k", all=mr.SetUnion("t"), latest=mr.ArgMax("t", "s")).to_arrow()
+    assert found["all"][0].values == times.sort() and found["latest"][0].as_py() == "last"
+    assert frame.scan(n=mr.CountDistinct("t")).to_arrow()["n"].to_pylist() == [1, 2, 3]
+    top = frame.reduce(top=mr.TopK("t", k=3, witness="s"), at=mr.ArgMax("s", "t"))
+    assert top["top"] == ["last", "middle", "first"] and str(top["at"].tzinfo) == "Europe/Amsterdam"

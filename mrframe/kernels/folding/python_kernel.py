@@ -30,6 +30,10 @@ class PythonKernel(FoldKernel):
         # Whether values pass through Python as what stores them. Arrow could not rebuild others.
         parts = () if binding.result is None else nesting.parts(binding.result)
         self._as_stored = self._nanoseconds or any(hasattr(p, "storage_type") for p in parts)
+        # Python compares times of one zone by the clock, which repeats an hour every autumn.
+        inputs = (part for type_ in binding.inputs for part in nesting.parts(type_))
+        zoned = any(getattr(part, "tz", None) for part in inputs)
+        self._as_stored |= zoned and isinstance(binding.monoid, Aggregate)
 
     def clear(self, states: States) -> None:
         identity = self.monoid.identity
@@ -64,8 +68,10 @@ class PythonKernel(FoldKernel):
 
     def _stored(self, type_: pa.DataType) -> pa.DataType:
         def stored(leaf: pa.DataType) -> pa.DataType:
-            is_fine = self._nanoseconds and is_time_type(leaf)
-            return pa.int64() if is_fine else getattr(leaf, "storage_type", leaf)
+            if self._nanoseconds and is_time_type(leaf):
+                return pa.int64()
+            zoned = getattr(leaf, "tz", None)
+            return pa.timestamp(leaf.unit, "UTC") if zoned else getattr(leaf, "storage_type", leaf)
 
         return nesting.with_leaves(type_, stored)
 
