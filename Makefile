@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint soak bench clean
+.PHONY: demo check test lint soak bench clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/python jobs/sample_data.py build/sample.parquet
 	$(BIN)/python jobs/word_count.py README.md docs
 	$(BIN)/python jobs/histogram.py build/sample.parquet
 	$(BIN)/python jobs/mean_variance.py build/sample.parquet
+
+check: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

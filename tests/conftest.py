@@ -28,9 +28,14 @@ settings.load_profile("seeded")
 providers.is_local_module_file = lambda _: False
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """Tests on Ray run last and together, so that its workers start once."""
-    items.sort(key=lambda item: "ray_session" in getattr(item, "fixturenames", ()))
+    """Mark what `make check` leaves out. Tests on Ray run last, so that its workers start once."""
+    on_ray = {item for item in items if "ray_session" in getattr(item, "fixturenames", ())}
+    for item in items:
+        if item in on_ray or item.path.parent.name in ("runtime", "hosts", "gpu", "jobs"):
+            item.add_marker("slow")
+    items.sort(key=on_ray.__contains__)
 
 
 @pytest.fixture

@@ -103,6 +103,7 @@ def test_a_small_input_and_help_stay_light(run):
         assert imported(*line.split()) & {"numba", "ray", "pandas"} == {"numba"}
 
 
+@pytest.mark.slow
 def test_on_ray_a_terminal_gets_progress_and_a_table(run, tmp_path):
     (tmp_path / "a.txt").write_text("\x1b[31m[bold]word word")
     ours, theirs = pty.openpty()

@@ -69,6 +69,7 @@ def sent(server):
     return json.loads(bodies[2]), names[0] - {"_mrframe_entry.py"}, names[1]
 
 
+@pytest.mark.slow
 def test_with_no_address_it_runs_here_on_the_embedded_ray(tmp_path):
     script(tmp_path, "def twice(n): return 2 * n", "beside.py")
     source = """
@@ -87,6 +88,7 @@ def test_a_jobs_own_fault_has_the_traceback_that_python_would_give(tmp_path):
     assert (submitted.returncode, submitted.stderr) == (plain.returncode, plain.stderr)
 
 
+@pytest.mark.slow
 def test_a_cluster_that_is_down_is_one_line(tmp_path, dead_address):
     job = script(tmp_path, "import mrframe as mr; mr.init()")
     for address in (dead_address, f"http://{dead_address}"):

@@ -10,6 +10,7 @@ MUTANTS = {"pages": 200, "footers": 500, "snappy": 5000, "csv": 200, "json": 200
 
 
 @pytest.mark.parametrize(("target", "mutants"), [*MUTANTS.items(), ("arrow", 300)])
+@pytest.mark.slow
 def test_a_mutant_is_read_alike_or_refused_by_name(target, mutants):
     done = python("-m", "tests.io.fuzz", target, "--mutants", mutants)
     assert done.returncode == 0, done.stdout + done.stderr

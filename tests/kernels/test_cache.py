@@ -71,6 +71,7 @@ print(mr.from_arrow({"x": [1, 2]}).reduce(n=mr.Count())["n"])
 """
 
 
+@pytest.mark.slow
 def test_a_damaged_entry_is_compiled_again(tmp_path):
     def compiled():
         env = {"MRFRAME_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}

@@ -222,6 +222,7 @@ def test_faults_in_compiled_code_are_errors(definition, cause):
     assert isinstance(caught.value.__cause__, cause)
 
 
+@pytest.mark.slow
 def test_a_second_process_loads_what_the_first_compiled(tmp_path):
     source = """
         import mrframe as mr

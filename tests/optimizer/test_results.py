@@ -11,8 +11,10 @@ from tests.support import close
 
 
 def in_any_order(rows):
-    records = rows if isinstance(rows, list) else [tuple(r.items()) for r in rows.to_pylist()]
-    return sorted(records, key=repr)
+    if isinstance(rows, list):
+        return sorted(rows, key=repr)
+    flat = [field.name for field in rows.schema if not field.type.num_fields]
+    return rows.column_names, rows.sort_by([(name, "ascending") for name in flat]).to_pydict()
 
 
 @pytest.mark.filterwarnings("ignore::mrframe.InputWarning")
@@ -23,7 +25,9 @@ def test_no_rule_changes_the_rows_of_a_random_plan(in_process, random_inputs, mo
         optimized = random_plans.result(job)
         with monkeypatch.context() as patch:
             patch.setattr(optimizer, "RULES", [optimizer.reuse_subplans])  # the planner needs it
-            assert close(in_any_order(optimized), in_any_order(random_plans.result(job))), seed
+            plain = random_plans.result(job)
+        optimized, plain = in_any_order(optimized), in_any_order(plain)
+        assert optimized == plain or close(optimized, plain), seed
         fired.update(rule for rule in optimizer.RULES if rule(job._plan) is not job._plan)
     assert fired.keys() == set(optimizer.RULES)
 
