@@ -11,7 +11,7 @@ demo: $(VENV)/.has-core
 	$(BIN)/python jobs/mean_variance.py build/sample.parquet
 
 check: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
+	MRFRAME_QUICK_TESTS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not slow"
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

@@ -10,6 +10,7 @@ import mrframe as mr
 from mrframe.kernels.compiling import cache
 from mrframe.runtime import session
 from tests import random_plans
+from tests.support import examples
 
 os.environ.pop("RAY_ADDRESS", None)
 cache.is_first_run()  # asked here, so that no test's process gives the notice
@@ -19,7 +20,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=examples(40),
     phases=[Phase.explicit, Phase.generate],  # examples are small, and shrinking takes minutes
     suppress_health_check=list(HealthCheck),
 )

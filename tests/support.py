@@ -15,6 +15,11 @@ import mrframe as mr
 ROOT = Path(__file__).parent.parent
 
 
+def examples(count):
+    """How many of that many random cases to try. `make check` tries a fifth."""
+    return max(1, count // 5) if os.environ.get("MRFRAME_QUICK_TESTS") else count
+
+
 def frame_of(*parts):
     """A Frame whose partitions are exactly these tables or dicts, each with its own types."""
     tables = [pa.table(part) for part in parts]

@@ -323,6 +323,7 @@ class TestOwnSemirings:
         exact = mr.Semiring(mr.Monoid(0, operator.add), operator.mul, 1)
         assert matmul([Fraction(1, 3), 2**70], [1, 1], exact) == 2**70 + Fraction(1, 3)
 
+    @pytest.mark.slow
     def test_compiled_once_a_machine_whatever_a_partial_holds(self, tmp_path):
         source = """
             import functools, sys, numba, scipy.sparse, mrframe as mr

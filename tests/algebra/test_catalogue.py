@@ -18,7 +18,7 @@ from scipy import stats
 import mrframe as mr
 from mrframe.algebra.builtin import Aggregate
 from mrframe.kernels.folding.binding import bind
-from tests.support import close, frame_of, rows
+from tests.support import close, examples, frame_of, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -120,6 +120,7 @@ def test_the_catalogue_is_all_here():
 
 
 @pytest.mark.parametrize(("monoid", "oracle"), CATALOGUE, ids=[str(m) for m, _ in CATALOGUE])
+@pytest.mark.slow
 def test_laws_as_written_and_once_typed(monoid, oracle):
     table = sample(1, 9 if isinstance(monoid, mr.ApproxDistinct) else 12)
     if isinstance(monoid, mr.ApproxDistinct):
@@ -132,7 +133,7 @@ def test_laws_as_written_and_once_typed(monoid, oracle):
         mr.check_laws(binding.monoid, samples)
 
 
-@settings(max_examples=15)
+@settings(max_examples=examples(15))
 @given(st.integers(0, 2**32), st.sampled_from([0, 1, 5, 40]), st.integers(1, 5))
 def test_all_in_one_pass_agree_with_their_oracles(seed, size, mappers):
     table, named = sample(seed, size), {f"r{i}": monoid for i, (monoid, _) in enumerate(CATALOGUE)}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mrframe as mr
 from mrframe.algebra import exact
 from mrframe.kernels.folding import ragged
-from tests.support import rows
+from tests.support import examples, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -73,7 +73,7 @@ def test_hard_cases(values):
         check(values, partitions)
 
 
-@settings(max_examples=100)
+@settings(max_examples=examples(100))
 @given(st.lists(st.floats(), min_size=1, max_size=12), st.integers(1, 4), st.booleans())
 def test_any_floats(values, partitions, cancel):
     check([*values, *(-v for v in values[1:] if cancel)], partitions)

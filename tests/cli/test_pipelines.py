@@ -93,6 +93,7 @@ def test_help_has_examples(run, command):
     assert f"  mrframe {command} " in run(f"{command} --help")[1].partition("Examples:")[2]
 
 
+@pytest.mark.slow
 def test_a_small_input_and_help_stay_light(run):
     def imported(*arguments):
         lines = python("-X", "importtime", "-m", "mrframe", *arguments).stderr.splitlines()

@@ -17,6 +17,7 @@ from tests.collective.ranks import TRANSPORTS, caught, hear_out, on_ranks, outbo
 from tests.support import wait_until
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.parametrize("transport", TRANSPORTS),
     pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning"),
 ]

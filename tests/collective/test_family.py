@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from mrframe.collective.executor import SEGMENT_BYTES
 from tests.collective.ranks import ALGORITHMS, TRANSPORTS, on_ranks, rows, same
+from tests.support import examples
 
 
 def check_all_reduce(comm, length):
@@ -67,7 +68,7 @@ def test_arrays_longer_than_any_link_holds(nodes):
     assert set(transports) == {{"aaa": "shm", "abc": "tcp", "aabab": "shm+tcp"}[nodes]}
 
 
-@settings(max_examples=15)
+@settings(max_examples=examples(15))
 @given(st.text("abc", min_size=2, max_size=7), st.integers(0, 150), st.integers(0, 6))
 def test_any_placement(tiny_segments, nodes, length, root):
     def check(comm):

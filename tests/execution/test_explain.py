@@ -7,7 +7,7 @@ import pytest
 
 import mrframe as mr
 from tests import random_plans
-from tests.support import python
+from tests.support import examples, python
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -41,7 +41,7 @@ def shapes(stages):
 @pytest.mark.filterwarnings("ignore::mrframe.InputWarning")
 def test_random_plans_run_the_stages_that_they_explain(random_inputs):
     whole = 0
-    for seed in range(100):
+    for seed in range(examples(100)):
         job = random_plans.job(random_inputs, seed)
         stages, certain = explained(job)
         random_plans.result(job)
@@ -50,7 +50,7 @@ def test_random_plans_run_the_stages_that_they_explain(random_inputs):
         assert shapes(stages)[:certain] == shapes(reported())[:certain], seed
         assert stages[0] == reported()[0] or certain == 0, seed
         whole += shapes(stages) == shapes(reported())
-    assert whole > 70  # for the estimates are mostly near enough
+    assert whole > examples(70)  # for the estimates are mostly near enough
 
 
 def test_a_reduction_is_explained_as_it_runs_on_ray(ray_session):

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import warnings
 
 import pytest
 from hypothesis import given, settings
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import mrframe as mr
 from mrframe.io import blocks
 from mrframe.io.csv import fields, headers, sample
-from tests.support import rows
+from tests.support import examples, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -34,7 +35,7 @@ def tables(draw):
     return [f"c{i}" for i in range(len(kinds))], records
 
 
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 @given(
     table=tables(),
     delimiter=st.sampled_from(",;\t|"),
@@ -71,14 +72,16 @@ def test_random_tables_in_random_dialects_at_random_splits(
 @given(
     body=st.text('a1,"\n\r ', max_size=60), partitions=st.integers(2, 9), block=st.integers(1, 30)
 )
-@settings(max_examples=200)
+@settings(max_examples=examples(200))
 def test_no_split_changes_what_a_broken_file_gives(tmp_path_factory, body, partitions, block):
     (path := tmp_path_factory.mktemp("csv") / "t").write_bytes(b"k,v\n" + body.encode())
 
     def read(partitions):
         frame = mr.read_csv(path, delimiter=",", header=True, skip_rows=0, partitions=partitions)
-        table = frame.with_options(on_error="skip").to_arrow()
-        return table, [(bad.line, bad.text) for bad in mr.last_report().bad_records]
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            table = frame.with_options(on_error="skip").to_arrow()
+        bad = [(record.line, record.text) for record in mr.last_report().bad_records]
+        return table, bad, [str(warning.message) for warning in caught]
 
     whole = read(1)
     with pytest.MonkeyPatch.context() as patch:

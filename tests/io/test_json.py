@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import mrframe as mr
 from mrframe.io.json import source, split
-from tests.support import rows
+from tests.support import examples, rows
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -35,7 +35,7 @@ FORMS = [
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=examples(150))
 @given(
     records=st.lists(RECORD, max_size=12).map(lambda rest: [{"id": 1}, *rest]),
     form=st.sampled_from(FORMS),

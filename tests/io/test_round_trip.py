@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mrframe as mr
+from tests.support import examples
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -76,7 +77,7 @@ def shown(table):
     return [column.combine_chunks().to_string(window=99, container_window=99) for column in plain]
 
 
-@settings(max_examples=400)
+@settings(max_examples=examples(400))
 @given(table=tables(), name=st.sampled_from(PATHS), partitions=st.integers(1, 3))
 @pytest.mark.filterwarnings("ignore:.*(totals row|repeats its header)")
 def test_every_writer_and_type(tmp_path_factory, table, name, partitions):

@@ -13,6 +13,8 @@ import mrframe as mr
 from mrframe.io import listing
 from tests.support import python, rows
 
+pytestmark = pytest.mark.slow  # they start a server
+
 
 @pytest.fixture(scope="module")
 def endpoint():
@@ -126,7 +128,6 @@ def test_output_is_whole_or_absent(s3, monkeypatch):
     assert seen == [[0, 1, 2]] * 3 and read() == [0, 1] and len(s3.names()) == 3
 
 
-@pytest.mark.slow
 def test_a_command_on_ray_reads_and_writes_a_bucket(s3):
     s3.put("t.csv", b"k,v\n" + b"a,1\nb,3\n" * 20_000)
     line = f"aggregate {s3.uri}/t.csv --by k --agg sum:v --workers 2 --output {s3.uri}/sums.json"

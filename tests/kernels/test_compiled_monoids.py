@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import mrframe as mr
 from mrframe.kernels.compiling import cache_folder
-from tests.support import close, python, rows, script
+from tests.support import close, examples, python, rows, script
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -98,7 +98,7 @@ numbers = st.none() | st.integers(-3, 3)
 
 
 @pytest.mark.parametrize("name", MONOIDS)
-@settings(max_examples=12)
+@settings(max_examples=examples(12))
 @given(
     st.lists(st.tuples(st.integers(0, 2), numbers, numbers), min_size=1, max_size=20),
     st.integers(1, 4),

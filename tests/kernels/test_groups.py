@@ -17,6 +17,7 @@ from mrframe.kernels.grouping import keys, runs
 from mrframe.kernels.grouping.groups import Grouper
 from mrframe.kernels.grouping.hash_table import KeyTable
 from mrframe.kernels.grouping.partition import hash_buckets
+from tests.support import examples
 
 SIZES = [0, 1, 7, 8, 9, 12, 13, 16, 17, 33, 65, 253, 254, 255, 256]
 TEXTS = [stem * size + end for size in SIZES for stem in "a\0" for end in ("", "b")]
@@ -60,7 +61,7 @@ def comparable(arrays):
     return [tuple("NaN" if v != v else v for v in row) for row in zip(*lists, strict=True)]
 
 
-@settings(max_examples=400)
+@settings(max_examples=examples(400))
 @given(st.data(), st.lists(st.sampled_from(list(VALUES)), min_size=1, max_size=3))
 def test_ids_follow_equality_across_batches_and_keys_decode(data, types):
     grouper, expected = Grouper(), {}

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from mrframe.kernels.strings import compress
 from mrframe.kernels.strings.text import count_line_ends, split_lines, split_words
 from mrframe.kernels.strings.utf8 import is_utf8
+from tests.support import examples
 
 EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 TRICKY = [
@@ -37,7 +38,7 @@ def test_every_code_point_splits_and_lowers_as_python_does(pattern):
 
 
 @pytest.mark.usefixtures("either_way")
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(
     st.lists(st.none() | texts, max_size=6),
     st.booleans(),
@@ -55,7 +56,7 @@ def test_words_of_any_length_and_density(either_way):
     assert split_words(pa.array(["a"] * 500)).to_pylist() == ["a"] * 500
 
 
-@settings(max_examples=300)
+@settings(max_examples=examples(300))
 @given(st.lists(st.sampled_from(["\n", "\r", "\r\n", "\v", "\u2028", "é", "x" * 31])).map("".join))
 def test_lines_end_as_in_a_python_text_file(text):
     lines = list(io.StringIO(text, newline=None))

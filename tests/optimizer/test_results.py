@@ -7,7 +7,7 @@ import pytest
 import mrframe as mr
 from mrframe import optimizer
 from tests import random_plans
-from tests.support import close
+from tests.support import close, examples
 
 
 def in_any_order(rows):
@@ -22,13 +22,15 @@ def test_no_rule_changes_the_rows_of_a_random_plan(in_process, random_inputs, mo
     fired = Counter()
     for seed in range(80):
         job = random_plans.job(random_inputs, seed)
+        fired.update(rule for rule in optimizer.RULES if rule(job._plan) is not job._plan)
+        if seed >= examples(80):
+            continue
         optimized = random_plans.result(job)
         with monkeypatch.context() as patch:
             patch.setattr(optimizer, "RULES", [optimizer.reuse_subplans])  # the planner needs it
             plain = random_plans.result(job)
         optimized, plain = in_any_order(optimized), in_any_order(plain)
         assert optimized == plain or close(optimized, plain), seed
-        fired.update(rule for rule in optimizer.RULES if rule(job._plan) is not job._plan)
     assert fired.keys() == set(optimizer.RULES)
 
 
