@@ -50,8 +50,12 @@ from .errors import WorkerError as WorkerError
 from .execution.report import Report as Report
 from .execution.report import increment as increment
 from .execution.report import last_report as last_report
+from .expressions.builder import Expr as Expr
+from .expressions.builder import c as c
+from .expressions.builder import col as col
+from .expressions.builder import lit as lit
+from .expressions.builder import when as when
 from .frame import Frame as Frame
-from .frame import col as col
 from .metrics import BadRecord as BadRecord
 from .readers import from_arrow as from_arrow
 from .readers import from_items as from_items

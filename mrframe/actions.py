@@ -32,10 +32,12 @@ def cache(plan: Plan, options: Options, lineage: bool) -> Plan:
         return driver.cache(lineage)
 
 
-def explain(plan: Plan) -> str:
+def explain(plan: Plan, options: Options) -> str:
     settings = session.settings()
     workers, on_ray = session.expected_workers(), settings.workers != 0
-    context = PlanningContext(workers, settings.memory_limit, fetch_copies=on_ray, dry_run=True)
+    context = PlanningContext(
+        workers, settings.memory_limit, fetch_copies=on_ray, optimize=options.optimize, dry_run=True
+    )
     return explaining.explain(plan, context)
 
 
@@ -48,7 +50,7 @@ def _driver(plan: Plan, options: Options) -> Iterator[Driver]:
     if any(isinstance(node, Keyed) and node.device != "cpu" for node in plan.walk()):
         devices.require_cuda()
     try:
-        yield Driver(plan, session.executor(), session.settings().memory_limit)
+        yield Driver(plan, session.executor(), session.settings().memory_limit, options.optimize)
     except Error as error:
         if options.skips:
             explain_not_skipped(error)

@@ -3,16 +3,19 @@
 import difflib
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from mrframe.errors import UsageError
 from mrframe.metrics import Metrics
 
 BATCH_ROWS = 1 << 18  # enough to hide Python's cost a batch; a column of them still fits in cache
 BATCH_RECORDS = 1 << 7  # must stay in cache, though they are large and may be multiplied
+ROW_BYTES = 32  # a guess, where nothing is known
 MAX_REDUCERS = 2048  # Ray is tested with about 3,000 return values a call
 
 Batch = Any  # a Frame's is a `pa.RecordBatch`, and Records' is a list
@@ -26,11 +29,13 @@ class ColumnUse(enum.Enum):
 
     VALUES = enum.auto()
     KEY = enum.auto()  # only grouped by: a dictionary will do
+    ENCODED = enum.auto()  # only computed on or joined: a dictionary or a narrow decimal will do
     WORDS = enum.auto()  # only split into words: rows may be joined or cut at any white space
 
 
 Projection = Mapping[str, ColumnUse] | None  # the columns that are used; None: all, as values
 OTHERS = "\0others"  # in a projection: the columns that an `open_ended` source has yet to discover
+SELECTION = "\0selection"  # in a batch for a combiner: a column that says which rows count
 
 
 class Comparison(enum.Enum):
@@ -47,7 +52,10 @@ def merged(*projection: Projection) -> Projection:
         if need is None:
             return None
         for name, use in need.items():
-            together[name] = use if together.get(name, use) is use else ColumnUse.VALUES
+            uses = {use, together.get(name, use)}
+            encoded = uses == {ColumnUse.KEY, ColumnUse.ENCODED}
+            both = ColumnUse.ENCODED if encoded else ColumnUse.VALUES
+            together[name] = use if len(uses) == 1 else both
     return together
 
 
@@ -99,11 +107,61 @@ class SourceMismatch(PlanMismatch):
     """A mismatch whose finding goes to the source's `revise`."""
 
 
+class ColumnStatistics(NamedTuple):
+    """What is known of a column in each of some parts of the input. An unknown bound is null."""
+
+    least: pa.Array
+    greatest: pa.Array
+    has_nulls: NDArray[np.bool_]  # false only if that is sure, as is the next
+    has_values: NDArray[np.bool_]
+
+
+# From some of a column's values, to the rows among them that may matter; None if it cannot tell.
+ColumnFilter = Callable[["pa.Array"], NDArray[np.int32] | None]
+
+
+class Predicate(ABC):
+    """A condition on rows, by which a source may leave parts of itself unread."""
+
+    @property
+    @abstractmethod
+    def names(self) -> frozenset[str]:
+        """Of the columns that it reads."""
+
+    @abstractmethod
+    def column_filters(self, name: str, type_: pa.DataType) -> Sequence[ColumnFilter]:
+        """Quick tests of that column, which every row that meets the predicate passes."""
+
+    @abstractmethod
+    def may_hold(
+        self,
+        count: int,
+        constants: Mapping[str, pa.Array],
+        statistics: Mapping[str, ColumnStatistics],
+    ) -> NDArray[np.bool_]:
+        """For each of `count` parts, whether a row may meet it. A constant has a value a part."""
+
+
+class Pruning(NamedTuple):
+    """What a predicate leaves of a source."""
+
+    files: Sequence[Any] | None = None  # None: all
+    row_groups: Mapping[Any, Container[int]] | None = None  # of each of those files
+    share: float = 1.0  # of its size
+    files_skipped: int = 0
+    row_groups_skipped: int = 0  # with those of the files that are skipped
+    useful_parts: int | None = None  # if what is left is worth fewer tasks than the source
+
+
 class Split(ABC):
     """A piece of the input that one worker reads. Its `str` says which, in error messages."""
 
     @abstractmethod
     def read(self, metrics: Metrics) -> Iterator[Batch]: ...
+
+    def filtered(self, predicate: Predicate) -> "Split":
+        """A split that may leave out rows that do not meet the predicate."""
+        return self
 
 
 class Source(ABC):
@@ -112,6 +170,8 @@ class Source(ABC):
     partitions: int | None = None  # the number of map tasks, if the user chose it
     provisional = False  # whether a split's failure may be due to an earlier one's `SourceMismatch`
     open_ended = False  # whether `revise` may add columns
+    prunes = False  # whether it has `prune`
+    filters_rows = False  # whether its splits apply a predicate's `column_filters`
     infers_from_text = False  # whether it may have a `warning`
 
     def refresh(self) -> None:  # noqa: B027
@@ -124,6 +184,10 @@ class Source(ABC):
     def size(self) -> int:
         """About how many bytes there are to read."""
 
+    def rows(self) -> int:
+        """About how many there are."""
+        return self.size() // ROW_BYTES
+
     def size_of(self, projection: Projection) -> int:
         """About how many bytes those columns take in memory."""
         return self.size()
@@ -132,9 +196,15 @@ class Source(ABC):
     def useful_parts(self) -> int:
         """The most parts that are each worth a task."""
 
+    def prune(self, predicate: Predicate) -> Pruning:
+        """Find the parts in which no row can meet the predicate."""
+        raise NotImplementedError
+
     @abstractmethod
-    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
-        """About equal parts that together hold every row once, in order."""
+    def divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[Split]]:
+        """About equal parts that together hold every row that is left, once and in order."""
 
     def revise(self, finding: Any) -> str:
         """Act on a `SourceMismatch` that a split raised, and say what was found."""

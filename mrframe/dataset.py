@@ -36,7 +36,7 @@ class Dataset:
 
     def explain(self) -> str:
         """The stages that a run would have, and which aggregates are compiled. It runs nothing."""
-        return actions.explain(self._plan)
+        return actions.explain(self._plan, self._options)
 
     def _limit(self, rows: int) -> Self:
         if isinstance(rows, bool) or not hasattr(rows, "__index__") or rows < 0:

@@ -31,6 +31,14 @@ class NumericError(Error, OverflowError):
     """An exact result that does not fit its type."""
 
 
+class ExpressionError(UsageError):
+    """A type or a value that an expression cannot take."""
+
+
+class ExpressionOverflow(ExpressionError, NumericError):
+    """An expression whose exact result does not fit its type."""
+
+
 class TaskError(Error):
     """The user's code raised; the original exception is this one's `__cause__`."""
 

@@ -20,21 +20,24 @@ from mrframe.dataflow import (
 )
 from mrframe.dataset import Dataset
 from mrframe.errors import UsageError
+from mrframe.expressions.builder import Expr, is_expression, node_of
+from mrframe.expressions.tree import AND, operands
 from mrframe.io.listing import Paths
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.operators.conversion import BatchFormat, converter
+from mrframe.operators.evaluate import Evaluate
 from mrframe.operators.explode import Explode
-from mrframe.operators.expression import Expression
 from mrframe.operators.join import FILTERS, FrameJoiner, How
 from mrframe.operators.map_batches import MapBatches
 from mrframe.operators.records.conversion import ToRecords
 from mrframe.operators.semi_join import SemiJoiner
 from mrframe.operators.shuffle import PartitionFunction
 from mrframe.operators.sort import ByColumns
-from mrframe.operators.transforms import Filter, Rename, Select, WithColumns
+from mrframe.operators.transforms import Rename, Select
 from mrframe.operators.words import Words
 from mrframe.options import KEEP
+from mrframe.plan.computed import with_inputs, without
 from mrframe.plan.keyed import Distinct, MapGroups, ReduceByKey, RepartitionByKey, Scan
 from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union
 from mrframe.shards import Shard, shards_of
@@ -47,13 +50,8 @@ if TYPE_CHECKING:
     from mrframe.writers import Target
 
 
-def col(name: str) -> pc.Expression:
-    """A column, as an Arrow expression: it takes operators and `pyarrow.compute`'s functions."""
-    import pyarrow.compute as pc
-
-    if not isinstance(name, str):
-        raise UsageError(f"col takes a column's name, not {name!r}")
-    return pc.field(name)
+Key = str | Expr
+Keys = Key | Sequence[Key] | Mapping[str, Key]  # a dict names the keys that it computes
 
 
 class Frame(Dataset):
@@ -69,9 +67,14 @@ class Frame(Dataset):
         known = self._plan.columns
         return tables.exported_schema(pa.schema((known or {}).items())) if is_typed(known) else None
 
-    def select(self, *columns: str | Sequence[str]) -> Frame:
-        """Keep these columns, in this order."""
-        return self._then(Select(checked_names(_flat(columns), "select")))
+    def select(self, /, *columns: Key | Sequence[Key], **expressions: Any) -> Frame:
+        """Keep these columns, in this order, and then those that are named and computed here."""
+        given = columns[0] if len(columns) == 1 else columns
+        nodes = {name: node_of(value) for name, value in expressions.items()}
+        rows = with_inputs(
+            self._plan, given if columns or not nodes else None, "select", also=nodes
+        )
+        return self._next(Map(rows.plan, Select(checked_names([*rows.keys, *nodes], "select"))))
 
     def drop(self, *columns: str | Sequence[str]) -> Frame:
         """Keep all but these columns."""
@@ -84,14 +87,14 @@ class Frame(Dataset):
         checked_names(list(names.values()), "rename")
         return self._then(Rename(dict(names)))
 
-    def filter(self, condition: pc.Expression) -> Frame:
+    def filter(self, condition: Expr | pc.Expression) -> Frame:
         """Keep the rows where `condition` is true; null is not."""
-        return self._then(Filter(Expression.of(condition, constant=False)))
+        return self._then(Evaluate(operands(node_of(condition, constant=False), AND)))
 
-    def with_columns(self, /, **expressions: pc.Expression | Any) -> Frame:
+    def with_columns(self, /, **expressions: Any) -> Frame:
         """Add or replace columns. Each is an expression over the existing ones, or a constant."""
-        read = {name: Expression.of(value, constant=True) for name, value in expressions.items()}
-        return self._then(WithColumns(read))
+        nodes = {name: node_of(value) for name, value in expressions.items()}
+        return self._then(Evaluate(expressions=nodes))
 
     def words(
         self, column: str = "line", *, lower: bool = False, keep: str | Sequence[str] = ()
@@ -118,12 +121,16 @@ class Frame(Dataset):
         function = checked_function(function, "map_batches")
         return self._then(MapBatches(function, converter(format), self._options.allowed_errors))
 
-    def reduce_by_key(self, keys: str | Sequence[str], /, **aggregates: Monoid) -> Frame:
-        """One row for each distinct key, in no set order, with a column for each aggregate."""
+    def reduce_by_key(self, keys: Keys, /, **aggregates: Monoid) -> Frame:
+        """One row for each distinct key, in no set order, with a column for each aggregate.
+
+        Keys and aggregates take expressions too: `reduce_by_key({"k": c.a % 2}, s=Sum(c.a * c.b))`.
+        """
+        rows = with_inputs(self._plan, _required(keys), "reduce_by_key", aggregates)
         node = ReduceByKey(
-            self._plan,
-            aggregates,
-            keys=checked_names(keys, "reduce_by_key"),
+            rows.plan,
+            rows.aggregates,
+            keys=rows.keys,
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
             device=self._options.device,
@@ -134,8 +141,9 @@ class Frame(Dataset):
         """Run, and return each aggregate over all the rows."""
         if not aggregates:
             raise UsageError("reduce needs an aggregate, as in reduce(n=mr.Count())")
+        rows = with_inputs(self._plan, None, "reduce", aggregates)
         total = self._next(
-            ReduceByKey(self._plan, aggregates, partitions=1, device=self._options.device)
+            ReduceByKey(rows.plan, rows.aggregates, partitions=1, device=self._options.device)
         )
         ((results,),) = actions.collect(total._plan, self._options)
         return dict(results)
@@ -144,17 +152,17 @@ class Frame(Dataset):
         """Run, and return the number of rows."""
         return int(self.reduce(rows=Count())["rows"])
 
-    def scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
+    def scan(self, keys: Keys = (), /, **aggregates: Monoid) -> Frame:
         """Add running columns: each aggregate of this row and all before it with the same key."""
         return self._scan(keys, aggregates, exclusive=False)
 
-    def exclusive_scan(self, keys: str | Sequence[str] = (), /, **aggregates: Monoid) -> Frame:
+    def exclusive_scan(self, keys: Keys = (), /, **aggregates: Monoid) -> Frame:
         """As `scan`, but without this row: a key's first row gets the identity's result."""
         return self._scan(keys, aggregates, exclusive=True)
 
     def map_groups(
         self,
-        keys: str | Sequence[str],
+        keys: Keys,
         function: Callable[[Any], Any],
         *,
         order_by: str | Sequence[str] | None = None,
@@ -164,12 +172,15 @@ class Frame(Dataset):
 
         They are in input order, or sorted by `order_by` with ties in input order and nulls last.
         """
+        rows = with_inputs(self._plan, _required(keys), "map_groups")
         node = MapGroups(
-            self._plan,
-            keys=checked_names(keys, "map_groups"),
+            rows.plan,
+            keys=rows.keys,
             function=checked_function(function, "map_groups"),
             convert=converter(format),
-            order_by=checked_names(order_by, "order_by") if order_by else (),
+            order_by=checked_names(order_by, "order_by")
+            if is_expression(order_by) or order_by
+            else (),
             partitions=self._options.partitions,
             partitioner=self._options.partitioner,
         )
@@ -178,10 +189,10 @@ class Frame(Dataset):
     def join(
         self,
         other: Frame,
-        on: str | Sequence[str],
+        on: Keys,
         how: How = "inner",
         *,
-        right_on: str | Sequence[str] | None = None,
+        right_on: Keys | None = None,
         suffix: str = "_right",
     ) -> Frame:
         """A row for each pair of rows with equal keys, in no set order. Null matches nothing.
@@ -191,15 +202,13 @@ class Frame(Dataset):
 
         "semi" gives just this Frame's rows that have a match, each once, and "anti" the others.
         """
-        keys = (
-            checked_names(on, "join"),
-            checked_names(on if right_on is None else right_on, "right_on"),
-        )
-        sides = self._plan, _frame(other, "join")._plan
+        left = with_inputs(self._plan, _required(on), "join")
+        theirs = on if right_on is None else right_on
+        right = with_inputs(_frame(other, "join")._plan, theirs, "right_on")
         kind = SemiJoiner if str(how) in FILTERS else FrameJoiner
-        joiner = kind(how=how, keys=keys, suffix=suffix)
-        node = Join(sides, joiner, self._options.partitions)
-        return self._next(node, other)
+        joiner = kind(how=how, keys=(left.keys, right.keys), suffix=suffix)
+        node = Join((left.plan, right.plan), joiner, self._options.partitions)
+        return self._next(without(node, left.unnamed), other)
 
     def union(self, *others: Frame) -> Frame:
         """These rows, then each of the others'. Columns are matched by name, and types widen."""
@@ -210,19 +219,20 @@ class Frame(Dataset):
         """Each different row once, in no set order."""
         return self._next(Distinct(self._plan, partitions=self._options.partitions))
 
-    def sort(self, keys: str | Sequence[str], descending: bool | Sequence[bool] = False) -> Frame:
+    def sort(self, keys: Keys, descending: bool | Sequence[bool] = False) -> Frame:
         """The rows in order of `keys`; ties stay in input order. `descending` may be one a key.
 
         Nulls come last either way, and NaN is greater than every number.
         """
-        ordering = ByColumns.of(checked_names(keys, "sort"), descending)
-        return self._next(Sort(self._plan, ordering, self._options.partitions))
+        rows = with_inputs(self._plan, _required(keys), "sort")
+        node = Sort(rows.plan, ByColumns.of(rows.keys, descending), self._options.partitions)
+        return self._next(without(node, rows.unnamed))
 
     def limit(self, rows: int) -> Frame:
         """The first rows. Little more of the input is read than they need."""
         return self._limit(rows)
 
-    def repartition(self, partitions: int, *, by: str | Sequence[str] | None = None) -> Frame:
+    def repartition(self, partitions: int, *, by: Keys | None = None) -> Frame:
         """The same rows in the same order, divided evenly among this many tasks.
 
         With `by`, rows go by those keys' hash instead, so that a later join or reduction on them
@@ -230,13 +240,14 @@ class Frame(Dataset):
         """
         if by is None:
             return self._next(Repartition(self._plan, checked_count(partitions)))
+        rows = with_inputs(self._plan, by, "by")
         node = RepartitionByKey(
-            self._plan,
-            keys=checked_names(by, "by"),
+            rows.plan,
+            keys=rows.keys,
             partitions=checked_reducers(checked_count(partitions)),
             partitioner=self._options.partitioner,
         )
-        return self._next(node)
+        return self._next(without(node, rows.unnamed))
 
     def with_options(
         self,
@@ -246,6 +257,7 @@ class Frame(Dataset):
         device: Literal["cpu", "cuda"] = KEEP,
         on_error: Literal["raise", "skip"] = KEEP,
         max_errors: int = KEEP,
+        optimize: bool = KEEP,
     ) -> Frame:
         """Set options for every later transform. One that is not named keeps its value.
 
@@ -256,10 +268,12 @@ class Frame(Dataset):
 
         With `on_error="skip"`, a file's bad records, and the rows on which a mapper raises, are
         left out and kept in `last_report()`. More than `max_errors` (1,000) fail the job.
+
+        With `optimize=False` the whole job runs as it is written, for tests and for debugging.
         """
         shuffles = {"partitions": partitions, "partitioner": partitioner, "device": device}
         errors = {"on_error": on_error, "max_errors": max_errors}
-        return Frame(*self._options.applied(self._plan, **shuffles, **errors))
+        return Frame(*self._options.applied(self._plan, **shuffles, **errors, optimize=optimize))
 
     def records(self, column: str | None = None) -> mrframe.Records:
         """That column's values, or else the rows as dicts, as Python objects."""
@@ -349,20 +363,26 @@ class Frame(Dataset):
         return f"Frame({', '.join(fields)})"
 
     def _scan(self, keys: Any, aggregates: dict[str, Monoid], *, exclusive: bool) -> Frame:
+        keyed = is_expression(keys) or bool(keys)
+        rows = with_inputs(self._plan, keys if keyed else None, "scan", aggregates)
         node = Scan(
-            self._plan,
-            aggregates,
+            rows.plan,
+            rows.aggregates,
             exclusive,
-            keys=checked_names(keys, "scan") if keys else (),
-            partitions=self._options.partitions if keys else None,
+            keys=rows.keys,
+            partitions=self._options.partitions if keyed else None,
             device=self._options.device,
         )
-        return self._next(node)
+        return self._next(without(node, rows.unnamed))
 
 
 def _flat(names: Sequence[Any]) -> Any:
     """Names that were given one by one, or as one list."""
     return names[0] if len(names) == 1 else names
+
+
+def _required(keys: Any) -> Any:
+    return () if keys is None else keys
 
 
 def _frame(other: Any, method: str) -> Frame:

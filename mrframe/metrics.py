@@ -33,7 +33,9 @@ class Metrics:
     rows: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
-    skipped: int = 0
+    files_skipped: int = 0
+    row_groups_skipped: int = 0
+    skipped: int = 0  # bad records
     bad_records: list[BadRecord] = field(default_factory=list)
     max_errors: int = 0  # the limit that they were skipped under
     path: str | None = None  # of the file being read

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ class Options:
     device: str = "cpu"
     on_error: str = "raise"
     max_errors: int = DEFAULT_MAX_ERRORS
+    optimize: bool = True
     others_skip: bool = False  # whether another side of a join or a union does
 
     def __post_init__(self) -> None:
@@ -34,6 +35,8 @@ class Options:
         if not (self.partitioner is None or callable(self.partitioner)):
             raise UsageError(f"a partitioner must be a function, not {self.partitioner!r}")
         check_device(self.device)
+        if not isinstance(self.optimize, bool):
+            raise UsageError(f"optimize must be True or False, not {self.optimize!r}")
         if self.on_error not in ("raise", "skip"):
             raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
         if not hasattr(self.max_errors, "__index__") or self.max_errors < 0:
@@ -48,9 +51,12 @@ class Options:
         """Whether any part of the job was asked to skip bad records. Error messages use this."""
         return self.allowed_errors > 0 or self.others_skip
 
-    def beside(self, others: Iterable[Options]) -> Options:
+    def beside(self, others: Sequence[Options]) -> Options:
         """Of a join or a union, which has only its first side's options."""
-        return replace(self, others_skip=True) if any(one.skips for one in others) else self
+        if not others:
+            return self
+        skip = self.others_skip or any(one.skips for one in others)
+        return replace(self, others_skip=skip, optimize=all(o.optimize for o in (self, *others)))
 
     def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, Options]:
         """Skipping reaches back to the files that this stage reads, as a reader has no options."""

@@ -21,6 +21,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import mrframe as mr
+from mrframe import c
 from mrframe.runtime import session
 
 KEYS, VALUES = ("k", "s"), ("x", "n")
@@ -106,6 +107,9 @@ def _pairs(frame):
 
 _UNARY = [
     lambda f, rng: f.filter(mr.col("n") > rng.choice([-40, 0, 45, 99])),
+    lambda f, rng: f.filter(c.n != 0).filter((c.k % 3 == 1) | (100 // c.n > mr.lit(2) * 3)),
+    lambda f, rng: f.filter(c.s.str.ends_with("v1") & (c.k < rng.choice([5, 500]))),
+    lambda f, rng: f.with_columns(n=c.n - 1).with_columns(x=mr.when(c.n > 0).then(c.x)),
     lambda f, rng: f.with_columns(x=mr.col("x") * 1.5, y=mr.col("n") + 1).drop("y"),
     lambda f, rng: f.rename({"x": "y"}).with_columns(x=mr.col("y")).select(*KEYS, *VALUES),
     lambda f, rng: f.words("s", keep=["k", *VALUES]).rename({"word": "s"}),

@@ -33,6 +33,14 @@ def rows(frame):
     return sorted(zip(*(column.to_pylist() for column in table.columns), strict=True), key=repr)
 
 
+def computed(expression, /, **columns):
+    """An expression's values for these columns, having checked that its type was as planned."""
+    frame = mr.from_arrow(columns).select(result=expression)
+    table = frame.to_arrow()
+    assert table.schema == frame.schema
+    return table["result"].to_pylist()
+
+
 def close(left, right, rel=1e-9, abs_=1e-9):
     """Equal, all the way down, but for rounding. NaN equals NaN."""
     if isinstance(left, dict) and isinstance(right, dict):

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.categories import OrderedCategories
-from mrframe.algebra.monoid import Function, Monoid
+from mrframe.algebra.monoid import Function, Input, Monoid
 from mrframe.algebra.times import is_time_type
 from mrframe.errors import UsageError
 
@@ -22,7 +22,7 @@ class Aggregate(Monoid):
     _skips_none = True
 
     def __init__(
-        self, columns: Sequence[str | None], identity: Any, combine: Function, **options: Any
+        self, columns: Sequence[Input | None], identity: Any, combine: Function, **options: Any
     ) -> None:
         defaults: dict[str, Any] = {"commutative": True, "compiled": True}
         super().__init__(identity, combine, name=type(self).__name__, **defaults | options)
@@ -59,6 +59,11 @@ class Aggregate(Monoid):
 def is_number(type_: pa.DataType) -> bool:
     kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     return any(is_kind(type_) for is_kind in kinds)
+
+
+def is_long_decimal(type_: pa.DataType) -> bool:
+    """Whether compiled code sees a value of this type as two words."""
+    return bool(pa.types.is_decimal128(type_) and type_.precision > INT64_DIGITS)
 
 
 def is_list(type_: pa.DataType) -> bool:

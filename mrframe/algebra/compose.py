@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from mrframe.algebra.builtin import is_number
-from mrframe.algebra.monoid import Binding, Function, Monoid, split_partial
+from mrframe.algebra.monoid import Binding, Function, Input, Monoid, split_partial
 from mrframe.errors import UsageError
 
 
@@ -56,7 +56,7 @@ class _Composed(Monoid):
     def _combine(self, a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
         return tuple([part.combine(x, y) for part, x, y in zip(self._parts, a, b, strict=True)])
 
-    def on(self, *columns: str) -> Self:
+    def on(self, *columns: Input) -> Self:
         if self._own_columns:
             raise UsageError(f"the parts of {self} already have their columns")
         bound = super().on(*columns)

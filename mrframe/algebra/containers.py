@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, is_list, plain
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Input
 from mrframe.errors import UsageError
 
 
@@ -28,7 +28,7 @@ class Collect(Aggregate):
     [2, 1]
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(
             [column], [], operator.iadd, update=append, commutative=False, compiled=False
         )
@@ -44,7 +44,7 @@ class Concat(Aggregate):
     'a, b'
     """
 
-    def __init__(self, column: str | None = None, *, separator: str = "") -> None:
+    def __init__(self, column: Input | None = None, *, separator: str = "") -> None:
         if not isinstance(separator, str):
             raise UsageError(f"a separator must be text, not {separator!r}")
         parts = {"update": append, "finalize": partial(_joined, separator)}
@@ -68,7 +68,7 @@ class SetUnion(Aggregate):
     {1, 2, 3}
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(
             [column], set(), operator.ior, update=_unite, finalize=_shown, compiled=False
         )
@@ -87,7 +87,7 @@ class CountDistinct(Aggregate):
     2
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(
             [column], set(), operator.ior, update=_include, finalize=len, compiled=False
         )

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, checked_ddof, paired
 from mrframe.algebra.moments import variance
-from mrframe.algebra.monoid import Binding, Function
+from mrframe.algebra.monoid import Binding, Function, Input
 from mrframe.algebra.vectors import real
 
 Joint = tuple[int, float, float, float, float, float]  # count; means; xx, yy and xy about them
@@ -20,7 +20,7 @@ _NOTHING = (0, 0.0, 0.0, 0.0, 0.0, 0.0)
 class _Bivariate(Aggregate):
     """Base of the aggregates of two numeric columns, which differ only in `finalize`."""
 
-    def __init__(self, x: str | None, y: str | None, finalize: Function) -> None:
+    def __init__(self, x: Input | None, y: Input | None, finalize: Function) -> None:
         lift = paired(lambda x, y: _joint_of(real(x), real(y)), _NOTHING)
         super().__init__([x, y], _NOTHING, _merge, lift=lift, finalize=finalize)
 
@@ -36,7 +36,7 @@ class Covariance(_Bivariate):
     4.0
     """
 
-    def __init__(self, x: str | None = None, y: str | None = None, *, ddof: float = 1) -> None:
+    def __init__(self, x: Input | None = None, y: Input | None = None, *, ddof: float = 1) -> None:
         super().__init__(x, y, partial(variance, checked_ddof(ddof)))
 
 
@@ -47,7 +47,7 @@ class Correlation(_Bivariate):
     -1.0
     """
 
-    def __init__(self, x: str | None = None, y: str | None = None) -> None:
+    def __init__(self, x: Input | None = None, y: Input | None = None) -> None:
         super().__init__(x, y, _correlation)
 
 

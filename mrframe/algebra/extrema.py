@@ -6,8 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.algebra.builtin import Aggregate, blank, paired
-from mrframe.algebra.monoid import Binding, Function
+from mrframe.algebra import decimals
+from mrframe.algebra.builtin import Aggregate, blank, is_long_decimal, paired
+from mrframe.algebra.monoid import Binding, Function, Input
 
 Maybe = tuple[Any, ...]
 
@@ -15,7 +16,7 @@ Maybe = tuple[Any, ...]
 class Pick(Aggregate):
     """Base of Min, Max, First and Last: one value, in the column's type, or null if it has none."""
 
-    def __init__(self, column: str | None, combine: Function, *, ranks: bool) -> None:
+    def __init__(self, column: Input | None, combine: Function, *, ranks: bool) -> None:
         self._ranks = ranks  # a choice by value commutes, and a choice by position does not
         super().__init__(
             [column], (False, None), combine, lift=_just, finalize=_picked, commutative=ranks
@@ -26,6 +27,10 @@ class Pick(Aggregate):
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
         type_ = self._flat(self._only(types)) if self._ranks else self._only(types)
+        if self._ranks and is_long_decimal(type_):
+            combine = decimals.least if self.combine is least else decimals.greatest
+            parts = {"combine": combine, "lift": decimals.just, "finalize": decimals.picked}
+            return Binding.of_words(self._variant(identity=(False, decimals.ZERO), **parts), type_)
         place = blank(type_)
         return Binding(
             self._variant(identity=(False, place), compiled=place is not None), (type_,), type_
@@ -39,7 +44,7 @@ class Min(Pick):
     'fig'
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(column, least, ranks=True)
 
 
@@ -50,7 +55,7 @@ class Max(Pick):
     nan
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(column, greatest, ranks=True)
 
 
@@ -61,7 +66,7 @@ class First(Pick):
     'a'
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(column, _earlier, ranks=False)
 
 
@@ -72,7 +77,7 @@ class Last(Pick):
     'b'
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(column, _later, ranks=False)
 
 
@@ -81,7 +86,7 @@ class ArgExtremum(Aggregate):
 
     _ranks = True
 
-    def __init__(self, column: str | None, witness: str | None, combine: Function) -> None:
+    def __init__(self, column: Input | None, witness: Input | None, combine: Function) -> None:
         nothing = (False, None, None)
         lift = paired(_witnessed, nothing)
         super().__init__(
@@ -106,7 +111,7 @@ class ArgMin(ArgExtremum):
     'b'
     """
 
-    def __init__(self, column: str | None = None, witness: str | None = None) -> None:
+    def __init__(self, column: Input | None = None, witness: Input | None = None) -> None:
         super().__init__(column, witness, _first_least)
 
 
@@ -117,7 +122,7 @@ class ArgMax(ArgExtremum):
     'b'
     """
 
-    def __init__(self, column: str | None = None, witness: str | None = None) -> None:
+    def __init__(self, column: Input | None = None, witness: Input | None = None) -> None:
         super().__init__(column, witness, _first_greatest)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mrframe.algebra.builtin import Aggregate, blank, machine_dtype
 from mrframe.algebra.extrema import Maybe, greatest, least
-from mrframe.algebra.monoid import Binding, Monoid
+from mrframe.algebra.monoid import Binding, Input, Monoid
 from mrframe.algebra.vectors import real
 from mrframe.errors import UsageError
 
@@ -51,7 +51,7 @@ class Histogram(Aggregate):
 
     def __init__(
         self,
-        column: str | None = None,
+        column: Input | None = None,
         *,
         bins: int | ArrayLike | None = None,
         range: tuple[float, float] | None = None,

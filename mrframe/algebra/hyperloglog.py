@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import Aggregate, checked, machine_dtype, plain
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Input
 from mrframe.algebra.vectors import UNROUNDED
 
 Registers = NDArray[np.uint8]
@@ -32,7 +32,7 @@ class ApproxDistinct(Aggregate):
     2
     """
 
-    def __init__(self, column: str | None = None, *, precision: int = 12) -> None:
+    def __init__(self, column: Input | None = None, *, precision: int = 12) -> None:
         bits = checked(
             "precision", precision, lambda p: p in range(4, 18), "an integer from 4 to 17"
         )

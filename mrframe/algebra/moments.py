@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, checked_ddof
-from mrframe.algebra.monoid import Binding, Function
+from mrframe.algebra.monoid import Binding, Function, Input
 from mrframe.algebra.vectors import Coordinatewise, finished, real
 
 Spread = tuple[int, float, float]
@@ -23,7 +23,7 @@ Shape = tuple[int, float, float, float, float]
 class _Dispersion(Coordinatewise):
     """Base of Var and Std. The state is the count, the mean and the sum of squared deviations."""
 
-    def __init__(self, column: str | None, ddof: float, finalize: Function) -> None:
+    def __init__(self, column: Input | None, ddof: float, finalize: Function) -> None:
         self._typed_finalize = typed = partial(finalize, checked_ddof(ddof))
         super().__init__(
             [column],
@@ -46,7 +46,7 @@ class Var(_Dispersion):
     30.0
     """
 
-    def __init__(self, column: str | None = None, *, ddof: float = 1) -> None:
+    def __init__(self, column: Input | None = None, *, ddof: float = 1) -> None:
         super().__init__(column, ddof, variance)
 
 
@@ -57,14 +57,14 @@ class Std(_Dispersion):
     2.0
     """
 
-    def __init__(self, column: str | None = None, *, ddof: float = 1) -> None:
+    def __init__(self, column: Input | None = None, *, ddof: float = 1) -> None:
         super().__init__(column, ddof, _deviation)
 
 
 class _Standardised(Aggregate):
     """Base of Skewness and Kurtosis. The state has the central moments up to the fourth."""
 
-    def __init__(self, column: str | None, finalize: Function) -> None:
+    def __init__(self, column: Input | None, finalize: Function) -> None:
         lift = lambda value: _shape_of(real(value))  # noqa: E731
         super().__init__(
             [column], (0, 0.0, 0.0, 0.0, 0.0), _merge_shapes, lift=lift, finalize=finalize
@@ -82,7 +82,7 @@ class Skewness(_Standardised):
     0.0
     """
 
-    def __init__(self, column: str | None = None, *, bias: bool = True) -> None:
+    def __init__(self, column: Input | None = None, *, bias: bool = True) -> None:
         super().__init__(column, partial(_skewness, bool(bias)))
 
 
@@ -93,7 +93,7 @@ class Kurtosis(_Standardised):
     -2.0
     """
 
-    def __init__(self, column: str | None = None, *, bias: bool = True) -> None:
+    def __init__(self, column: Input | None = None, *, bias: bool = True) -> None:
         super().__init__(column, partial(_kurtosis, bool(bias)))
 
 

@@ -6,14 +6,17 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 from mrframe.errors import UsageError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from mrframe.expressions.builder import Expr
+
 Function = Callable[..., Any]
+Input: TypeAlias = Union[str, "Expr"]  # of an aggregate: a column's name, or an expression
 
 ROLES = ("combine", "lift", "update", "finalize")  # a monoid's functions
 
@@ -65,12 +68,12 @@ class Monoid:
         self.name = name
         self.columns: tuple[str, ...] = ()
 
-    def on(self, *columns: str) -> Self:
-        """Bind columns: `lift` gets one argument each, and a row with a null in any is skipped."""
-        for column in columns:
-            if not isinstance(column, str):
-                raise UsageError(f"{self} takes column names, not {column!r}")
-        return self._variant(columns=columns)
+    def on(self, *columns: Input) -> Self:
+        """Bind columns, by name or as expressions.
+
+        `lift` gets one argument for each, and a row with a null in any is skipped.
+        """
+        return self._variant(columns=tuple(map(self._name_of, columns)))
 
     def reduce(self, values: Iterable[Any]) -> Any:
         """Fold `values` from the left, in plain Python: what every other path must agree with.
@@ -93,6 +96,15 @@ class Monoid:
     def _skips_rows(self) -> bool:
         """Whether a row of Python values with a `None` in it is passed over."""
         return self._skips_none or bool(self.columns)
+
+    def _name_of(self, column: Input) -> str:
+        if isinstance(column, str):
+            return column
+        from mrframe.expressions.builder import name_of
+
+        if (name := name_of(column)) is None:
+            raise UsageError(f"{self} takes column names or expressions, not {column!r}")
+        return name
 
     def _variant(self, **changes: Any) -> Self:
         variant = copy.copy(self)
@@ -193,6 +205,15 @@ class Binding:
     sources: tuple[int, ...] | None = None
     coordinates: int | None = None  # for vectors: the above is about each of this many numbers
     ragged_buffer: str | None = None  # names a state buffer that suits many groups better
+    in_words: bool = False  # whether its inputs are the low and the high word of one decimal
+    # What its state is, if a batch's sums may stand for its rows: a "sum", a "count" or a "mean".
+    presummed: str | None = None
+
+    @classmethod
+    def of_words(cls, monoid: Monoid, result: pa.DataType, presummed: str | None = None) -> Binding:
+        import pyarrow as pa
+
+        return cls(monoid, (pa.int64(), pa.int64()), result, in_words=True, presummed=presummed)
 
     @property
     def taken(self) -> Sequence[int]:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, plain
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Input
 from mrframe.errors import NumericError
 
 _LARGEST = 2**63 - 1
@@ -22,7 +22,7 @@ class Product(Aggregate):
     6
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__([column], 1, operator.mul, lift=plain)
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
@@ -47,7 +47,7 @@ class Any(_Logical):
     True
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__([column], False, operator.or_, lift=_truth)
 
 
@@ -58,7 +58,7 @@ class All(_Logical):
     True
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__([column], True, operator.and_, lift=_truth)
 
 

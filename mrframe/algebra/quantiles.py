@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from mrframe.algebra import times
 from mrframe.algebra.builtin import Aggregate, checked
 from mrframe.algebra.containers import append
-from mrframe.algebra.monoid import Binding, Function, Monoid
+from mrframe.algebra.monoid import Binding, Function, Input, Monoid
 from mrframe.algebra.vectors import real
 
 _MANTISSA_BITS = 52
@@ -62,7 +62,7 @@ class Quantile(_Quantiles):
     [1.0, 2.5]
     """
 
-    def __init__(self, column: str | None = None, q: Fractions = 0.5) -> None:
+    def __init__(self, column: Input | None = None, q: Fractions = 0.5) -> None:
         self._ask_for(q)
         finalize = partial(_quantiles, self._fractions, self._listed)
         super().__init__(
@@ -81,7 +81,7 @@ class Median(Quantile):
     2.5
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__(column, 0.5)
 
 
@@ -97,7 +97,7 @@ class ApproxQuantile(_Quantiles):
     """
 
     def __init__(
-        self, column: str | None = None, q: Fractions = 0.5, *, relative_error: float = 0.01
+        self, column: Input | None = None, q: Fractions = 0.5, *, relative_error: float = 0.01
     ) -> None:
         error = checked("relative_error", relative_error, lambda e: 1e-9 <= e < 1, "from 1e-9 to 1")
         self._ask_for(q)

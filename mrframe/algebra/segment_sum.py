@@ -9,7 +9,7 @@ import pyarrow as pa
 from mrframe.algebra.builtin import Aggregate, plain
 from mrframe.algebra.extrema import larger
 from mrframe.algebra.integers import LOW_LIMIT
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Input
 from mrframe.errors import NumericError
 
 Sums = tuple[Any, Any, Any, Any]
@@ -22,7 +22,7 @@ class MaxSegmentSum(Aggregate):
     7
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         lift = lambda value: _sums_of(plain(value))  # noqa: E731
         super().__init__([column], (0,) * 4, _join, lift=lift, finalize=_best, commutative=False)
 

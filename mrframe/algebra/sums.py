@@ -4,14 +4,15 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
+from mrframe.algebra import decimals, integers, times
 from mrframe.algebra import exact as superaccumulator
-from mrframe.algebra import integers, times
-from mrframe.algebra.builtin import INT64_DIGITS, Aggregate
-from mrframe.algebra.monoid import Binding, Function
+from mrframe.algebra.builtin import INT64_DIGITS, Aggregate, is_long_decimal
+from mrframe.algebra.monoid import Binding, Function, Input
 from mrframe.algebra.vectors import UNROUNDED, Coordinatewise, addend, finished, real
 
 Total = tuple[int, Any]  # a count and a sum
@@ -25,7 +26,7 @@ class Count(Aggregate):
     (2, 1)
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         super().__init__([column], 0, operator.add, lift=_one)
 
     @property
@@ -33,7 +34,7 @@ class Count(Aggregate):
         return bool(self.columns)
 
     def _bind(self, types: Sequence[pa.DataType]) -> Binding:
-        return Binding(self, (), pa.int64())
+        return Binding(self, (), pa.int64(), presummed=None if types else "count")
 
 
 class Sum(Coordinatewise):
@@ -49,12 +50,19 @@ class Sum(Coordinatewise):
     2.0
     """
 
-    def __init__(self, column: str | None = None, *, exact: bool = False) -> None:
+    def __init__(self, column: Input | None = None, *, exact: bool = False) -> None:
         super().__init__([column], 0, operator.add, lift=addend, finalize=finished)
         self._exact = exact
         if exact:
             self.name, self.finalize = "ExactSum", superaccumulator.python_sum_of
             vars(self).update(superaccumulator.for_python_values())
+
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        if not is_long_decimal(type_ := self._only(types)):
+            return super()._bind(types)
+        parts = {"combine": decimals.add, "lift": decimals.from_words, "update": None}
+        monoid = self._variant(identity=decimals.ZERO, **parts, finalize=decimals.as_words)
+        return Binding.of_words(monoid, pa.decimal128(38, type_.scale), "sum")
 
     def _bind_number(self, type_: pa.DataType) -> Binding:
         def bound(result: pa.DataType, **parts: Any) -> Binding:
@@ -64,7 +72,7 @@ class Sum(Coordinatewise):
 
         def wide(result: pa.DataType, finalize: Function) -> Binding:
             parts = {"combine": integers.add_wide, "lift": integers.widen, "finalize": finalize}
-            return bound(result, identity=(0, 0), **parts)
+            return replace(bound(result, identity=(0, 0), **parts), presummed="sum")
 
         if pa.types.is_floating(type_):
             if not self._exact:
@@ -91,24 +99,36 @@ class Sum(Coordinatewise):
 class Mean(Coordinatewise):
     """The arithmetic mean of numbers, vectors, times or durations; null when there are none.
 
-    With `exact=True` it is `Sum(exact=True)` divided by the count. That of times is always exact,
-    to the nearest microsecond, or nanosecond if the column has those.
+    With `exact=True` it is `Sum(exact=True)` divided by the count. Decimals always add exactly. So
+    do times, whose mean is to the nearest microsecond, or nanosecond if the column has those.
 
     >>> Mean().reduce([1, 2, None]), Mean().reduce([[0, 2], [4, 6]])
     (1.5, array([2., 4.]))
     """
 
-    def __init__(self, column: str | None = None, *, exact: bool = False) -> None:
+    def __init__(self, column: Input | None = None, *, exact: bool = False) -> None:
         super().__init__([column], (0, 0), add_totals, lift=_python_total, finalize=_python_mean)
         self._exact = exact
         if exact:
             self.name, self.finalize = "ExactMean", superaccumulator.mean_of
             vars(self).update(superaccumulator.for_python_values())
 
+    def _bind(self, types: Sequence[pa.DataType]) -> Binding:
+        if not pa.types.is_decimal(type_ := self._only(types)) or type_.bit_width > 128:
+            return super()._bind(types)
+        unit = 10.0**type_.scale
+        if not is_long_decimal(type_):
+            monoid = self._variant(**_WIDE_TOTALS, finalize=partial(decimals.short_mean, unit))
+            return Binding(monoid, (type_,), pa.float64(), presummed="mean")
+        parts = {"combine": decimals.add_counted, "lift": decimals.counted, "update": None}
+        monoid = self._variant(
+            identity=(0, decimals.ZERO), **parts, finalize=partial(decimals.mean, unit)
+        )
+        return Binding.of_words(monoid, pa.float64(), "mean")
+
     def _bind_number(self, type_: pa.DataType) -> Binding:
-        wide = {"identity": (0, (0, 0)), "combine": _add_wide_totals, "lift": _wide_total}
         if times.is_time_type(type_):
-            monoid = self._variant(**wide, update=None, finalize=_mean_ticks)
+            monoid = self._variant(**_WIDE_TOTALS, finalize=_mean_ticks)
             return Binding(monoid, (times.finer(type_),), times.finer(type_))
         type_ = self._numeric(type_)
         if not self._exact:
@@ -117,7 +137,7 @@ class Mean(Coordinatewise):
             monoid = self._variant(**superaccumulator.for_floats())
             return Binding(monoid, (type_,), pa.float64(), ragged_buffer="exact_mean")
         else:
-            monoid = self._variant(**wide, update=None, finalize=_wide_mean)
+            monoid = self._variant(**_WIDE_TOTALS, finalize=_wide_mean)
         return Binding(monoid, (type_,), pa.float64())
 
 
@@ -128,7 +148,7 @@ class KahanSum(Aggregate):
     2.0
     """
 
-    def __init__(self, column: str | None = None) -> None:
+    def __init__(self, column: Input | None = None) -> None:
         lift = lambda value: _uncompensated(real(value))  # noqa: E731
         super().__init__([column], (0.0, 0.0), _add_compensated, lift=lift, finalize=_corrected)
 
@@ -176,6 +196,14 @@ def _wide_total(value: int) -> Total:
 
 def _add_wide_totals(a: Total, b: Total) -> Total:
     return a[0] + b[0], integers.add_wide(a[1], b[1])
+
+
+_WIDE_TOTALS = {
+    "identity": (0, (0, 0)),
+    "combine": _add_wide_totals,
+    "lift": _wide_total,
+    "update": None,
+}
 
 
 def _wide_mean(state: Total) -> Any:

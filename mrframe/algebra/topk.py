@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mrframe.algebra.builtin import Aggregate, checked, machine_dtype
 from mrframe.algebra.extrema import outranks
-from mrframe.algebra.monoid import Binding
+from mrframe.algebra.monoid import Binding, Input
 from mrframe.errors import UsageError
 
 Ranking = tuple[int, Any, Any]
@@ -30,10 +30,10 @@ class TopK(Aggregate):
 
     def __init__(
         self,
-        column: str | None = None,
+        column: Input | None = None,
         k: int = 10,
         *,
-        witness: str | None = None,
+        witness: Input | None = None,
         largest: bool = True,
     ) -> None:
         self._k = checked("k", k, lambda k: isinstance(k, int) and k > 0, "a positive integer")

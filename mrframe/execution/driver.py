@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, count, product
+from typing import Any
 
 import pyarrow as pa
 
@@ -19,7 +20,7 @@ from mrframe.execution.inputs import TooManyGroups
 from mrframe.execution.outputs import ShuffleWrite
 from mrframe.execution.pipeline import Stored
 from mrframe.execution.planner import Planner
-from mrframe.execution.stage import Choice, Planning, PlanningContext, Stage, StageResult
+from mrframe.execution.stage import Fetch, Planning, PlanningContext, Stage, StageResult
 from mrframe.execution.task import TaskResult
 from mrframe.optimizer.flatten_unions import flatten_unions
 from mrframe.plan.comparisons import Comparisons
@@ -30,12 +31,18 @@ from mrframe.plan.nodes import Cached, sources
 class Driver:
     """Runs one job. It moves handles, and fetches rows only for `collect` and for the planner."""
 
-    def __init__(self, plan: Plan, executor: Executor, memory_limit: int) -> None:
+    def __init__(
+        self, plan: Plan, executor: Executor, memory_limit: int, optimize: bool = True
+    ) -> None:
         self._plan, self._executor = plan, executor
         self._sources = {id(source): source for source in sources(plan)}
         self._provisional = {key for key, source in self._sources.items() if source.provisional}
         self._context = PlanningContext(
-            executor.workers(), memory_limit, executor.nodes(), executor.fetch_copies
+            executor.workers(),
+            memory_limit,
+            executor.nodes(),
+            executor.fetch_copies,
+            optimize=optimize,
         )
         self._reports: list[report.StageReport] = []
         self._read: set[int] = set()  # the sources whose rows finished stages hold
@@ -69,13 +76,15 @@ class Driver:
         """The driver's loop. A stage that is the same as in an earlier plan need not run again."""
         earlier, reports = deque(self._finished), self._reports
         self._finished, self._reports, self._read = [], [], set()
-        result, held = None, 0
+        result: Any = None
+        held = 0
         while True:
             try:
                 stage = planning.send(result)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
-            if isinstance(stage, Choice):
+            if not isinstance(stage, Stage):
+                result = self._fetch(stage.handles) if isinstance(stage, Fetch) else None
                 continue
             if earlier and earlier[0][0] == stage.lines:
                 result = earlier.popleft()[1]
@@ -101,8 +110,7 @@ class Driver:
             stage = replace(stage, tasks=[replace(task, output=output) for task in stage.tasks])
         wasted, self._wasted = self._wasted, 0
         self._reports.append(report.of_stage(stage, tasks, wasted, time.perf_counter() - started))
-        batches = self._fetch([task.outputs[0] for task in tasks]) if stage.fetched else ()
-        return StageResult(len(self._reports), tasks, batches, shuffle)
+        return StageResult(len(self._reports), tasks, shuffle)
 
     def _attempt(self, stage: Stage) -> list[TaskResult]:
         show, ended, total = report.progress.get(), count(1), len(stage.tasks)

@@ -1,28 +1,33 @@
 """`explain`: the planner's stages in words. Where it would be told sizes, it is told estimates."""
 
 import textwrap
+from typing import Any
 
+from mrframe.dataflow import ROW_BYTES
 from mrframe.execution.handles import LocalHandle
 from mrframe.execution.outputs import Materialize
 from mrframe.execution.planner import Planner
-from mrframe.execution.stage import Choice, PlanningContext, Stage, StageResult
+from mrframe.execution.stage import Choice, Fetch, PlanningContext, Stage, StageResult
 from mrframe.execution.task import TaskResult
 from mrframe.plan.node import Plan
 
-ROW_BYTES = 32  # a guess
-
 
 def explain(plan: Plan, context: PlanningContext) -> str:
-    planning, result = Planner(plan, context).collect(), None
+    planning = Planner(plan, context).collect()
+    result: Any = None
     lines, number = list[str](), 0
     while True:
         try:
             stage = planning.send(result)
         except StopIteration as end:
             return "\n".join(lines if number else end.value.lines)
+        if isinstance(stage, Fetch):
+            result = []
+            continue
         if isinstance(stage, Choice):
             lines.append(f"waits for a size: {stage.question}")
             continue
+        assert isinstance(stage, Stage)
         result = StageResult(number := number + 1, _estimates(stage, context))
         tasks = f"{len(stage.tasks):,} task{'s' * (len(stage.tasks) > 1)}"
         lines.append(f"stage {number}: {stage.name} ({'about ' * stage.measured}{tasks})")

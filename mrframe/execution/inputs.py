@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import Batch, PlanMismatch, Split
+from mrframe.dataflow import Batch, PlanMismatch, Predicate, Split
 from mrframe.execution.handles import Handle, Shared
 from mrframe.execution.task import TaskInput, TaskResult
 from mrframe.kernels import tables
@@ -26,14 +26,22 @@ class ReadSplits(TaskInput):
     source: int  # its id
     splits: Sequence[Split]
     schema: pa.Schema | None  # so that a task with no rows still has columns
+    predicate: Shared[Predicate] | None = None  # that the rows which matter meet
+    skipped: tuple[int, int] = (0, 0)  # the source's files and row groups, for one task to report
 
     def batches(self, result: TaskResult) -> Iterator[Batch]:
-        before = result.metrics.rows
+        is_empty = True
         result.sources.append(self.source)
+        result.metrics.files_skipped += self.skipped[0]
+        result.metrics.row_groups_skipped += self.skipped[1]
         for split in self.splits:
             result.where = f"while reading {split}"
-            yield from split.read(result.metrics)
-        if self.schema is not None and result.metrics.rows == before:
+            narrowed = split.filtered(self.predicate.value) if self.predicate else split
+            for batch in narrowed.read(result.metrics):
+                is_empty = is_empty and not len(batch)
+                yield batch
+                del batch  # so that its memory serves the next
+        if self.schema is not None and is_empty:
             yield tables.empty_batch(self.schema)
 
     def __str__(self) -> str:

@@ -9,13 +9,14 @@ from mrframe.execution.blocks import Block, columns_of, size_of
 from mrframe.execution.handles import Shared
 from mrframe.execution.inputs import Coalesced, Mapped, ReadBlocks
 from mrframe.execution.outputs import Materialize
-from mrframe.execution.stage import Planning, Stage, StageResult
+from mrframe.execution.stage import Fetch, Planning, Stage, StageResult
 from mrframe.execution.task import Task, TaskInput
 from mrframe.operators.mapper import MapOperator, Mapper
 from mrframe.plan.partitioning import Partitioning
 
 TRIVIAL_BYTES = 1 << 16  # below this, one task is faster than a shuffle
 TRIVIAL_BLOCK_BYTES = 1 << 20  # the same, of rows that need no decoding
+SMALL_BYTES = 1 << 22  # of states, which one task merges in the time that a stage takes to start
 
 # Each operator of a task is a generator that calls the one before it, on Python's limited stack.
 MAX_DEPTH = 200
@@ -34,6 +35,7 @@ class Pipeline:
     blocks: Sequence[Block] | None = None  # if its rows are just these
     measured: bool = True  # whether its size, or its number of tasks, came of an earlier stage
     trivial: bool = False  # one task would do it all sooner than several
+    reduced: bool = False  # its rows come of merging states, which is quick
     may_grow: bool = False  # a user's function or a join may make any number of rows of them
     provisional: bool = False  # a source's types may yet be revised
     counted: bool = True  # False for a first pass over rows that a later stage counts
@@ -57,6 +59,11 @@ class Pipeline:
     @property
     def tasks(self) -> int:
         return len(self.inputs)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether one task would finish its rows sooner than several, and a stage after those."""
+        return self.reduced and not self.may_grow and self.size < SMALL_BYTES
 
     def then(
         self, inputs: Iterable[TaskInput], lines: Iterable[str], depth: int = INPUT_DEPTH
@@ -118,9 +125,9 @@ def materialize(pipeline: Pipeline) -> Planning[Pipeline]:
 
 def fetch(pipeline: Pipeline) -> Planning[Sequence[Batch]]:
     """A few rows that the planner itself needs. A dry run gets none."""
-    tasks = (Task(one, Materialize()) for one in pipeline.inputs)
-    done: StageResult = yield pipeline.stage(tasks, fetched=True)
-    return done.batches
+    stored = yield from store(replace(pipeline, blocks=None))
+    batches: Sequence[Batch] = yield Fetch([block.handle for block in stored.blocks])
+    return batches
 
 
 def listed(heading: str, *pipelines: Pipeline) -> list[str]:

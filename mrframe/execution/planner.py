@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from mrframe.dataflow import is_typed, schema_for
+from mrframe.dataflow import Predicate, Pruning, is_typed, schema_for
 from mrframe.execution.blocks import columns_of, even_slices, size_of, types_differ
+from mrframe.execution.handles import Shared
 from mrframe.execution.inputs import ReadSplits
 from mrframe.execution.join import JoinPlanner
+from mrframe.execution.join_sides import plan_sides
 from mrframe.execution.pipeline import (
     INPUT_DEPTH,
     MAX_DEPTH,
@@ -31,16 +33,17 @@ from mrframe.execution.scan import plan_scan
 from mrframe.execution.shuffle import plan_keyed
 from mrframe.execution.sort import plan_limit, plan_sort
 from mrframe.execution.stage import Choice, Planning, PlanningContext
+from mrframe.operators.evaluation.statistics import Conditions
 from mrframe.operators.sample import BernoulliSample, CountRows
 from mrframe.operators.union import Conform, united
 from mrframe.optimizer import optimize
+from mrframe.optimizer.estimates import Estimates
 from mrframe.plan.keyed import Keyed, Scan
 from mrframe.plan.node import Plan, changing
 from mrframe.plan.nodes import (
     Cached,
     Join,
     Limit,
-    Map,
     Read,
     Repartition,
     Reuse,
@@ -56,8 +59,9 @@ class Planner:
     """Plans one job. Each public method gives the stages that end in the plan's rows, stored."""
 
     def __init__(self, plan: Plan, context: PlanningContext) -> None:
-        self._plan, self._context = optimize(plan), context
-        self._pipelines: dict[Plan, Pipeline] = {}  # of the nodes whose rows are yet to be used
+        self._plan, self._context = optimize(plan, fully=context.optimize), context
+        self._stored: dict[Plan, Pipeline] = {}  # of the nodes that are used several times
+        self._estimates = Estimates()
 
     def store(self) -> Planning[Stored]:
         return (yield from store((yield from self._all_nodes())))
@@ -77,13 +81,20 @@ class Planner:
         return (yield from store(replace(Pipeline.reading(*rows), name="widen", blocks=None)))
 
     def _all_nodes(self) -> Planning[Pipeline]:
-        for node in self._plan.walk():
-            if not isinstance(node, Read | Cached | Reuse | Map):  # which `_input` plans
-                inputs = []
-                for child in node.inputs:
-                    inputs.append((yield from self._input(child)))
-                self._pipelines[node] = yield from self._node(node, inputs)
-        return (yield from self._input(self._plan))
+        """Plans each node that another asks for, on a stack of its own, as Python's is short."""
+        stack, answer = [self._input(self._plan)], None
+        while True:
+            try:
+                request = stack[-1].send(answer)
+            except StopIteration as end:
+                if len(stack) == 1:
+                    return end.value  # type: ignore[no-any-return]
+                answer = end.value
+                stack.pop()
+            else:
+                if isinstance(request, Plan):
+                    stack.append(self._input(request))
+                answer = None if isinstance(request, Plan) else (yield request)
 
     def _input(self, plan: Plan) -> Planning[Pipeline]:
         """The rows of a node for one use of them, with the map operators that end it fused."""
@@ -97,12 +108,17 @@ class Planner:
                 rows = Pipeline.reading(blocks, [str(start)], partitioning, projection)
                 rows = replace(rows, measured=False)
             case Reuse(shared, projection):
-                rows = self._pipelines[shared] = yield from materialize(self._pipelines[shared])
+                if shared not in self._stored:
+                    self._stored[shared] = yield from materialize((yield shared))
+                rows = self._stored[shared]
                 rows = Pipeline.reading(
                     rows.blocks or (), rows.lines, rows.partitioning, projection
                 )
+            case Join():
+                sides = yield from plan_sides(start, self._context, self._estimates)
+                rows = yield from JoinPlanner(start, sides, self._context).plan()
             case _:
-                rows = self._pipelines.pop(start)
+                rows = yield from self._node(start, (yield from _each(start.inputs)))
         operators = [node.operator for node in maps]
         while operators or rows.depth >= MAX_DEPTH:
             if (room := MAX_DEPTH - rows.depth) <= 0:
@@ -128,8 +144,6 @@ class Planner:
                 return plan_sort(node, inputs[0], self._context)
             case Limit():
                 return plan_limit(node, inputs[0])
-            case Join():
-                return JoinPlanner(node, inputs, self._context).plan()
             case Repartition():
                 return _repartition(node, inputs[0])
             case Sample():
@@ -140,20 +154,38 @@ class Planner:
 
     def _read(self, node: Read, typed: bool) -> Pipeline:
         source, context = node.source, self._context
-        size = source.size_of(node.projection)
-        small = source.size() < TRIVIAL_BYTES and size < TRIVIAL_BLOCK_BYTES
+        predicate = Shared[Predicate](Conditions(node.conditions)) if node.conditions else None
+        pruning = source.prune(predicate.value) if predicate else Pruning()
+        size = int(source.size_of(node.projection) * pruning.share)
+        small = source.size() * pruning.share < TRIVIAL_BYTES and size < TRIVIAL_BLOCK_BYTES
         trivial = not source.partitions and small and typed
-        useful = 1 if trivial else max(1, min(context.tasks_for(size), source.useful_parts()))
+        most = source.useful_parts() if pruning.useful_parts is None else pruning.useful_parts
+        useful = 1 if trivial else max(1, min(context.tasks_for(size), most))
         tasks = source.partitions or useful
         with changing(source):  # dividing may read on, until the columns' types are certain
-            parts = [()] * tasks if context.dry_run else source.divide(tasks, node.projection)
+            parts = (
+                [()] * tasks if context.dry_run else source.divide(tasks, node.projection, pruning)
+            )
         schema = schema_for(node.columns)
-        inputs = [ReadSplits(id(source), splits, schema) for splits in parts]
+        inputs = [ReadSplits(id(source), splits, schema, predicate) for splits in parts]
+        skipped = pruning.files_skipped, pruning.row_groups_skipped
+        inputs[0] = replace(inputs[0], skipped=skipped)
         rows = Pipeline("map", inputs, [str(node)], size, measured=False, trivial=trivial)
         return replace(rows, provisional=source.provisional)
 
 
+def _each(plans: Sequence[Plan]) -> Planning[list[Pipeline]]:
+    pipelines = []
+    for plan in plans:
+        pipelines.append((yield plan))
+    return pipelines
+
+
 def _repartition(node: Repartition, rows: Pipeline) -> Planning[Pipeline]:
+    if node.partitions == 1 and rows.reduced:
+        yield Choice(f"whether the rows must be stored first, to {node}")
+    if node.partitions == 1 and rows.is_small:
+        return replace(rows.coalesced(), lines=[*rows.lines, str(node)], partitioning=None)
     blocks, lines, _ = yield from store(rows)
     inputs = even_slices(blocks, node.partitions)
     return Pipeline("repartition", inputs, [*lines, str(node)], size_of(blocks))

@@ -29,6 +29,8 @@ class StageReport:
     bytes_shuffled: int  # through Ray's object store, so none in process
     retries: int  # tasks run again, after a death, a loss or a widened type, or beside a straggler
     seconds: float
+    files_skipped: int = 0  # unread, as no row of theirs could pass a filter
+    row_groups_skipped: int = 0  # likewise, with those of the skipped files
     _lines: Sequence[str] = field(default=(), repr=False, compare=False)  # as in `explain`
     _metrics: Sequence[Metrics] = field(default=(), repr=False, compare=False)
 
@@ -56,15 +58,24 @@ class Report:
         return sum(stage.bytes_shuffled for stage in self.stages)
 
     @property
+    def files_skipped(self) -> int:
+        return sum(stage.files_skipped for stage in self.stages)
+
+    @property
+    def row_groups_skipped(self) -> int:
+        return sum(stage.row_groups_skipped for stage in self.stages)
+
+    @property
     def retries(self) -> int:
         return sum(stage.retries for stage in self.stages)
 
     def __str__(self) -> str:
         def figures(part: Report | StageReport) -> str:
+            unread = f"{part.files_skipped:,} files and {part.row_groups_skipped:,} row groups"
             return (
                 f"{part.seconds:.3f} s, {part.rows_read:,} rows read, {part.records_shuffled:,} "
                 f"records ({part.bytes_shuffled:,} bytes) shuffled, {part.retries} retries"
-            )
+            ) + f", {unread} skipped" * bool(part.files_skipped or part.row_groups_skipped)
 
         lines = [
             f"stage {n} ({s.name}; calls: {s.calls}, workers: {s.workers}): {figures(s)}"
@@ -94,6 +105,8 @@ def of_stage(stage: Stage, tasks: Sequence[TaskResult], wasted: int, seconds: fl
         bytes_shuffled=sum(task.stored_bytes for task in shuffled),
         retries=wasted + sum(task.retries for task in tasks),
         seconds=seconds,
+        files_skipped=sum(task.metrics.files_skipped for task in tasks),
+        row_groups_skipped=sum(task.metrics.row_groups_skipped for task in tasks),
         _lines=stage.lines,
         _metrics=[task.metrics for task in tasks if stage.counted],
     )

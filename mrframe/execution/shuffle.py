@@ -25,7 +25,7 @@ from mrframe.execution.pipeline import TRIVIAL_BYTES, Pipeline, fetch
 from mrframe.execution.stage import Choice, Planning, PlanningContext, Stage, StageResult
 from mrframe.execution.task import Task
 from mrframe.operators.shuffle import Shuffle
-from mrframe.plan.keyed import Keyed
+from mrframe.plan.keyed import Keyed, ReduceByKey
 
 Sized = TypeVar("Sized", Handle, Partition)
 
@@ -165,8 +165,9 @@ def _shuffle(node: Keyed, rows: Pipeline, context: PlanningContext) -> Planning[
         groups = list(chunks(list(chain(*pieces)), context.task_bytes))
         partitioning = node.partitioning(None)
     trivial = node.fast_when_small and not chosen and size < TRIVIAL_BYTES
+    merges = isinstance(node, ReduceByKey) and node.is_compiled() and not chosen
     reduced = written.pipeline("reduce", groups)
-    return replace(reduced, size=size, partitioning=partitioning, trivial=trivial)
+    return replace(reduced, size=size, partitioning=partitioning, trivial=trivial, reduced=merges)
 
 
 def _how_many_fit(partitions: Sequence[Partition], context: PlanningContext) -> int:

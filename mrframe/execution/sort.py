@@ -20,6 +20,10 @@ WAVE_GROWTH = 4
 
 def plan_sort(node: Sort, rows: Pipeline, context: PlanningContext) -> Planning[Pipeline]:
     """Store the rows, sample their keys, shuffle them by range, and sort each range."""
+    if rows.reduced:
+        yield Choice(f"whether the rows must be stored first, for the {node}")
+    if rows.is_small and node.partitions in (None, 1):
+        return replace(rows.coalesced().mapped(node.ordering), name=f"{rows.name} and sort")
     rows, ordering = (yield from materialize(rows)), node.ordering
     if rows.measured:
         yield Choice(f"whether the {node} takes one task or a shuffle")

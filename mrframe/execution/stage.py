@@ -5,10 +5,11 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from mrframe.dataflow import MAX_REDUCERS, Batch
-from mrframe.execution.handles import Shared
+from mrframe.dataflow import MAX_REDUCERS
+from mrframe.execution.handles import Handle, Shared
 from mrframe.execution.task import Task, TaskResult
 from mrframe.operators.shuffle import Shuffle
+from mrframe.plan.node import Plan
 
 T = TypeVar("T")
 
@@ -29,7 +30,6 @@ class Stage:
     device: str = "cpu"
     provisional: bool = False  # a task's failure may be due to an earlier one's `SourceMismatch`
     counted: bool = True  # False if a later stage meets the same records, and counts them
-    fetched: bool = False  # whether the planner needs its rows
 
 
 class StageResult(NamedTuple):
@@ -37,7 +37,6 @@ class StageResult(NamedTuple):
 
     number: int  # in the job, from 1
     tasks: Sequence[TaskResult]
-    batches: Sequence[Batch] = ()  # if it was `fetched`, and this is no dry run
     shuffle: Shared[Shuffle] | None = None  # if it had to be widened for the tasks to agree
 
 
@@ -47,9 +46,15 @@ class Choice(NamedTuple):
     question: str
 
 
-# A part of the planner. It yields stages and notices, is sent each stage's `StageResult`, and
-# returns a T.
-Planning = Generator[Stage | Choice, Any, T]
+class Fetch(NamedTuple):
+    """A request for stored rows that the planner itself needs. A dry run gets none."""
+
+    handles: Sequence[Handle]
+
+
+# A part of the planner, which returns a T. For a stage that it yields it is sent the `StageResult`,
+# for a `Fetch` the batches, and for a plan, which stays within the planner, that plan's `Pipeline`.
+Planning = Generator[Stage | Choice | Fetch | Plan, Any, T]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ class PlanningContext:
     nodes: int = 1
     fetch_copies: bool = True  # whether fetching a block gives the caller rows of its own
     in_place: bool = True  # whether a task may reduce its own rows
+    optimize: bool = True
     dry_run: bool = False  # whether the stages are only to be shown
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.dataflow import Batch, PlanMismatch
-from mrframe.errors import Error, TaskError, WorkerError
+from mrframe.errors import Error, ExpressionError, TaskError, WorkerError
 from mrframe.execution.handles import Handle
 from mrframe.metrics import Metrics, current_metrics
 from mrframe.operators.sizes import estimate_size
@@ -74,7 +74,7 @@ class Task:
             self._drain(emit, result)
         except PlanMismatch as mismatch:
             result.mismatch = mismatch
-        except TaskError as error:
+        except (TaskError, ExpressionError) as error:
             error.args = (f"{error}, {result.where}".rstrip(", "),)
             raise
         except Error:

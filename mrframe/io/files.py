@@ -57,9 +57,17 @@ class File:
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         """A few bytes, as far as the size that the file had when it was listed."""
         size = min(self.size, self.size if stop is None else stop) - start
-        with self.open() as stream, self.reading():
-            stream.seek(start)
-            data = stream.read(size)
+        with self.reading():
+            if self.remote is None and self.host == this_host():  # a file object would take longer
+                descriptor = os.open(self.path, os.O_RDONLY)
+                try:
+                    data = os.pread(descriptor, size, start)
+                finally:
+                    os.close(descriptor)
+            else:
+                with self.open() as stream:
+                    stream.seek(start)
+                    data = stream.read(size)
         if len(data) < size:
             raise self.changed()
         return data

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import BATCH_ROWS, Projection
+from mrframe.dataflow import BATCH_ROWS, Projection, Pruning
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.listing import for_each
@@ -36,9 +36,11 @@ class ArrowSource(TypedSource):
         share = sum(self._shares.get(name, 1 / len(self._schema)) for name in names)
         return int(self.size() * share)
 
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
         schema = needed(self._schema, projection)
-        return self._by_bytes(parts, partial(ArrowSplit, schema=schema))
+        return self._by_bytes(parts, pruning, partial(ArrowSplit, schema=schema))
 
 
 @dataclass(frozen=True)

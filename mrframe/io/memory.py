@@ -12,6 +12,7 @@ from mrframe.dataflow import (
     BATCH_ROWS,
     Columns,
     Projection,
+    Pruning,
     Source,
     Split,
     even_cuts,
@@ -36,10 +37,15 @@ class TableSource(Source):
     def size(self) -> int:
         return int(self.table.get_total_buffer_size())
 
+    def rows(self) -> int:
+        return int(self.table.num_rows)
+
     def useful_parts(self) -> int:
         return int(self.table.num_rows) // MIN_PART_ROWS
 
-    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
+    def divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[Split]]:
         table = self.table if projection is None else self.table.select(list(projection))
         cuts = pairwise(even_cuts(table.num_rows, parts))
         return [[TableSplit(table[start:stop].to_batches(), start, stop)] for start, stop in cuts]
@@ -83,7 +89,9 @@ class ItemSource(Source):
     def useful_parts(self) -> int:
         return len(self.items)  # one item may stand for hours of work
 
-    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
+    def divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[Split]]:
         cuts = pairwise(even_cuts(len(self.items), parts))
         return [[ItemSplit(self.items[start:stop], start)] for start, stop in cuts]
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from mrframe.dataflow import BATCH_ROWS, Projection
+from mrframe.dataflow import BATCH_ROWS, Projection, Pruning
 from mrframe.errors import InputError, UsageError
 from mrframe.io.files import File
 from mrframe.io.schemas import needed
@@ -60,10 +60,14 @@ class NumpySource(TypedSource):
         self._headers = {file: _read_header(file) for file in files}
         self._unify({file: header.schema(file) for file, header in self._headers.items()})
 
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
         schema, headers = needed(self._schema, projection), self._headers
         return self._by_bytes(
-            parts, lambda file, start, stop: NumpySplit(file, start, stop, headers[file], schema)
+            parts,
+            pruning,
+            lambda file, start, stop: NumpySplit(file, start, stop, headers[file], schema),
         )
 
 

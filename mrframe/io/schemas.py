@@ -1,6 +1,5 @@
 """Parse the column types that a user declares, and unify the schemas of several files."""
 
-import datetime
 import unicodedata
 import warnings
 from collections import Counter
@@ -12,43 +11,18 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from mrframe.dataflow import Projection
+from mrframe.datatypes import parse_type
 from mrframe.errors import InputWarning, UsageError
 from mrframe.io.files import File
 from mrframe.kernels import columns
 
 NUMBER: Any = object()  # for a command's column: whole if every value is, and otherwise a float
 
-# Arrow's own "float" has 32 bits, which is not what a Python programmer means by it.
-_COMMON = {
-    "float": pa.float64(),
-    "int": pa.int64(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-    datetime.date: pa.date32(),
-    datetime.datetime: pa.timestamp("us"),
-}
-
 
 def declared_types(types: Mapping[str, Any] | None) -> dict[str, pa.DataType]:
     if types is not None and not (isinstance(types, Mapping) and {*map(type, types)} <= {str}):
         raise UsageError(f"types maps columns' names to their types; it cannot be {types!r}")
-    return {name: _parse(type_) for name, type_ in (types or {}).items()}
-
-
-def _parse(type_: Any) -> pa.DataType:
-    """An Arrow type, its name, or a Python or NumPy type."""
-    try:
-        if type_ is NUMBER or isinstance(type_, pa.DataType):
-            return type_
-        if type_ in _COMMON:
-            return _COMMON[type_]
-        if isinstance(type_, str):
-            return pa.type_for_alias(type_)
-        if type_ is not None:
-            return pa.from_numpy_dtype(np.dtype(type_))
-    except (ValueError, TypeError, pa.ArrowException):
-        pass
-    raise UsageError(f"{type_!r} is not a type, such as 'string', 'int64', 'float64' or 'date'")
+    return {name: t if t is NUMBER else parse_type(t) for name, t in (types or {}).items()}
 
 
 def overflows(floats: ArrayLike, type_: pa.DataType) -> NDArray[np.bool_]:

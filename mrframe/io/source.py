@@ -5,7 +5,8 @@ import heapq
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple, Self, TypeVar
@@ -17,7 +18,9 @@ import pyarrow as pa
 from mrframe.dataflow import (
     Columns,
     ColumnUse,
+    Predicate,
     Projection,
+    Pruning,
     Source,
     Split,
     checked_partitions,
@@ -64,6 +67,7 @@ class FileSource(Source):
     """A source that reads files. It lists them when made, to fail early, and again for each run."""
 
     reader: str  # the name of the public function that makes it
+    prunes = True
     partitioned = True  # whether a folder such as `year=2024` gives a column
     appendable = False  # whether a file is still sound when lines are added to it
     max_errors = 0
@@ -97,7 +101,9 @@ class FileSource(Source):
     def _columns(self) -> dict[str, pa.DataType]: ...
 
     @abstractmethod
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]: ...
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]: ...
 
     def skipping(self, max_errors: int) -> Self:
         twin = copy.copy(self)  # so what a source learns must be replaced, never changed in place
@@ -117,22 +123,42 @@ class FileSource(Source):
     def remarks(self) -> Mapping[str, str]:
         return self._unreadable
 
-    def divide(self, parts: int, projection: Projection) -> Sequence[Sequence[Split]]:
+    def prune(self, predicate: Predicate) -> Pruning:
+        if not (constants := self._constants(self.files, predicate)):
+            return Pruning()
+        files = list(compress(self.files, predicate.may_hold(len(self.files), constants, {})))
+        share = sum(map(_expected_size, files)) / max(self._size, 1)
+        return Pruning(files, share=share, files_skipped=len(self.files) - len(files))
+
+    def _constants(self, files: Sequence[File], predicate: Predicate) -> dict[str, pa.Array]:
+        """The predicate's columns that come from paths, with a row for each file."""
+        added = {name: type_ for name, type_ in self._added().items() if name in predicate.names}
+        values = list(map(self._path_values, files)) if added else []
+        return {n: _column([one.get(n) for one in values], type_) for n, type_ in added.items()}
+
+    def _path_values(self, file: File) -> dict[str, str | None]:
+        return _folder_values(file) | {self._path_column or "": file.path}
+
+    def divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[Split]]:
         for name, cause in self._unreadable.items():
             if projection is None or name in projection:
                 raise InputError(cause)
         added = {n: t for n, t in self._added().items() if projection is None or n in projection}
-        keys = frozenset(name for name in added if projection and projection[name] is ColumnUse.KEY)
+        keys = frozenset(name for name in added if _may_be_dictionary(name, added, projection))
         used = (name for name in self._folder_types if projection is None or name in projection)
         doubled = [name for name in used if name not in added]
 
         def with_path_columns(split: FileSplit) -> Split:
-            values = _folder_values(split.file) | {self._path_column or "": split.file.path}
+            values = self._path_values(split.file)
             constants = {name: (values.get(name), type_) for name, type_ in added.items()}
             named = tuple(name for name in doubled if values.get(name) is not None)
             return _PathColumnSplit(split.file, split, constants, keys, named)
 
-        return [list(map(with_path_columns, part)) for part in self._divide(parts, projection)]
+        return [
+            list(map(with_path_columns, part)) for part in self._divide(parts, projection, pruning)
+        ]
 
     def size(self) -> int:
         return self._size
@@ -140,11 +166,14 @@ class FileSource(Source):
     def useful_parts(self) -> int:
         return max(len(self.files), self.size() // MIN_PART_BYTES)
 
-    def _by_bytes(self, parts: int, split: Callable[[File, int, int], T]) -> list[list[T]]:
+    def _by_bytes(
+        self, parts: int, pruning: Pruning, split: Callable[[File, int, int], T]
+    ) -> list[list[T]]:
         """Divide the files into parts of equal size, with a `split(file, start, stop)` a range."""
-        sizes = [file.size for file in self.files]
+        files = self.files if pruning.files is None else pruning.files
+        sizes = [file.size for file in files]
         spans = overlaps(sizes, even_cuts(sum(sizes), parts))
-        return [[split(self.files[i], start, stop) for i, start, stop in part] for part in spans]
+        return [[split(files[i], start, stop) for i, start, stop in part] for part in spans]
 
     def __str__(self) -> str:
         more = f" and {len(self._patterns) - 1} more" if len(self._patterns) > 1 else ""
@@ -158,15 +187,18 @@ class FileSource(Source):
 class _PathColumnSplit(FileSplit):
     """Wraps a split to add the columns from its file's path, and have the task verify the file."""
 
-    split: FileSplit
+    split: Split
     constants: Mapping[str, tuple[str | None, pa.DataType]]
     keys: frozenset[str]  # the columns that may come as dictionaries
     doubled: tuple[str, ...]  # the files' own columns that this one's folders name too
 
+    def filtered(self, predicate: Predicate) -> Split:
+        return replace(self, split=self.split.filtered(predicate))
+
     def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
         metrics.path = self.file.path
         metrics.files.append(self.file)
-        values = {name: _one_value(*constant) for name, constant in self.constants.items()}
+        values = {name: _column([value], type_) for name, (value, type_) in self.constants.items()}
         for batch in self.split.read(metrics):
             for name in self.doubled:
                 if batch[name].null_count:
@@ -195,18 +227,23 @@ def _folder_types(files: Sequence[File]) -> dict[str, pa.DataType]:
 
 
 def _with_column(batch: pa.RecordBatch, name: str, value: pa.Array, *, key: bool) -> pa.RecordBatch:
-    """Append a constant column; as a dictionary, if it is only grouped by."""
+    """Append a constant column; as a dictionary, if that will do."""
     zeros = columns.from_numpy(np.zeros(batch.num_rows, np.int32))
     if key and not value.null_count:
         return batch.append_column(name, pa.DictionaryArray.from_arrays(zeros, value))
     return batch.append_column(name, value.take(zeros))
 
 
-def _one_value(value: str | None, type_: pa.DataType) -> pa.Array:
-    if value is None:
-        return pa.nulls(1, type_)
-    text = np.frombuffer(value.encode(errors="backslashreplace"), np.uint8)
-    return columns.cast(columns.from_spans(pa.string(), text, np.array([0, len(text)])), type_)
+def _may_be_dictionary(name: str, types: Mapping[str, pa.DataType], projection: Projection) -> bool:
+    use = (projection or {}).get(name)
+    return use is ColumnUse.KEY or (use is ColumnUse.ENCODED and columns.is_text(types[name]))
+
+
+def _column(values: Sequence[str | None], type_: pa.DataType) -> pa.Array:
+    texts = [(value or "").encode(errors="backslashreplace") for value in values]
+    data, offsets = np.frombuffer(b"".join(texts), np.uint8), np.cumsum([0, *map(len, texts)])
+    valid = np.array([value is not None for value in values], np.bool_)
+    return columns.cast(columns.from_spans(pa.string(), data, offsets, valid), type_)
 
 
 def holds_middle(file: File, start: int, stop: int) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import ColumnUse, Projection
+from mrframe.dataflow import ColumnUse, Projection, Pruning
 from mrframe.io import blocks
 from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.source import FileSource, FileSplit, Inputs
@@ -31,12 +31,14 @@ class TextSource(FileSource):
     def _columns(self) -> dict[str, pa.DataType]:
         return {"line": pa.string()}
 
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
         # What is skipped is a line, so it must be seen whole.
         whole_lines = projection != {"line": ColumnUse.WORDS} or self.max_errors > 0
         options = self._encoding, whole_lines, self.max_errors
         return self._by_bytes(
-            parts, lambda file, start, stop: TextSplit(file, start, stop, *options)
+            parts, pruning, lambda file, start, stop: TextSplit(file, start, stop, *options)
         )
 
     def __str__(self) -> str:

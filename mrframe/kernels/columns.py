@@ -1,6 +1,7 @@
 """Convert between Arrow arrays and the NumPy arrays that kernels take; cast and unify types."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from mrframe.algebra.builtin import machine_dtype
 from mrframe.algebra.categories import OrderedCategories, merged, value_type
 from mrframe.errors import UsageError
-from mrframe.kernels import nesting
+from mrframe.kernels import decimals, nesting
 
 ALL_VALID = np.empty(0, np.bool_)
 MAX_OFFSET = 2**31 - 1  # of Arrow's `string`, `binary` and `list`
@@ -25,7 +26,11 @@ _NUMBERS = {
         pa.type_for_alias, ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
     )
 }
-_PLAIN = {*_NUMBERS, pa.string().id, pa.large_string().id, pa.bool_().id}
+_NULL, _BOOLEAN, _FLOAT64 = pa.null().id, pa.bool_().id, pa.float64().id
+_NUMBERS_AND_TIMES = _NUMBERS | {
+    type_.id: machine_dtype(type_) for type_ in (pa.date32(), pa.date64(), pa.timestamp("s"))
+}
+_PLAIN = {*_NUMBERS_AND_TIMES, pa.string().id, pa.large_string().id, _BOOLEAN}
 
 
 def allocate(count: int, dtype: DTypeLike) -> NDArray[Any]:
@@ -78,13 +83,17 @@ def storage(array: pa.Array) -> NDArray[np.uint8]:
 
 def dtype_of(type_: pa.DataType) -> np.dtype[Any] | None:
     """As `machine_dtype`, but quicker."""
-    return _NUMBERS.get(type_.id) or machine_dtype(type_)
+    return _NUMBERS_AND_TIMES.get(type_.id) or machine_dtype(type_)
 
 
 def values(array: pa.Array) -> NDArray[Any]:
     """An array's values as its `machine_dtype`; what stands in a null's place is arbitrary."""
-    if (dtype := _NUMBERS.get(array.type.id)) is not None and len(array):
+    if (dtype := _NUMBERS_AND_TIMES.get(array.type.id)) is not None and len(array):
         return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+    if decimals.is_narrow(array.type):
+        return decimals.unscaled(array)
+    if array.type.id == _BOOLEAN:
+        return storage(array).view(np.bool_)
     dtype = np.dtype(machine_dtype(array.type))
     if pa.types.is_float16(array.type):
         return storage(array).view(np.float16).astype(dtype)
@@ -154,7 +163,10 @@ def is_large(type_: pa.DataType) -> bool:
 def from_numpy(array: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """As `pa.array`, which would import pandas."""
     data = np.ascontiguousarray(array).view(np.uint8)
-    return from_storage(pa.from_numpy_dtype(array.dtype), len(array), data, valid)
+    return from_storage(_arrow_type(array.dtype), len(array), data, valid)
+
+
+_arrow_type = cache(pa.from_numpy_dtype)
 
 
 def from_times(array: NDArray[Any]) -> pa.Array:
@@ -171,10 +183,10 @@ def from_times(array: NDArray[Any]) -> pa.Array:
 def from_storage(
     type_: pa.DataType, length: int, data: NDArray[np.uint8], valid: NDArray[np.bool_] | None = None
 ) -> pa.Array:
-    if pa.types.is_null(type_):
+    if (kind := type_.id) == _NULL:
         return pa.nulls(length)
-    buffer = _bitmap(data) if pa.types.is_boolean(type_) else pa.py_buffer(data)
-    return pa.Array.from_buffers(type_, length, [_null_bitmap(valid), buffer])
+    buffer = _bitmap(data) if kind == _BOOLEAN else pa.py_buffer(data)
+    return pa.Array.from_buffers(type_, length, [null_bitmap(valid), buffer])
 
 
 def from_spans(
@@ -187,7 +199,7 @@ def from_spans(
     if offsets[-1] > MAX_OFFSET and not is_large(type_):
         type_ = pa.large_string() if pa.types.is_string(type_) else pa.large_binary()
     bounds = offsets.astype(np.int64 if is_large(type_) else np.int32, copy=False)
-    buffers = [_null_bitmap(valid), pa.py_buffer(bounds), pa.py_buffer(data[: offsets[-1]])]
+    buffers = [null_bitmap(valid), pa.py_buffer(bounds), pa.py_buffer(data[: offsets[-1]])]
     return pa.Array.from_buffers(type_, len(offsets) - 1, buffers)
 
 
@@ -212,7 +224,11 @@ def reinterpreted(array: pa.Array, type_: pa.DataType) -> pa.Array:
     if not pa.types.is_decimal(type_):
         return array.view(type_) if pa.types.is_temporal(type_) else array.cast(type_)
     if pa.types.is_list(array.type):  # already the two words of each 128-bit value
-        return from_storage(type_, len(array), storage(array.values))
+        words = storage(array.flatten()).view("V16")
+        if array.null_count:
+            words, present = np.zeros(len(array), "V16"), words
+            words[validity([array])] = present
+        return from_storage(type_, len(array), words.view(np.uint8), validity([array]))
     low = values(array)
     words = np.column_stack([low, low >> 63]).view(np.uint8).ravel()
     widest = from_storage(pa.decimal128(38, type_.scale), len(array), words, validity([array]))
@@ -236,6 +252,8 @@ def decoded(type_: pa.DataType) -> pa.DataType:
         return type_
     if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
         return decoded(type_.value_type)
+    if decimals.is_narrow(type_):
+        return decimals.declared(type_)
     if pa.types.is_string_view(type_):
         return pa.large_string()
     if pa.types.is_binary_view(type_):
@@ -244,6 +262,14 @@ def decoded(type_: pa.DataType) -> pa.DataType:
     return nesting.with_children(
         type_, lambda child: child if pa.types.is_run_end_encoded(child) else decoded(child)
     )
+
+
+def decoded_size(column: pa.Array) -> int:
+    """A column's bytes, with what a dictionary's values add once each row has its own."""
+    if not isinstance(column, pa.DictionaryArray):
+        return int(column.nbytes)
+    entry = column.dictionary.nbytes / max(len(column.dictionary), 1)
+    return int(column.nbytes + len(column) * entry)
 
 
 def workable(type_: pa.DataType) -> pa.DataType:
@@ -255,6 +281,10 @@ def cast(array: pa.Array, type_: pa.DataType) -> pa.Array:
     """Convert, and raise rather than change a value; only a decimal may round, to a float."""
     if array.type == type_:
         return array
+    if type_.id == _FLOAT64 and decimals.is_decimal(array.type):
+        return decimals.to_float(array)
+    if decimals.is_narrow(array.type):
+        return cast(decimals.widened(array), type_)
     if isinstance(type_, OrderedCategories):
         if (ranks := _ranks(array, type_)).null_count > _nulls_in(array):
             raise pa.ArrowInvalid("a value is not one of the column's categories")
@@ -356,5 +386,5 @@ def _bitmap(flags: NDArray[Any]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _null_bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
+def null_bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
     return None if valid is None or valid.all() else _bitmap(valid)

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.monoid import Binding, Monoid
+from mrframe.dataflow import SELECTION
+from mrframe.kernels import decimals
 from mrframe.kernels.bytes import Keys
 from mrframe.kernels.cuda.device import require_gpu
 from mrframe.kernels.folding.binding import bind
 from mrframe.kernels.folding.buffers import BufferFactory
-from mrframe.kernels.folding.kernel import Ids, Packed
+from mrframe.kernels.folding.integer_sums import BatchSums
+from mrframe.kernels.folding.kernel import Ids, Offsets, Packed, StateBuffer
 from mrframe.kernels.grouping import keys, runs
+from mrframe.kernels.take import take
+from mrframe.operators.selection import Rows, dropped_rows, masked
 
 
 class BoundAggregates:
@@ -41,7 +47,9 @@ class BoundAggregates:
 
     def key_arrays(self, batch: pa.RecordBatch) -> list[pa.Array]:
         """With no key columns, every row has the same key."""
-        return [batch.column(name) for name in self.key_names] or [pa.nulls(batch.num_rows)]
+        return [decimals.widened(batch[name]) for name in self.key_names] or [
+            pa.nulls(batch.num_rows)
+        ]
 
     def decode(self, encoded: Keys) -> list[pa.Array]:
         return keys.decode(encoded, self._key_types)
@@ -66,16 +74,56 @@ class GroupsAccumulator:
         for buffer in self.buffers:
             buffer.extend(groups)
 
-    def fold(self, groups: int, ids: Ids, batch: pa.RecordBatch) -> None:
+    def fold(
+        self, groups: int, ids: Ids, batch: pa.RecordBatch, offsets: Offsets | None = None
+    ) -> None:
+        """`offsets` are as `runs.counting` gives them, if they are known."""
         self.extend(groups)
-        offsets = runs.counting(ids)
-        for buffer, arrays in zip(self.buffers, self._bound.inputs(batch), strict=True):
+        offsets = runs.counting(ids) if offsets is None else offsets
+        sums = BatchSums.of(groups, ids) if offsets is None else None
+        for buffer, _, arrays in self._unsummed(batch, sums):
             if offsets is None:
                 buffer.fold(ids, arrays)
             else:
                 buffer.fold_sorted(ids, offsets, arrays)
 
+    def fold_selected(self, groups: int, ids: Ids, batch: pa.RecordBatch, dropped: Rows) -> None:
+        """Fold the rows of the batch's `SELECTION`: all but the `dropped`, whose ids it overwrites.
+
+        An aggregate that skips nulls gets the selection as its columns' validity, and not a copy.
+        """
+        self.extend(groups)
+        mask, ids[dropped], rows = batch[SELECTION], groups, None
+        for buffer, binding, arrays in self._unsummed(batch, BatchSums.of(groups, ids)):
+            marked = [masked(array, mask) for array in arrays]
+            if marked and all(one is not None for one in marked) and binding.sources is None:
+                buffer.fold(ids, marked)
+            else:
+                rows = np.flatnonzero(ids != groups) if rows is None else rows
+                buffer.fold(ids.take(rows), [take(array, rows) for array in arrays])
+
+    def _unsummed(
+        self, batch: pa.RecordBatch, sums: BatchSums | None
+    ) -> Iterator[tuple[StateBuffer, Binding, list[pa.Array]]]:
+        """Fold the `sums` into the aggregates that take them, and give the others' inputs."""
+        inputs = zip(self.buffers, self._bound.factories, self._bound.inputs(batch), strict=True)
+        for buffer, factory, arrays in inputs:
+            binding, kernel = factory.binding, factory.kernel
+            added = None
+            if sums and binding.presummed and binding.coordinates is None:
+                added = sums.sums(binding.monoid.columns[0], arrays[0]) if arrays else sums.counts
+            if sums is None or kernel is None or added is None:
+                yield buffer, binding, arrays
+                continue
+            states = kernel.lift([added] if arrays else [], len(added))
+            if binding.presummed != "sum":
+                states["leaf_0" if arrays else "leaf"] = sums.counts
+            buffer.merge(np.arange(len(states), dtype=np.int32), states)
+
     def fold_all(self, batch: pa.RecordBatch) -> None:
+        if (dropped := dropped_rows(batch)) is not None:
+            self.fold_selected(1, np.zeros(len(batch), np.int32), batch, dropped)
+            return
         self.extend(1)
         for buffer, arrays in zip(self.buffers, self._bound.inputs(batch), strict=True):
             buffer.fold_all(batch.num_rows, arrays)
@@ -106,7 +154,9 @@ class GpuAccumulator:
     def nbytes(self) -> int:
         return sum(buffer.nbytes for buffer in self._buffers)
 
-    def fold(self, groups: int, ids: Ids | None, batch: pa.RecordBatch) -> None:
+    def fold(
+        self, groups: int, ids: Ids | None, batch: pa.RecordBatch, offsets: Offsets | None = None
+    ) -> None:
         sent = self._send(len(batch), ids)
         for buffer, arrays in zip(self._buffers, self._bound.inputs(batch), strict=True):
             buffer.extend(groups)

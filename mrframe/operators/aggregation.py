@@ -41,7 +41,7 @@ class Aggregation(Shuffle):
         """The columns that it reads."""
         values = chain.from_iterable(monoid.columns for monoid in self.aggregates.values())
         keys = dict.fromkeys(self.keys, ColumnUse.KEY)
-        return merged(keys, dict.fromkeys(values, ColumnUse.VALUES)) or {}
+        return merged(keys, dict.fromkeys(values, ColumnUse.ENCODED)) or {}
 
     def columns(self, given: Columns) -> Columns:
         """The output's columns. Raises if an aggregate cannot take its input, on this device."""

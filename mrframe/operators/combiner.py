@@ -15,7 +15,12 @@ from mrframe.kernels.folding.kernel import Packed
 from mrframe.kernels.grouping import keys
 from mrframe.kernels.grouping.groups import Grouper
 from mrframe.kernels.grouping.partition import Partials
-from mrframe.operators.accumulator import BoundAggregates, GpuAccumulator, GroupsAccumulator
+from mrframe.operators.accumulator import (
+    BoundAggregates,
+    GpuAccumulator,
+    GroupsAccumulator,
+)
+from mrframe.operators.selection import dropped_rows, gathered, without_new_keys
 
 # If nearly all of this many rows have a key of their own, there are millions of keys, and looking
 # them up costs more than shuffling the rows as they are.
@@ -67,7 +72,7 @@ class Combiner:
         size, most = 0, min(COALESCED_BYTES, self._budget / 16)
         for batch in batches:
             if short := batch.num_rows < SHORT_ROWS:
-                run.append(tables.cast(batch, self._bound.schema))
+                run.append(tables.cast(gathered(batch), self._bound.schema))
                 size += run[-1].get_total_buffer_size()
             if run and (size > most or not short):
                 yield from tables.joined(run)
@@ -81,8 +86,14 @@ class Combiner:
         grouper, states, rows, futile = Grouper(), self._accumulator(self._bound), 0, False
         table = grouper.table
         for batch in batches:
-            ids = grouper.ids(self._bound.key_arrays(batch))
-            states.fold(table.count, ids, batch)
+            arrays = self._bound.key_arrays(batch)
+            if (dropped := dropped_rows(batch)) is None:
+                ids = grouper.ids(arrays)
+                states.fold(table.count, ids, batch, grouper.offsets)
+            else:
+                assert isinstance(states, GroupsAccumulator)
+                ids = grouper.ids([without_new_keys(array, dropped) for array in arrays])
+                states.fold_selected(table.count, ids, batch, dropped)
             rows += len(ids)
             futile = self._may_bypass and rows >= TRIAL_ROWS and table.count > NEARLY_ALL * rows
             if futile or table.nbytes + states.nbytes > self._budget:
@@ -100,7 +111,7 @@ class Combiner:
     def _bypass(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Partials]:
         """A state for each row, up to the budget. Then combining gets another try."""
         size = 0
-        for batch in batches:
+        for batch in map(gathered, batches):
             encoded = keys.encode(self._bound.key_arrays(batch))
             inputs = zip(self._kernels, self._bound.inputs(batch), strict=True)
             yield Partials(

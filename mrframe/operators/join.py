@@ -99,6 +99,7 @@ class FrameJoiner(Joiner):
 
     suffix: str
     outputs: Mapping[str, JoinColumn] | None = None  # if only some are wanted
+    encoded: frozenset[str] = frozenset()  # those that may be dictionaries or narrow decimals
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -209,7 +210,7 @@ class FrameJoiner(Joiner):
                 key = both[keyed].take(self.keys[keyed][number], picks[keyed])
                 arrays[name] = tables.cast_column(name, key, types[number])
             else:
-                arrays[name] = both[side].take(source, picks[side])
+                arrays[name] = both[side].take(source, picks[side], encoded=name in self.encoded)
         count = both[keyed].rows if picks[keyed] is None else len(picks[keyed])
         return tables.batch_of(arrays, count)
 
@@ -260,7 +261,7 @@ class FrameJoiner(Joiner):
     def _table(self, batches: list[pa.RecordBatch], side: int) -> ContiguousTable:
         if not any(batch.num_columns for batch in batches):
             batches = [tables.empty_batch(pa.schema(self._or_keys(None, side).items()))]
-        return ContiguousTable(batches)
+        return ContiguousTable(batches, encoded=True)
 
     def _or_keys(self, given: Columns, side: int) -> Mapping[str, Any]:
         """A function that was given no rows may not have shown its columns."""

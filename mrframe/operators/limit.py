@@ -21,6 +21,9 @@ class Head(MapOperator):
             if (left := left - len(batch)) <= 0:
                 return
 
+    def columns(self, given: Columns) -> Columns:
+        return given
+
     def __str__(self) -> str:
         return f"keep the first {self.rows:,} rows of each task"
 

@@ -35,8 +35,9 @@ from mrframe.operators.partitioner import Partitioner, Run
 from mrframe.operators.reducer import Reducer
 from mrframe.operators.shuffle import FrameShard, MapOutput
 from mrframe.operators.state_columns import from_column, to_column, with_nanoseconds
+from mrframe.operators.state_migration import from_version_1
 
-VERSION = 1
+VERSION = 2
 METADATA_KEY = b"mrframe.states"
 BATCH_STATES = 1 << 16
 
@@ -47,6 +48,7 @@ class StatesFile:
 
     file: File
     schema: pa.Schema  # of the input that the states were folded from
+    version: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,11 +114,10 @@ class ResumableAggregation(KeyedAggregation):
                     )
                     types = list(zip(old, new, strict=True))
                     try:
-                        states.append(
-                            _widened(
-                                batch[name], monoid, then.factories[i], now.factories[i], types
-                            )
-                        )
+                        column, before = batch[name], then.factories[i]
+                        if saved.version == 1:
+                            column = from_version_1(column, before, old)
+                        states.append(_widened(column, monoid, before, now.factories[i], types))
                     except (ValueError, TypeError, KeyError, pa.ArrowException) as error:
                         cannot = f"the states of {name} in {saved.file.path} do not fit {monoid}"
                         raise InputError(f"{cannot}: {error}") from None
@@ -160,7 +161,7 @@ def inspect(file: File, wanted: dict[str, Any]) -> StatesFile:
         text = (pq.read_schema(data).metadata or {}).get(METADATA_KEY)
         if text is None or not isinstance(found := json.loads(text), dict):
             raise ValueError("write_states did not write it")
-        if (version := found.get("version")) != VERSION:
+        if (version := found.get("version")) not in (1, VERSION):
             raise InputError(f"{file.path} is in version {version} of the format; upgrade mrframe")
         schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found.get("input_schema", ""))))
     theirs, ours = found.get("aggregates", {}), wanted["aggregates"]
@@ -173,7 +174,7 @@ def inspect(file: File, wanted: dict[str, Any]) -> StatesFile:
                 f"{file.path} holds the states of other aggregates: {name} is {there} there, "
                 f"and {here} here"
             )
-    return StatesFile(file, schema)
+    return StatesFile(file, schema, version)
 
 
 def _widened(

@@ -45,7 +45,7 @@ class SemiJoiner(FrameJoiner):
         yield from self._chosen(held, matched)
 
     def _chosen(self, left: ContiguousTable, matched: NDArray[np.bool_]) -> Iterator[Batch]:
-        return left.in_order(np.flatnonzero(matched != self.keeps(LEFT)))
+        return left.in_order(np.flatnonzero(matched != self.keeps(LEFT)), self.encoded)
 
     def _distinct(self, right: ContiguousTable) -> ContiguousTable:
         """Each of its keys once, lest a row be paired with every repeat."""

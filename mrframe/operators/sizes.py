@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mrframe.kernels.columns import decoded_size
+
 SAMPLES = 8  # of a long container's items
 OBJECT_BYTES = 48
 MAX_DEPTH = 8  # and so a cycle ends
@@ -20,7 +22,7 @@ def estimate_size(value: Any, depth: int = 0) -> int:
     if isinstance(value, np.ndarray):
         return _items(value.ravel(), depth) if value.dtype.hasobject else value.nbytes
     if isinstance(value, pa.RecordBatch):
-        return int(value.nbytes) + sum(map(_decoding, value.columns))
+        return sum(map(decoded_size, value.columns))
     if isinstance(value, pa.Table | pa.Array):
         return int(value.nbytes)
     if isinstance(value, list | tuple):
@@ -38,13 +40,6 @@ def total_size(values: Collection[Any]) -> int:
     if set(map(type, values)) <= {int, float, bool}:
         return len(values) * estimate_size(0)
     return sum(map(estimate_size, values))
-
-
-def _decoding(column: pa.Array) -> int:
-    """What a dictionary's values add once each row has its own."""
-    if not isinstance(column, pa.DictionaryArray):
-        return 0
-    return int(len(column) * column.dictionary.nbytes // max(len(column.dictionary), 1))
 
 
 def _items(items: Any, depth: int) -> int:

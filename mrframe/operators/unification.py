@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from mrframe.dataflow import PlanMismatch, require
+from mrframe.dataflow import SELECTION, PlanMismatch, require
 from mrframe.kernels import columns, tables
 
 
@@ -45,6 +45,11 @@ def _types(batch: pa.RecordBatch, names: Sequence[str] | None) -> pa.Schema:
     return pa.schema([(name, columns.decoded(batch.schema.field(name).type)) for name in names])
 
 
+def _with_selection(schema: pa.Schema, batch: pa.RecordBatch) -> pa.Schema:
+    marked = SELECTION in batch.schema.names
+    return schema.append(batch.schema.field(SELECTION)) if marked else schema
+
+
 def _conformed(
     batches: Iterator[pa.RecordBatch], names: Sequence[str] | None, schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
@@ -56,7 +61,7 @@ def _conformed(
             if (found := _types(batch, names)) == schema:
                 fine = batch.schema
             elif (wider := tables.common_schema([schema, found])) == schema:
-                batch = tables.cast(batch, schema)
+                batch = tables.cast(batch, _with_selection(schema, batch))
             else:
                 raise SchemaMismatch(wider)
         yield batch

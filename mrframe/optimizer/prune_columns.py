@@ -6,21 +6,25 @@ Each node is told which of its columns are `wanted`, and how they are used; None
 may give more than is wanted of it, such as the columns that its filter reads.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import pyarrow as pa
+
 from mrframe.dataflow import OTHERS, Columns, ColumnUse, Projection, is_typed, merged
+from mrframe.expressions.tree import as_stored
 from mrframe.operators.clean_keys import CleanKeys
+from mrframe.operators.evaluate import Evaluate
 from mrframe.operators.explode import Explode
 from mrframe.operators.join import LEFT, RIGHT, SIDES, FrameJoiner
-from mrframe.operators.limit import SortedHead
+from mrframe.operators.limit import Head, SortedHead
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.records.conversion import ToRecords
 from mrframe.operators.sort import ByColumns
-from mrframe.operators.transforms import Filter, Rename, Select, WithColumns, mentioned
+from mrframe.operators.transforms import Rename, Select
 from mrframe.operators.words import Words
 from mrframe.plan.keyed import ReduceByKey, RepartitionByKey, Scan
-from mrframe.plan.node import Plan, push_down
+from mrframe.plan.node import Plan, Rebuilt, push_down
 from mrframe.plan.nodes import (
     Cached,
     Join,
@@ -44,13 +48,13 @@ def prune_columns(plan: Plan) -> Plan:
         if reads_one or not open_ended.isdisjoint(node.inputs):
             open_ended.add(node)
 
-    def pruned(node: Plan, wanted: Projection) -> Pruned:
+    def pruned(node: Plan, wanted: Projection) -> Rebuilt[Mapping[str, ColumnUse]]:
         if wanted and OTHERS in wanted and not isinstance(node, Map):
             if node not in open_ended:
                 wanted = {name: use for name, use in wanted.items() if name != OTHERS}
             elif not isinstance(node, Read):
                 wanted = None
-        return _node(node, wanted)
+        return Rebuilt(*_node(node, wanted))
 
     return push_down(plan, pruned)
 
@@ -97,12 +101,8 @@ def _operator(
             return Select(tuple(needed)), needed
         case Rename():
             return _renaming(operator, given, wanted)
-        case Filter(condition):
-            return operator, merged(_whole_rows(wanted), mentioned([condition]))
-        case WithColumns(expressions) if wanted is not None:
-            kept = {name: value for name, value in expressions.items() if name in wanted}
-            passed = {name: use for name, use in wanted.items() if name not in kept}
-            return WithColumns(kept), merged(passed, mentioned(kept.values()))
+        case Evaluate() if wanted is not None:
+            return _evaluation(operator, given, wanted)
         case Words(column, _, keep):
             return operator, _values([column, *keep]) if keep else {column: ColumnUse.WORDS}
         case Explode(column) if wanted is not None:
@@ -112,9 +112,34 @@ def _operator(
             return operator, _values([*wanted, *keys])
         case ToRecords(str(column)):
             return operator, _values([column])
+        case Head():
+            return operator, _whole_rows(wanted)
         case CleanKeys():
             return operator, wanted
     return operator, None
+
+
+def _evaluation(
+    operator: Evaluate, given: Columns, wanted: Mapping[str, ColumnUse]
+) -> tuple[Evaluate, Projection]:
+    kept = {name: node for name, node in operator.expressions.items() if name in wanted}
+    read = [name for node in (*operator.conditions, *kept.values()) for name in node.names]
+    passed = {name: use for name, use in wanted.items() if name not in kept}
+    # What is passed on is best decoded after the filter, for the rows that are left.
+    late = [
+        name for name, use in passed.items() if operator.conditions and use is not ColumnUse.KEY
+    ]
+    fields = _values(as_stored([*operator.conditions, *kept.values()]))
+    needed = merged(passed | _encoded(late, given), _encoded(read, given), fields) or {}
+    origins = {name: getattr(kept.get(name), "name", name) for name in wanted}
+    plain = frozenset(
+        name
+        for name, use in wanted.items()
+        if use in (ColumnUse.VALUES, ColumnUse.WORDS)
+        and needed.get(origins[name]) is ColumnUse.ENCODED
+        and (name not in kept or hasattr(kept[name], "name"))
+    )
+    return replace(operator, expressions=kept, wanted=wanted, plain=plain), needed
 
 
 def _renaming(rename: Rename, given: Columns, wanted: Projection) -> tuple[Rename, Projection]:
@@ -134,18 +159,31 @@ def _renaming(rename: Rename, given: Columns, wanted: Projection) -> tuple[Renam
 def _joiner(
     joiner: FrameJoiner, left: Columns, right: Columns, wanted: Projection
 ) -> tuple[FrameJoiner, Sequence[Projection]]:
+    uses = ColumnUse.KEY, ColumnUse.ENCODED
+    encoded = frozenset(name for name, use in (wanted or {}).items() if use in uses)
+    joiner = replace(joiner, encoded=encoded)
     if joiner.filters:
-        own = None if wanted is None else _values([*joiner.keys[LEFT], *wanted])
-        return joiner, (own, _values(joiner.keys[RIGHT]))
+        own = None if wanted is None else _encoded([*joiner.keys[LEFT], *wanted], left)
+        return joiner, (own, _encoded(joiner.keys[RIGHT], right))
     if wanted is None or left is None or right is None:
         return joiner, (None, None)
     outputs = {n: c for n, c in joiner.output_columns(left, right).items() if n in wanted}
     names = [[c.name for c in outputs.values() if c.side == side] for side in SIDES]
-    return replace(joiner, outputs=outputs), [_values([*joiner.keys[s], *names[s]]) for s in SIDES]
+    needs = [_encoded([*joiner.keys[s], *names[s]], (left, right)[s]) for s in SIDES]
+    return replace(joiner, outputs=outputs), needs
 
 
 def _values(names: Iterable[str]) -> dict[str, ColumnUse]:
     return dict.fromkeys(names, ColumnUse.VALUES)
+
+
+def _encoded(names: Iterable[str], given: Columns) -> dict[str, ColumnUse]:
+    """A column that is a dictionary of the user's must stay one, so it is not encoded further."""
+    types = {name: (given or {}).get(name) for name in names}
+    return {
+        name: ColumnUse.VALUES if t is None or pa.types.is_dictionary(t) else ColumnUse.ENCODED
+        for name, t in types.items()
+    }
 
 
 def _whole_rows(wanted: Projection) -> Projection:

@@ -8,8 +8,11 @@ from collections.abc import Iterable
 from mrframe.algebra.containers import CountDistinct, SetUnion
 from mrframe.algebra.hyperloglog import ApproxDistinct
 from mrframe.dataflow import Comparison, Source
+from mrframe.expressions.tree import Call, ColumnRef, walk
+from mrframe.operators.evaluate import Evaluate
+from mrframe.operators.evaluation.arrow_functions import ORDERING
 from mrframe.operators.mapper import MapOperator
-from mrframe.operators.transforms import Filter, Rename, WithColumns
+from mrframe.operators.transforms import Rename
 from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups, Scan
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Cached, Join, Map, Provenance, Read, Sort, Union
@@ -62,14 +65,16 @@ class Comparisons:
 
     def _of_map(self, operator: MapOperator, given: Provenance) -> Provenance:
         match operator:
-            case Filter(condition):
-                self._note(given, condition.ranked, Comparison.ORDER)
             case Rename(names):
                 return {names.get(name, name) or "": found for name, found in given.items()}
-            case WithColumns(expressions):
-                for expression in expressions.values():
-                    self._note(given, expression.ranked, Comparison.ORDER)
-                copied = {name: given.get(e.column or "") for name, e in expressions.items()}
+            case Evaluate(_, expressions):
+                for call in walk(operator.nodes):
+                    if isinstance(call, Call) and call.function in ORDERING:
+                        ranked = [one.name for one in call.arguments if isinstance(one, ColumnRef)]
+                        self._note(given, ranked, Comparison.ORDER)
+                copied = {
+                    name: given.get(getattr(e, "name", "")) for name, e in expressions.items()
+                }
                 return {name: found for name, found in {**given, **copied}.items() if found}
         return given
 

@@ -87,6 +87,10 @@ class Aggregating(Keyed):
         if repeated := [name for name in self.keys if name in self.aggregates]:
             raise UsageError(f"the result would have two columns named {repeated[0]!r}")
 
+    def is_compiled(self) -> bool:
+        bindings = (binding_for(one, self.input.columns) for one in self.aggregates.values())
+        return all(binding is not None and binding.compiled for binding in bindings)
+
     def details(self) -> Iterator[str]:
         for name, monoid in self.aggregates.items():
             binding = binding_for(monoid, self.input.columns)

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Self, TypeVar, dataclass_transform
+from typing import Generic, Self, TypeVar, dataclass_transform
 
 from mrframe.dataflow import Columns, Source
 from mrframe.errors import UsageError
@@ -102,35 +102,45 @@ class Nary(Plan):
         return self if tuple(inputs) == self.sides else replace(self, sides=tuple(inputs))
 
 
+@dataclass(frozen=True)
+class Rebuilt(Generic[T]):
+    """What a rule of `push_down` makes of a node."""
+
+    node: Plan
+    values: Sequence[T | None] | None  # for each of its inputs; None leaves them as they are
+    finish: Callable[[Plan], Plan] | None = None  # is applied once its inputs have been rewritten
+
+
 def rewrite(plan: Plan, rule: Callable[[Plan], Plan]) -> Plan:
     """Replace each node by what `rule` gives for it, and then that one's inputs likewise."""
-    return push_down(plan, lambda old, _: (new := rule(old), [None] * len(new.inputs)))
+    return push_down(plan, lambda old, _: Rebuilt(new := rule(old), [None] * len(new.inputs)))
 
 
 def push_down(
-    plan: Plan, rule: Callable[[Plan, T | None], tuple[Plan, Sequence[T | None]]]
+    plan: Plan, rule: Callable[[Plan, T | None], Rebuilt[T]], value: T | None = None
 ) -> Plan:
     """As `rewrite`, for a rule that gets a value from a node's parent, and gives each input one.
 
-    The root gets None. A node that gets None from several parents is rewritten once, and stays
+    The root gets `value`. A node that gets None from several parents is rewritten once, and stays
     shared.
     """
     shared: dict[Plan, Plan] = {}
     done: list[Plan] = []
-    pending: list[tuple[Plan, T | None, Plan | None]] = [(plan, None, None)]
+    pending: list[tuple[Plan, T | None, Rebuilt[T] | None]] = [(plan, value, None)]
     while pending:
         old, value, new = pending.pop()
         if new is not None:  # its inputs are done
-            first = len(done) - len(new.inputs)
-            done[first:] = [new.with_inputs(done[first:])]
+            first = len(done) - len(new.values or ())
+            whole = new.node.with_inputs(done[first:]) if new.values else new.node
+            done[first:] = [new.finish(whole) if new.finish else whole]
             if value is None:
                 shared[old] = done[-1]
         elif value is None and old in shared:
             done.append(shared[old])
         else:
-            new, values = rule(old, value)
-            inputs = [(one, its, None) for one, its in zip(new.inputs, values, strict=True)]
-            pending += [(old, value, new), *reversed(inputs)]
+            new = rule(old, value)
+            inputs = zip(new.node.inputs, new.values, strict=True) if new.values else ()
+            pending += [(old, value, new), *reversed([(one, its, None) for one, its in inputs])]
     return done[0]
 
 

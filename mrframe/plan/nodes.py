@@ -6,6 +6,7 @@ from typing import Any
 
 from mrframe.dataflow import OTHERS, Columns, Projection, Source, projected
 from mrframe.errors import UsageError
+from mrframe.expressions.tree import AND, Node, joined
 from mrframe.operators.join import Joiner
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.sort import Ordering
@@ -23,12 +24,16 @@ class Read(Plan):
 
     source: Source
     projection: Projection = None
+    conditions: tuple[Node, ...] = ()  # it may leave out rows that do not meet these
 
     def _columns(self, *given: Columns) -> Columns:
         return projected(self.source.columns(), self.projection)
 
     def __str__(self) -> str:
-        return f"{self.source}{_listed(self.projection)}"
+        pushed = (
+            f"\n  skips what cannot meet: {joined(AND, self.conditions)}" if self.conditions else ""
+        )
+        return f"{self.source}{_listed(self.projection)}{pushed}"
 
 
 @node

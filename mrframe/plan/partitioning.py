@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from mrframe.operators.evaluate import Evaluate
 from mrframe.operators.explode import Explode
+from mrframe.operators.limit import Head
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.records.transforms import FilterRecords, MapValues
-from mrframe.operators.transforms import Filter, Rename, Select, WithColumns
+from mrframe.operators.transforms import Rename, Select
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,6 @@ def preserves(operator: MapOperator, keys: tuple[str, ...]) -> bool:
     match operator:
         case Select(names):
             return set(keys) <= set(names)
-        case WithColumns(changed) | Rename(changed):
+        case Evaluate(_, changed) | Rename(changed):
             return changed.keys().isdisjoint(keys)
-    return isinstance(operator, Filter | Explode | FilterRecords | MapValues)
+    return isinstance(operator, Head | Explode | FilterRecords | MapValues)

@@ -1,8 +1,8 @@
 """Every aggregate over every type, for the samples of saved states that later releases must open.
 
-`python -m tests.io.saved_states FOLDER` writes a file for each type, with the states of every
-aggregate that takes it. The files in `samples/states-v1` are from release 0.1, and are never
-written anew: a new format gets a new folder.
+`python -m tests.io.saved_states FOLDER [TYPE...]` writes a file for each type, with the states of
+every aggregate that takes it. The files in `samples/states-v1` are from release 0.1, and are never
+written anew: a new format gets a new folder, for the types that it changes.
 """
 
 import sys
@@ -27,6 +27,8 @@ TYPES = EXTREMES | {
     "list of texts": pa.array([[], ["a", None], ["b", "a"]]),
 }
 del TYPES["runs"]  # which is decoded before any aggregate sees it
+
+DECIMALS = "decimal32", "decimal128", "money", "wide money"  # whose states changed in version 2
 
 AGGREGATES = {
     name: getattr(mr, name)("x")
@@ -67,9 +69,9 @@ def file_name(name):
     return name.replace("[", " ").replace("]", "").replace(" ", "-") + ".parquet"
 
 
-def main(folder):
+def main(folder, *names):
     mr.init(workers=0)
-    for name in TYPES:
+    for name in names or TYPES:
         path, taken = Path(folder, file_name(name)), []
         for aggregate in AGGREGATES:
             try:

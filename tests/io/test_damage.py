@@ -93,13 +93,15 @@ def test_the_chunks_of_a_footer_are_those_that_arrow_finds(tmp_path, compiled):
     )
     (file,), metadata = find_files(patterns_of(path)), pq.read_metadata(path)
     for groups in (1, 20):
-        table = footers.chunk_table(file, file.read, groups * 21, compiled=compiled)
+        table = footers.chunk_table(
+            file, footers.footer_bytes(file.size, file.read), groups * 21, compiled=compiled
+        )
         for group, column in np.ndindex(groups, 21):
             chunk = metadata.row_group(group).column(column)
             sizes = chunk.total_uncompressed_size, chunk.total_compressed_size
             offsets = chunk.data_page_offset, chunk.dictionary_page_offset
             found = table[
-                group * 21 + column, parquet_footer.VALUES : parquet_footer.LEAST
+                group * 21 + column, parquet_footer.VALUES : parquet_footer.NULLS
             ].tolist()
             assert found == [chunk.num_values, *sizes, *offsets]
 

@@ -1,6 +1,8 @@
 """mrframe's own Parquet decoder, against Arrow's."""
 
+import itertools
 from collections import Counter
+from decimal import Decimal
 
 import duckdb
 import numpy as np
@@ -11,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mrframe as mr
+from mrframe import c
 from mrframe.io.parquet import source, split
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -42,6 +45,9 @@ def table():
         "instant": pa.array(many >> 12, pa.timestamp("us", "UTC")),
         "word": words.take(few),
         "name": pa.array([f"id{n:010}" for n in many % 4000], pa.large_string()),
+        "cents": pa.array([Decimal(int(n) - 50) / 100 for n in few], pa.decimal128(5, 2)),
+        "money": pa.array([Decimal(int(n)) / 100 for n in many // 8 - 2**58], pa.decimal128(18, 2)),
+        "long": pa.array([Decimal(int(n) - 2**61) for n in many], pa.decimal128(38, 0)),
         "blob": pa.array([rng.bytes(size) for size in few]),
     }
     masks = {
@@ -51,7 +57,7 @@ def table():
     }
     holed = {
         f"{name}_{kind}": pa.array(plain[name]).take(pa.array(np.arange(ROWS), mask=mask))
-        for name in ("sorted", "single", "double", "word", "name")
+        for name in ("sorted", "single", "double", "word", "name", "money")
         for kind, mask in masks.items()
     }
     return pa.table(plain | holed)
@@ -77,6 +83,7 @@ WRITERS = {
     "arrow-2": by_arrow(data_page_version="2.0", write_page_checksum=True, **SMALL_PAGES),
     "arrow-plain": by_arrow(use_dictionary=False, compression="none", row_group_size=3000),
     "arrow-zstd": by_arrow(compression="zstd", data_page_version="2.0", **SMALL_PAGES),
+    "arrow-integers": by_arrow(store_decimal_as_integer=True, **SMALL_PAGES),
     "arrow-required": required,
     "duckdb": by_duckdb("format parquet, parquet_version v1"),
     "duckdb-zstd": by_duckdb("format parquet, parquet_version v1, compression zstd"),
@@ -106,6 +113,50 @@ def test_it_reads_what_arrow_reads(table, tmp_path, monkeypatch, writer):
     for key in ("sparse", "tiny", "single_some", "word_late", "name_some", "word_all"):
         counts = frame.reduce_by_key(key, n=mr.Count()).to_arrow().to_pydict()
         assert dict(zip(*counts.values(), strict=True)) == Counter(expected[key].to_pylist())
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_with_a_filter_it_decodes_the_rows_that_may_pass(table, tmp_path, monkeypatch, writer):
+    WRITERS[writer](table, path := tmp_path / "t.parquet")
+    whole, decoded, read = pq.read_table(path), [], split.ParquetSplit.read
+    monkeypatch.delattr(split.ParquetSplit, "_read_by_arrow")
+    monkeypatch.setattr(
+        split.ParquetSplit, "read", lambda *a: (decoded.append(len(b)) or b for b in read(*a))
+    )
+    conditions = [
+        lambda column: column("nine_bits") == 7,
+        lambda column: (column("double") > 0) & (column("cents") >= Decimal("-0.1")),
+        lambda column: (column("sorted_some") < 50) & (column("money_late") < Decimal(0)),
+    ]
+    for batch_rows, condition in itertools.product([ROWS, 701], conditions):
+        monkeypatch.setattr(split, "BATCH_ROWS", batch_rows)
+        decoded.clear()
+        found = mr.read_parquet(path, partitions=2).filter(condition(c.__getitem__)).to_arrow()
+        require_same(found, whole.filter(condition(pc.field)))
+        assert 0 < len(found) <= sum(decoded) < ROWS / 2
+
+
+def test_a_decimal_beyond_64_bits_is_left_to_arrow_and_one_beyond_its_precision_refused(tmp_path):
+    long = pa.array([Decimal(n) * 10**16 for n in range(ROWS)], pa.decimal128(30))
+    pq.write_table(pa.table({"x": long}), path := tmp_path / "t", use_dictionary=False)
+    assert mr.read_parquet(path).filter(c.x > 10**16).reduce(s=mr.Sum("x")) == {
+        "s": sum(range(2, ROWS)) * 10**16
+    }
+    lying = pa.array(map(Decimal, range(ROWS)), pa.decimal128(9)).view(pa.decimal128(3))
+    pq.write_table(pa.table({"x": lying}), path, store_decimal_as_integer=True)
+    with pytest.raises(mr.InputError, match="precision"):
+        mr.read_parquet(path).reduce(s=mr.Sum("x"))
+
+
+def test_many_files_that_are_nearly_alike(tmp_path):
+    parts = [
+        pa.table({"x": np.arange(n * 7 % 300), "y": np.ones(n * 7 % 300)}) for n in range(1, 60)
+    ]
+    parts[20], parts[30] = parts[20].rename_columns(["x", "z"]), parts[30][:0]
+    for number, part in enumerate(parts):
+        pq.write_table(part, tmp_path / f"{number:02}", row_group_size=200)
+    expected = pa.concat_tables(parts, promote_options="default")
+    assert mr.read_parquet(tmp_path).to_arrow().equals(expected)
 
 
 def test_times_keep_their_units(tmp_path):

@@ -1,21 +1,22 @@
-"""States that release 0.1 saved, of every aggregate over every type that it took, still open."""
+"""States that each release saved, of every aggregate over every type that it took, still open."""
 
 from contextlib import nullcontext
+from itertools import product
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
 import mrframe as mr
-from tests.io.saved_states import EARLIER, LATER, TYPES, file_name, reduced
+from tests.io.saved_states import DECIMALS, EARLIER, LATER, TYPES, file_name, reduced
 from tests.support import close
 
-SAMPLES = Path(__file__).parent / "samples" / "states-v1"
+SAMPLES = Path(__file__).parent / "samples"
 
 
-@pytest.mark.parametrize("name", TYPES)
-def test_version_1_gives_what_one_run_over_all_the_rows_gives(name, in_process):
-    path = SAMPLES / file_name(name)
+@pytest.mark.parametrize(("version", "name"), [*product([1], TYPES), *product([2], DECIMALS)])
+def test_they_give_what_one_run_over_all_the_rows_gives(version, name, in_process):
+    path = SAMPLES / f"states-v{version}" / file_name(name)
     aggregates = pq.read_schema(path).names[1:]
     ranked = name.startswith("ordered")  # which that release took for plain values
     with pytest.warns(mr.InputWarning, match="order is not used") if ranked else nullcontext():

@@ -166,10 +166,10 @@ def test_what_cannot_be_saved_or_merged(tmp_path):
     with pytest.raises(mr.InputError, match="holds no saved states"):
         counts.merge_states(tmp_path / "results")
     table = pq.read_table(VERSION_1)
-    later = json.loads(table.schema.metadata[b"mrframe.states"]) | {"version": 2}
+    later = json.loads(table.schema.metadata[b"mrframe.states"]) | {"version": 3}
     table = table.replace_schema_metadata({"mrframe.states": json.dumps(later)})
     pq.write_table(table, tmp_path / "later")
-    with pytest.raises(mr.InputError, match="version 2"):
+    with pytest.raises(mr.InputError, match="version 3"):
         counts.merge_states(tmp_path / "later")
 
 

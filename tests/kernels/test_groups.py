@@ -148,3 +148,23 @@ def test_runs_are_found_at_either_end_and_in_any_byte(dtype):
         changes = np.flatnonzero(values[1:] != values[:-1]) + 1
         assert runs.bounds([values]).tolist() == [0, *changes, rows]
     assert runs.bounds([(np.arange(2**15) // 15 % 2).astype(dtype)]) is None
+
+
+@pytest.mark.parametrize("encoded", [False, True])
+@pytest.mark.parametrize("run", [1, 100])
+def test_rising_keys_get_ids_without_hashing_and_are_found_once_they_fall(run, encoded):
+    rising = np.arange(120_000) // run * 3 - 1000
+    batches = [
+        rising[:40_050],
+        rising[40_050:40_060],
+        rising[40_060:],
+        rising[::-997] + 3,
+        rising[:9],
+    ]
+    grouper, arrays = Grouper(), [pa.array(batch) for batch in batches]
+    ids = [grouper.ids([array.dictionary_encode() if encoded else array]) for array in arrays[:3]]
+    assert grouper.table._indexed == 0
+    ids += [grouper.ids([array]) for array in arrays[3:]]
+    expected = pa.concat_arrays(arrays).dictionary_encode()
+    assert np.array_equal(np.concatenate(ids), expected.indices)
+    assert keys.decode(grouper.table.keys(), [pa.int64()]) == [expected.dictionary]

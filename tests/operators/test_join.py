@@ -15,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mrframe as mr
-from mrframe.kernels.grouping import matching
 from mrframe.operators import take
 from tests.support import frame_of, rows
 
@@ -94,7 +93,6 @@ def test_agrees_with_duckdb(strategy, sides, how, parts):
 
 @pytest.mark.parametrize("how", HOWS + FILTERS)
 def test_a_hot_key_is_shared_among_calls(how, monkeypatch):
-    monkeypatch.setattr(matching, "SPARE_KEYS", 10)
     monkeypatch.setattr(take, "BATCH_ROWS", 1000)
     mr.init(workers=0, memory_limit="1MiB")
     rng = np.random.default_rng(0)

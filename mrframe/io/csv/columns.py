@@ -219,9 +219,9 @@ def cure(value: str, name: str) -> str:
             f"if it means null, list it in {option('null_values')}, or else give {option('types')}"
         )
     mark = "," if re.search(r",(\d\d?|\d{4,})\D*$", value) else "."
-    text = f"pc.replace_substring_regex(mr.col({name!r}), '[(\\u2212]', '-')"
-    text = f"pc.replace_substring_regex({text}, '[^-0-9{mark}]', '')"
-    text = text if mark == "." else f"pc.replace_substring({text}, ',', '.')"
+    text = f"mr.c[{name!r}].str.replace('[(\\u2212]', '-', regex=True)"
+    text += f".str.replace('[^-0-9{mark}]', '', regex=True)"
+    text += ".str.replace(',', '.')" * (mark == ",")
     return f"to drop its symbols, convert it in with_columns, by {text}.cast('float64')"
 
 

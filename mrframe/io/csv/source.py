@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import ColumnUse, Comparison, Projection, require
+from mrframe.dataflow import ColumnUse, Comparison, Projection, Pruning, require
 from mrframe.errors import InputError, UsageError, option
 from mrframe.io.csv import fields as cutting
 from mrframe.io.csv import values, warnings
@@ -137,7 +137,9 @@ class CsvSource(FileSource):
     def has_numbers(self, name: str) -> bool:
         return name in self._found and self._found[name].has_numbers
 
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
         names = [name for name in self._found if projection is None or name in projection]
         self._finish_inference(names)
         columns = [self._found[name] for name in names]
@@ -151,7 +153,7 @@ class CsvSource(FileSource):
             cuts = self._cuts(file, start, stop)
             return CsvSplit(file, *cuts, verified, layout, columns, keys, self.max_errors)
 
-        return [list(filter(None, part)) for part in self._by_bytes(parts, split)]
+        return [list(filter(None, part)) for part in self._by_bytes(parts, pruning, split)]
 
     def _finish_inference(self, names: Sequence[str]) -> None:
         """Read on past the samples, here on the driver, until these columns are in no doubt."""

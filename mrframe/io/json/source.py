@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import OTHERS, Projection
+from mrframe.dataflow import OTHERS, Projection, Pruning
 from mrframe.errors import InputError, option
 from mrframe.io.content import checked_encoding
 from mrframe.io.files import File
@@ -86,7 +86,9 @@ class JsonSource(FileSource):
     def remarks(self) -> Mapping[str, str]:
         return self._remarks
 
-    def _divide(self, parts: int, projection: Projection) -> Sequence[Sequence[FileSplit]]:
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
         used = {n: s for n, s in self._shape.items() if projection is None or n in projection}
         all_fields = projection is None or OTHERS in projection
         shape = self._shape if all_fields else used
@@ -97,7 +99,7 @@ class JsonSource(FileSource):
             body, form = self._bodies[file]
             return JsonSplit(file, start, stop, body, form, *options)
 
-        return self._by_bytes(parts, split)
+        return self._by_bytes(parts, pruning, split)
 
     def revise(self, finding: tuple[dict[str, Shape], str]) -> str:
         self._shape = self._shape | finding[0]

@@ -1,6 +1,8 @@
 """The Parquet reader.
 
-`footers` reads the metadata, and `source` plans the work. Each `split` reads a part:
-by `chunks` for the commonest columns, and through Arrow for all others, of which `int96` checks the
-oldest kind of timestamp.
+footers, template    the metadata
+source, statistics   plan the work, and leave out the row groups that a filter rules out
+split                reads a part of a file: by the next two, or else through Arrow
+row_groups, chunks   decode the commonest columns, for only the rows that may pass a filter
+int96                checks the oldest kind of timestamp
 """

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ from mrframe.algebra.categories import OrderedCategories
 from mrframe.errors import InputError
 from mrframe.io.files import File
 from mrframe.io.listing import for_each
+from mrframe.io.parquet.template import FooterTemplate
 from mrframe.io.storage import translated
 from mrframe.io.typed import ordered_names, with_categories
-from mrframe.kernels import columns, nesting
+from mrframe.kernels import columns, decimals, nesting
 from mrframe.kernels.parsing import parquet_footer
 from mrframe.kernels.parsing.parquet_footer import (
     CHUNK_FIELDS,
@@ -30,19 +32,23 @@ from mrframe.kernels.parsing.parquet_footer import (
 
 END_BYTES = 1 << 14  # which most footers fit in
 OFFSET_BYTES = 4
+MIN_ALIKE_FILES = 32  # fewer do not repay a `FooterTemplate`
+CACHED_FILES = 16  # whose parsed footers are kept, as a script often reads one table many times
 
 # Parquet's physical types, by their numbers.
-PHYSICAL = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY")
-_BITS = {"INT32": 32, "INT64": 64}
+FIXED = "FIXED_LEN_BYTE_ARRAY"
+PHYSICAL = ("BOOLEAN", "INT32", "INT64", "INT96", "FLOAT", "DOUBLE", "BYTE_ARRAY", FIXED)
+_BITS = {"INT32": 32, "INT64": 64, "FLOAT": 32, "DOUBLE": 64}
 
 
 class Leaf(NamedTuple):
-    """A column that is not nested, and whose values are stored as Arrow holds them."""
+    """A column that is not nested, and whose values are numbers, times, decimals or strings."""
 
     place: int
     physical: str
     optional: bool
     type: pa.DataType  # a small integer is stored, and so decoded, as an int32
+    size: int  # of a value in the file; 0 for a string
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,7 @@ class FileColumns:
     width: int  # the number of chunks in a row group
     leaves: Mapping[str, Leaf]
     int96: frozenset[str]  # those that hold Hive's and Spark's old kind of timestamp
+    has_fixed: bool  # whether a leaf is a decimal that is stored as bytes
 
 
 class Footer(NamedTuple):
@@ -64,34 +71,62 @@ class Footer(NamedTuple):
     group_rows: list[int]
     size: int  # uncompressed
     length: int  # of the footer itself
+    writer: str
 
 
 def read_footers(files: Sequence[File]) -> dict[File, Footer]:
+    if len(files) != 1:
+        return _footers(files)
+    return {files[0]: _lone_footer(files[0], _end_of(files[0].size, files[0].read))}
+
+
+@lru_cache(CACHED_FILES)
+def _lone_footer(file: File, end: bytes) -> Footer:
+    """`end` is part of the key, as a file can be rewritten within one tick of its clock."""
+    return _footers([file])[file]
+
+
+def _footers(files: Sequence[File]) -> dict[File, Footer]:
     last: tuple[pq.ParquetSchema, dict[bytes, bytes] | None, FileColumns, list[str]] | None = None
+    model: tuple[FooterTemplate, Footer, int] | None = None  # with its file's size
 
     def read(file: File) -> Footer:
-        nonlocal last
+        nonlocal last, model
         with translated(InputError, f"{file.path} is not a Parquet file that can be read"):
-            reader = opened(pa.BufferReader(end := _end_of(file.size, file.read)))
+            end, alike = _end_of(file.size, file.read), model
+            if alike and end[-4:] == b"PAR1" and (count := alike[0].rows(_footer_in(end))):
+                size = alike[1].size * file.size // alike[2]
+                return alike[1]._replace(group_rows=[count], size=size, length=_length(end))
+            reader = opened(pa.BufferReader(end))
             known, metadata = last, reader.metadata
             stored, notes = metadata.schema, metadata.metadata
             if known is None or not (stored.equals(known[0]) and notes == known[1]):
                 held = _file_columns(reader)
                 last = known = stored, notes, held, ordered_names(held.schema)
-            groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
-        held, ordered, rows = known[2], known[3], [group.num_rows for group in groups]
-        # Some old writers leave the total at zero.
-        if min(rows, default=0) < 0 or metadata.num_rows not in (0, sum(rows)):
-            counts = f"{metadata.num_rows:,} rows, and its row groups {sum(rows):,}"
-            raise InputError(f"{file.path} is damaged: its footer counts {counts}")
-        schema = held.schema
-        if ordered:
-            schema = with_categories(schema, _first_row(file, metadata, held, ordered))
-            schema = _without_lost_orders(file, schema, held, rows)
-        size = sum(group.total_byte_size for group in groups)
-        return Footer(held, schema, rows, max(size, 0), _length(end))
+            footer = _parsed(file, metadata, *known[2:], _length(end))
+        is_plain = len(footer.group_rows) == 1 and not known[3]
+        if is_plain and file is files[0] and len(files) >= MIN_ALIKE_FILES:
+            template = FooterTemplate.of(_footer_in(end), footer.columns.width)
+            model = template and (template, footer, file.size)
+        return footer
 
     return dict(zip(files, for_each(read, files), strict=True))
+
+
+def _parsed(
+    file: File, metadata: pq.FileMetaData, held: FileColumns, ordered: list[str], length: int
+) -> Footer:
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    rows, schema = [group.num_rows for group in groups], held.schema
+    # Some old writers leave the total at zero.
+    if min(rows, default=0) < 0 or metadata.num_rows not in (0, sum(rows)):
+        counts = f"{metadata.num_rows:,} rows, and its row groups {sum(rows):,}"
+        raise InputError(f"{file.path} is damaged: its footer counts {counts}")
+    if ordered:
+        schema = with_categories(schema, _first_row(file, metadata, held, ordered))
+        schema = _without_lost_orders(file, schema, held, rows)
+    size = max(sum(group.total_byte_size for group in groups), 0)
+    return Footer(held, schema, rows, size, length, metadata.created_by if held.has_fixed else "")
 
 
 def opened(source: pa.NativeFile, **options: object) -> pq.ParquetReader:
@@ -101,15 +136,14 @@ def opened(source: pa.NativeFile, **options: object) -> pq.ParquetReader:
     return reader
 
 
-def chunk_table(
-    file: File, read: Callable[[int], bytes], count: int, *, compiled: bool
-) -> NDArray[np.int64]:
-    """The `CHUNK_FIELDS` of the file's first `count` chunks, by row group and then by column.
+def footer_bytes(size: int, read: Callable[[int], bytes]) -> bytes:
+    """`read(start)` gives the file's bytes from there to its end."""
+    return _footer_in(_end_of(size, read))
 
-    `read(start)` gives the file's bytes from there to its end.
-    """
-    end, size = _end_of(file.size, read), count * CHUNK_FIELDS
-    footer, depth = end[-8 - _length(end) : -8], 3 * parquet_footer.MAX_DEPTH
+
+def chunk_table(file: File, footer: bytes, count: int, *, compiled: bool) -> NDArray[np.int64]:
+    """The `CHUNK_FIELDS` of the file's first `count` chunks, by row group and then by column."""
+    size, depth = count * CHUNK_FIELDS, parquet_footer.STACK_SIZE
     if compiled:
         from mrframe.kernels.parsing.parquet_pages import list_chunks
 
@@ -121,6 +155,16 @@ def chunk_table(
     if found != count:
         raise InputError(f"{file.path} is damaged: its footer does not list all of its columns")
     return table.reshape(count, CHUNK_FIELDS)
+
+
+def planning_table(file: File, count: int, compiled: bool) -> tuple[bytes, NDArray[np.int64]]:
+    """The footer and its `chunk_table`, for the driver. Uncompiled, that takes 0.4 s a MiB."""
+    footer = footer_bytes(file.size, file.read)
+    file.verify()  # as no task will, if none of it is read
+    return footer, _cached_table(file, footer, count, compiled=compiled)
+
+
+_cached_table = lru_cache(2 * CACHED_FILES)(chunk_table)
 
 
 def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dict[str, float]:
@@ -136,7 +180,7 @@ def row_bytes(fields: Sequence[pa.Field], footers: Mapping[File, Footer]) -> dic
         group = next(number for number, rows in enumerate(footer.group_rows) if rows)
         first, places = group * footer.columns.width, footer.columns.places
         last = max((place for name in varying for place in places.get(name, ())), default=0)
-        chunks = chunk_table(file, file.read, first + last + 1, compiled=False)[first:]
+        chunks = planning_table(file, first + last + 1, False)[1][first:]
         for name in varying:
             own = chunks[places.get(name, [])].tolist()
             sizes[name] += sum(map(_decoded_bytes, own)) / footer.group_rows[group] / len(footers)
@@ -149,6 +193,10 @@ def _end_of(size: int, read: Callable[[int], bytes]) -> bytes:
     if _length(end) + 8 > len(end) and end[-4:] == b"PAR1":
         return read(max(size - _length(end) - 8, 0))
     return end
+
+
+def _footer_in(end: bytes) -> bytes:
+    return end[-8 - _length(end) : -8]
 
 
 def _length(end: bytes) -> int:
@@ -177,7 +225,7 @@ def _without_lost_orders(
     first = next((group * held.width for group, count in enumerate(rows) if count), None)
     if first is None:
         return schema
-    chunks = chunk_table(file, file.read, first + held.width, compiled=False)[first:]
+    chunks = planning_table(file, first + held.width, False)[1][first:]
     for name in ordered_names(held.schema):
         type_ = schema.field(index := schema.get_all_field_indices(name)[0]).type
         if chunks[held.places[name][0], DICTIONARY] < 0 and len(getattr(type_, "categories", ())):
@@ -207,8 +255,10 @@ def _file_columns(reader: pq.ParquetReader) -> FileColumns:
             int96.add(name)
         flat = not (inner or column.max_repetition_level)
         if flat and (type_ := _stored_type(physical, types[name])) is not None:
-            leaves[name] = Leaf(place, physical, bool(column.max_definition_level), type_)
-    return FileColumns(schema, places, len(stored), leaves, frozenset(int96))
+            size = column.length if physical == FIXED else _BITS.get(physical, 0) // 8
+            leaves[name] = Leaf(place, physical, bool(column.max_definition_level), type_, size)
+    has_fixed = any(leaf.physical == FIXED for leaf in leaves.values())
+    return FileColumns(schema, places, len(stored), leaves, frozenset(int96), has_fixed)
 
 
 def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
@@ -216,6 +266,8 @@ def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:
         return type_ if columns.is_variable(type_) else None
     if physical in ("FLOAT", "DOUBLE"):
         return type_ if pa.types.is_floating(type_) else None
+    if decimals.is_decimal(type_):
+        return type_
     if physical in _BITS and (pa.types.is_integer(type_) or pa.types.is_temporal(type_)):
         if type_.bit_width == _BITS[physical]:
             return type_

@@ -2,21 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from mrframe.dataflow import BATCH_ROWS
+from mrframe.dataflow import BATCH_ROWS, Predicate
 from mrframe.errors import InputError, UsageError
 from mrframe.io.parquet import int96
-from mrframe.io.parquet.footers import FileColumns, chunk_table, opened
+from mrframe.io.parquet.footers import FileColumns, chunk_table, footer_bytes, opened
 from mrframe.io.source import FileSplit
 from mrframe.io.typed import conformed
-from mrframe.kernels import columns
+from mrframe.kernels import columns, decimals
 from mrframe.kernels.parsing.parquet_footer import CHUNK_FIELDS, DICTIONARY, SIZE, STORED, VALUES
 from mrframe.metrics import Metrics
+
+if TYPE_CHECKING:
+    from mrframe.io.parquet.row_groups import ColumnTest
 
 # Arrow reads a column as a dictionary several times faster if the file holds only small indices,
 # and several times slower if the writer gave up on its dictionary and wrote the strings out.
@@ -48,17 +51,42 @@ class ParquetSplit(FileSplit):
     ranges: tuple[RowRange, ...]
     stored: FileColumns
     schema: pa.Schema
-    keys: tuple[str, ...]  # the columns that may come as dictionaries
+    keys: tuple[str, ...]  # the columns that are only grouped by, and so may come as dictionaries
+    encoded: tuple[str, ...]  # those that may too, if they are strings; or as narrow decimals
     compiled: bool  # whether the input is large enough to repay compiling the loops
+    predicate: Predicate | None = None
+
+    def filtered(self, predicate: Predicate) -> "ParquetSplit":
+        return replace(self, predicate=predicate)
 
     def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
+        if not (tests := self._tests()):
+            return self._batches(metrics, tests)
+        from mrframe.io.parquet.row_groups import coalesced
+
+        return coalesced(self._batches(metrics, tests), self.schema, BATCH_BYTES)
+
+    def _tests(self) -> list["ColumnTest"]:
+        if self.predicate is None or not self.compiled:
+            return []
+        from mrframe.io.parquet.row_groups import ColumnTest
+
+        tested = self.predicate.names.intersection(self.stored.leaves)
+        return [
+            ColumnTest(name, test)
+            for name, type_ in zip(self._names, self.schema.types, strict=True)
+            if name in tested and self.stored.schema.field(name).type == type_
+            for test in self.predicate.column_filters(name, type_)
+        ]
+
+    def _batches(self, metrics: Metrics, tests: list["ColumnTest"]) -> Iterator[pa.RecordBatch]:
         file = self.file
         try:
             small = file.size <= WHOLE_FILE_BYTES
             with pa.BufferReader(file.read()) if small else file.open_for_arrow() as data:
                 table = chunk_table(
                     file,
-                    lambda start: data.read_at(file.size - start, start),
+                    footer_bytes(file.size, lambda start: data.read_at(file.size - start, start)),
                     (groups := self.ranges[-1].group + 1) * self.stored.width,
                     compiled=self.compiled,
                 ).reshape(groups, self.stored.width, CHUNK_FIELDS)
@@ -67,47 +95,67 @@ class ParquetSplit(FileSplit):
                     chunks, start = table[span.group].tolist(), span.start
                     self._require_rows(chunks, span.rows)
                     metrics.rows += span.stop - start
-                    for batch in self._read_by_chunks(data, chunks, span):
-                        start += batch.num_rows
-                        yield batch
+                    for start, arrays in self._read_by_chunks(data, chunks, span, tests):  # noqa: B007
+                        if arrays:
+                            batch = pa.RecordBatch.from_arrays(arrays, names=self._names)
+                            yield self._conformed(batch)
                     if start < span.stop:
-                        yield from self._read_by_arrow(data, metadata(), chunks, span, start)
+                        yield from self._read_by_arrow(data, metadata(), chunks, span, start, tests)
         except (pa.ArrowException, OSError, UnicodeError, UsageError) as error:
             raise InputError(f"cannot read {file.path}: {error}") from None
 
     def _require_rows(self, chunks: Chunks, rows: int) -> None:
         """A job that reads no column counts by the footer alone, so it checks any one of them."""
         leaves = self.stored.leaves
-        for name in [n for n in self.schema.names if n in leaves] or list(leaves)[:1]:
+        for name in [n for n in self._names if n in leaves] or list(leaves)[:1]:
             if (values := chunks[leaves[name].place][VALUES]) != rows:
                 counts = f"{rows:,} rows in a row group, and {values:,} in its column {name!r}"
                 raise InputError(f"{self.file.path} is damaged: its footer counts {counts}")
 
-    def _read_by_chunks(
-        self, data: pa.NativeFile, chunks: Chunks, span: RowRange
-    ) -> Iterator[pa.RecordBatch]:
-        """Decode with `chunks`, up to anything unsupported: only Arrow reports a damaged file."""
-        names, leaves = self.schema.names, self.stored.leaves
+    def _decodes(self, span: RowRange) -> bool:
+        """Whether `chunks` has a try at those rows."""
         worthwhile = self.compiled and self.file.remote is None and span.rows >= MIN_GROUP_ROWS
-        if not (worthwhile and names and leaves.keys() >= set(names)):
-            return
-        if sum(chunks[leaves[name].place][STORED] for name in names) > MAX_HELD_BYTES:
-            return
-        from mrframe.io.parquet.chunks import Chunk, UnsupportedChunk, read_together
+        return worthwhile and bool(names := self._names) and self.stored.leaves.keys() >= set(names)
 
+    def _read_by_chunks(
+        self, data: pa.NativeFile, chunks: Chunks, span: RowRange, tests: list["ColumnTest"]
+    ) -> Iterator[tuple[int, list[pa.Array]]]:
+        """Decode with `chunks`, up to anything unsupported: only Arrow reports a damaged file."""
+        names, leaves = self._names, self.stored.leaves
+        if not self._decodes(span):
+            return
+        own = {name: chunks[leaves[name].place] for name in names}
+        if sum(chunk[STORED] for chunk in own.values()) > MAX_HELD_BYTES:
+            return
+        from mrframe.io.parquet.chunks import Chunk, UnsupportedChunk
+        from mrframe.io.parquet.row_groups import read_filtered, read_whole
+
+        def load(name: str) -> Chunk:
+            if name not in loaded:
+                dictionary = name in self._dictionaries
+                loaded[name] = Chunk(data, own[name], leaves[name], dictionary=dictionary)
+            return loaded[name]
+
+        loaded: dict[str, Chunk] = {}
         with suppress(UnsupportedChunk):
-            decoders = [
-                Chunk(data, chunks[leaves[n].place], leaves[n], key=n in self.keys) for n in names
-            ]
-            rows = self._batch_rows(sum(chunk.row_bytes() for chunk in decoders))
-            for arrays in read_together(decoders, span.start, span.stop, rows):
-                yield self._conformed(pa.RecordBatch.from_arrays(arrays, names=names))
+            widths = (leaves[n].size or load(n).row_bytes(key=n in self.keys) for n in names)
+            rows = self._batch_rows(sum(widths))
+            if tests:
+                yield from read_filtered(load, names, tests, range(span.start, span.stop, rows))
+            else:
+                yield from read_whole(list(map(load, names)), span.start, span.stop, rows)
 
     def _read_by_arrow(
-        self, data: pa.NativeFile, metadata: Any, chunks: Chunks, span: RowRange, start: int
+        self,
+        data: pa.NativeFile,
+        metadata: Any,
+        chunks: Chunks,
+        span: RowRange,
+        start: int,
+        tests: Sequence["ColumnTest"],
     ) -> Iterator[pa.RecordBatch]:
         places = self.stored.places
-        names = [name for name in self.schema.names if places.get(name)]
+        names = [name for name in self._names if places.get(name)]
         size = sum(max(chunks[place][SIZE], 0) for name in names for place in places[name])
         rows, position = self._batch_rows(size / span.rows), 0
         indexed = [places[name][0] for name in names if self._is_indexed(name, chunks)]
@@ -126,7 +174,10 @@ class ParquetSplit(FileSplit):
             for column in batch.columns:  # the loops trust offsets, indices, text and precision
                 column.validate(full=not pa.types.is_time(column.type))  # SQL has a 24:00:00
             if start < position + batch.num_rows <= span.rows:
-                yield self._conformed(batch[max(start - position, 0) : span.stop - position])
+                own = self._conformed(batch[max(start - position, 0) : span.stop - position])
+                for test in tests:
+                    own = test.passing(own)
+                yield own
             position += batch.num_rows
             if span.stop < span.rows and span.stop <= position <= span.rows:
                 return  # the task that has the group's last row counts them all
@@ -139,19 +190,39 @@ class ParquetSplit(FileSplit):
         return max(1, min(most, int(BATCH_BYTES / (width + 1))))
 
     def _conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Cast a batch to the source's types, except that a key may stay a dictionary."""
-        schema = self.schema
-        if batch.schema == schema:
+        """Cast a batch to the source's types, except for the encodings that may stay."""
+        schema, found = self.schema, batch.schema
+        if found in self._accepted:
             return batch
         for place, (name, array) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
-            if name in self.keys and isinstance(array, pa.DictionaryArray):
-                index = schema.get_field_index(name)
-                if array.type.value_type == schema.types[index] and not array.type.ordered:
-                    schema = schema.set(index, batch.schema.field(place))
+            if isinstance(array, pa.DictionaryArray):
+                plain = None if array.type.ordered else array.type.value_type
+                stays = name in self._dictionaries
+            else:
+                plain, stays = decimals.declared(array.type), name in self.encoded
+            if stays and plain == schema.field(index := schema.get_field_index(name)).type:
+                schema = schema.set(index, batch.schema.field(place))
+        if batch.schema == schema:
+            self._accepted.append(schema)
         return conformed(batch, schema, self.file)
 
+    @cached_property
+    def _accepted(self) -> list[pa.Schema]:
+        """The schemas that have been found to need no cast."""
+        return [self.schema]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self.schema.names)
+
+    @cached_property
+    def _dictionaries(self) -> frozenset[str]:
+        """The columns that may come as dictionaries."""
+        texts = (n for n in self.encoded if columns.is_variable(self.schema.field(n).type))
+        return frozenset([*self.keys, *texts])
+
     def _is_indexed(self, name: str, chunks: Chunks) -> bool:
-        if name not in self.keys or name not in self.stored.leaves:
+        if name not in self._dictionaries or name not in self.stored.leaves:
             return False
         chunk = chunks[(leaf := self.stored.leaves[name]).place]
         small = chunk[SIZE] <= MAX_INDEXED_BYTES_PER_VALUE * chunk[VALUES]

@@ -180,6 +180,11 @@ def count_ones(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def swap_bytes(_: Any, word: Any) -> Any:
+    return types.uint64(types.uint64), lambda _, builder, __, values: builder.bswap(values[0])
+
+
+@intrinsic
 def folded_multiply(_: Any, a: Any, b: Any) -> Any:
     """The two halves of the 128-bit product, xored: every input bit reaches every output bit."""
 

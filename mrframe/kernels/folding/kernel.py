@@ -2,9 +2,6 @@
 
 States are a NumPy array: of records for a compiled monoid, which may be sent as bytes, and of
 objects for a Python one. Columns are Arrow arrays, and a row with a null in any is skipped.
-
-States are a NumPy array either way: of records for a compiled monoid, which may be sent as bytes,
-and of objects for a Python one. Columns are Arrow arrays, and a row with a null in any is skipped.
 """
 
 from abc import ABC, abstractmethod
@@ -20,6 +17,7 @@ from mrframe.errors import NumericError
 from mrframe.kernels import columns
 from mrframe.kernels.columns import allocate
 from mrframe.kernels.compiling.state_layout import States
+from mrframe.kernels.decimals import declared, halves, is_narrow
 from mrframe.kernels.grouping.segments import ids_of
 from mrframe.kernels.python_values import to_python
 
@@ -32,13 +30,25 @@ Packed = Any  # a buffer's states, serialized: a `States` array or a `pa.Array`
 def inputs_of(binding: Binding, arrays: Columns) -> tuple[NDArray[np.bool_], list[pa.Array]]:
     """The mask of the rows to fold, and the columns that `lift` takes, cast to its types."""
     # A dictionary's nulls may be among its values, where only decoding shows them.
-    plain = [columns.cast(array, columns.decoded(array.type)) for array in arrays]
+    plain = [a if is_narrow(a.type) else columns.cast(a, columns.decoded(a.type)) for a in arrays]
     valid = columns.validity(plain) if binding.sources is None else columns.ALL_VALID
+    if binding.in_words:
+        return valid, halves(plain[0])
     taken = [plain[k] if k >= 0 else plain[~k].is_valid() for k in binding.taken]
     try:
-        return valid, list(map(columns.cast, taken, binding.inputs))
+        return valid, [
+            _as_input(*pair, binding) for pair in zip(taken, binding.inputs, strict=True)
+        ]
     except pa.ArrowInvalid as error:
         raise NumericError(f"{binding.monoid} cannot take a value: {error}") from None
+
+
+def _as_input(array: pa.Array, type_: pa.DataType, binding: Binding) -> pa.Array:
+    """Compiled code takes a short decimal as the integer that a narrow column already holds."""
+    compiled = binding.monoid.compiled and binding.ragged_buffer is None
+    if compiled and is_narrow(array.type) and declared(array.type) == type_:
+        return array.storage
+    return columns.cast(array, type_)
 
 
 class FoldKernel(ABC):

@@ -99,11 +99,14 @@ def to_arrow(form: Form, outputs: Iterator[Any], valid: Any = None) -> pa.Array:
         return pa.StructArray.from_arrays(items, names=form[1], mask=mask)
     try:
         common = columns.common_type([item.type for item in items])
-        stacked = pa.concat_arrays([item.cast(common) for item in items])
+        items = [item.cast(common) for item in items]
     except pa.ArrowException as error:
         raise UsageError(
             f"a tuple's items do not fit one list ({error}); use a NamedTuple"
         ) from None
-    by_row = np.arange(len(stacked)).reshape(len(items), -1).T.ravel()
-    sizes = np.full(len(items[0]), len(items))
-    return columns.lists(stacked.take(columns.from_numpy(by_row)), sizes, mask)
+    if pa.types.is_integer(common) and not any(item.null_count for item in items):
+        flat = columns.from_numpy(np.column_stack(list(map(columns.values, items))).ravel())
+    else:
+        by_row = np.arange(len(items) * len(items[0])).reshape(len(items), -1).T.ravel()
+        flat = pa.concat_arrays(items).take(columns.from_numpy(by_row))
+    return columns.lists(flat, np.full(len(items[0]), len(items)), mask)

@@ -3,7 +3,8 @@
 The hash table alone decides what a key's id is. But where every column is a dictionary or spans a
 small range of integers, a row's key is a point in a small grid, and the grid remembers the ids:
 only the first row at each point is encoded and hashed. Likewise, where equal keys come in runs, as
-in sorted data, only the first row of each is looked up.
+in sorted data, only the first row of each is looked up; and for as long as one integer key only
+rises, every run is a new key, and nothing is hashed at all.
 """
 
 import math
@@ -22,6 +23,7 @@ from mrframe.kernels.compiling.intrinsics import load
 from mrframe.kernels.compiling.jit import Bytes, Flags, OutInt32s, UInt32s, kernel
 from mrframe.kernels.grouping import keys, runs
 from mrframe.kernels.grouping.hash_table import KeyTable
+from mrframe.kernels.take import take
 
 POINTS_PER_ROW = 8  # clearing new grids must cost little, beside the rows that have come
 MAX_POINTS = 1 << 22
@@ -36,11 +38,23 @@ class Grouper:
 
     def __init__(self) -> None:
         self.table = KeyTable()
+        # Where each run starts in the last batch, if they are long and each id follows the last.
+        self.offsets: NDArray[np.int64] | None = None
         self._axes: list[_Axis] = []
         self._grid = np.empty(0, np.int32)  # an id, or else ~point
         self._affordable = 0  # points
+        self._highest: float | None = -math.inf  # of the keys so far; None once they have fallen
+
+    def frozen(self) -> "Grouper":
+        """From now on any new key gets the id `table.count`."""
+        self.table.frozen, self._highest = True, None
+        return self
 
     def ids(self, arrays: Sequence[pa.Array]) -> NDArray[np.int32]:
+        if self._highest is not None:
+            if (rising := self._rising(arrays)) is not None:
+                return rising
+            self._highest = self.offsets = None
         if len(arrays) == 1 and columns.is_text(arrays[0].type) and not arrays[0].null_count:
             return self.table.ids(Keys(*columns.own_spans(arrays[0])))  # it is its own encoding
         if not len(arrays[0]) or not all(map(_is_discrete, arrays)):
@@ -66,6 +80,32 @@ class Grouper:
             count, unseen = _list_missing(ids, self._grid, missing, firsts)
             found = self.table.ids(keys.encode(_taken(arrays, firsts[:unseen])))
             _learn(firsts[:unseen], found, missing[:count], self._grid, ids)
+        return ids
+
+    def _rising(self, arrays: Sequence[pa.Array]) -> NDArray[np.int32] | None:
+        """The ids, if there is one column of integers or times, and it has never fallen."""
+        array, count = arrays[0], self.table.count
+        if len(arrays) > 1 or array.null_count or not len(array):
+            return None
+        if self._highest == -math.inf and (count or len(array) < runs.MIN_ROWS):
+            return None  # the table was filled directly, or the rows are few
+        encoded = isinstance(array, pa.DictionaryArray)
+        entries = array.dictionary if encoded else array
+        if columns.dtype_of(entries.type) not in (np.int32, np.int64) or entries.null_count:
+            return None
+        values = columns.values(array.indices if encoded else array)
+        if values.dtype not in (np.int32, np.int64) or (found := runs.rising(values)) is None:
+            return None
+        firsts, ids = found
+        distinct = columns.cast(take(array, firsts), entries.type)
+        numbers, highest = columns.values(distinct), self._highest
+        if numbers[0] < highest or (encoded and not (numbers[1:] > numbers[:-1]).all()):
+            return None
+        continues, self._highest = int(numbers[0] == highest), int(numbers[-1])
+        self.table.append(keys.encode([distinct[continues:]]))
+        ids += np.int32(count - continues)
+        is_long = runs.MIN_RUN * len(firsts) <= len(ids) >= runs.MIN_ROWS
+        self.offsets = np.append(firsts, len(ids)) if is_long else None
         return ids
 
     def _recall(self, coordinates: Sequence["_Coordinates"], ids: NDArray[np.int32]) -> int | None:

@@ -50,7 +50,8 @@ class KeyTable:
 
     def __init__(self, expected: int = 0, size: int = 0) -> None:
         """Starts with room for `expected` keys, of `size` bytes in all."""
-        self.count = 0
+        self.count = self._indexed = 0
+        self.frozen = False  # whether a new key gets the id `count`, and is not added
         self._slots = allocate(0, U)
         self._arena = allocate(max(size, MIN_SLOTS * INLINE), np.uint8)  # the keys, end to end
         self._bounds: NDArray[np.int64] = np.zeros(1, np.int64)
@@ -68,6 +69,8 @@ class KeyTable:
 
     def ids(self, keys: Keys) -> NDArray[np.int32]:
         """Each key's id, adding those that are new. The offsets may be int32, as Arrow's are."""
+        if self._indexed < self.count:
+            self._index_appended()
         ids, done = allocate(keys.rows, np.int32), 0
         while done < keys.rows:
             self._reserve(self.count + CHUNK)
@@ -77,15 +80,32 @@ class KeyTable:
             done, self.count = _find_or_add(
                 keys.data, keys.offsets.view(np.uint8), keys.offsets.itemsize, done, ids,
                 self._slots, self._arena, self._bounds, self.count, self._limit, self._starts,
-                self._scratch,
+                self._scratch, self.frozen,
             )  # fmt: skip
+        self._indexed = self.count
         return ids
+
+    def append(self, keys: Keys) -> None:
+        """Add keys that are known to be new and distinct. They are hashed only if `ids` follows."""
+        used, count = int(self._bounds[self.count]), self.count + keys.rows
+        _require_room(count)
+        self._arena = grown(self._arena, used, used + keys.nbytes)
+        self._arena[used : used + keys.nbytes] = keys.data[keys.offsets[0] : keys.offsets[-1]]
+        self._bounds = grown(self._bounds, self.count + 1, count + 1)
+        np.add(keys.offsets, used - keys.offsets[0], out=self._bounds[self.count : count + 1])
+        self.count = count
+
+    def _index_appended(self) -> None:
+        bounds = self._bounds[self._indexed : self.count + 1]
+        appended = Keys(self._arena[bounds[0] : bounds[-1]].copy(), bounds - bounds[0])
+        self.count, frozen, self.frozen = self._indexed, self.frozen, False
+        self.ids(appended)
+        self.frozen = frozen
 
     def _reserve(self, count: int) -> None:
         if count <= self._limit:
             return
-        if count > MAX_KEYS:
-            raise UsageError(f"over {MAX_KEYS} keys met in one partition; use more partitions")
+        _require_room(count)
         size = MIN_SLOTS
         while (limit := size // (4 if size <= SPARSE_SLOTS else 2)) < count:
             size *= 4 if size < SPARSE_SLOTS else 2
@@ -94,6 +114,11 @@ class KeyTable:
         _rehash(self._slots, slots)
         self._slots, self._limit = slots, limit
         self._bounds = grown(self._bounds, self.count + 1, limit + 1)
+
+
+def _require_room(count: int) -> None:
+    if count > MAX_KEYS:
+        raise UsageError(f"over {MAX_KEYS} keys met in one partition; use more partitions")
 
 
 @helper
@@ -132,6 +157,7 @@ def _find_or_add(
     limit: int,
     starts: OutInt64s,
     scratch: OutUInt64s,
+    frozen: bool,
 ) -> tuple[int, int]:
     """Go on from row `done` while a whole chunk of new keys would fit; return (done, count)."""
     wrap = U(len(slots) - 1)
@@ -181,6 +207,8 @@ def _find_or_add(
                         break
                 elif id_ == second:  # an empty slot
                     id_ = U(count)
+                    if frozen:
+                        break
                     slots[slot], slots[slot + U(1)] = first, second | id_
                     copy_bytes(arena, bounds[id_], data, start, size)
                     bounds[id_ + U(1)] = bounds[id_] + size

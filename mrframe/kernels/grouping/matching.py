@@ -9,40 +9,8 @@ from numpy.typing import NDArray
 
 from mrframe.kernels import columns
 from mrframe.kernels.grouping.groups import Grouper
+from mrframe.kernels.grouping.integer_index import IntegerIndex
 from mrframe.kernels.grouping.segments import sort_by_id
-
-MAX_SPARSENESS = 8  # places a key, at which they take as much room as a hash table would
-SPARE_KEYS = 1 << 20  # the table learns the probe side's keys too, and restarts beyond this many
-
-
-class _DirectIndex:
-    """A direct-address table for unique integer keys in a dense range, which need no hashing."""
-
-    def __init__(self, values: NDArray[Any], low: int, span: int) -> None:
-        self._low = np.uint64(low % 2**64)
-        self._rows = np.full(span + 1, len(values), np.int32)  # the last is for all beyond
-        self._rows[self._places(values)] = np.arange(len(values), dtype=np.int32)
-
-    @classmethod
-    def of(cls, keys: Sequence[pa.Array]) -> "_DirectIndex | None":
-        key = keys[0]
-        if len(keys) > 1 or not pa.types.is_integer(key.type) or key.null_count or not len(key):
-            return None
-        values = columns.values(key)
-        low = int(values.min())
-        if not len(key) <= (span := int(values.max()) - low + 1) <= MAX_SPARSENESS * len(key):
-            return None
-        direct = cls(values, low, span)
-        return direct if np.count_nonzero(direct._rows != len(key)) == len(key) else None
-
-    def rows(self, key: pa.Array) -> NDArray[np.int32]:
-        return self._rows.take(self._places(columns.values(key)), mode="clip")
-
-    def _places(self, values: NDArray[Any]) -> NDArray[np.int64]:
-        """Each value's slot. One below the lowest key wraps round, to far beyond the highest."""
-        places: NDArray[Any] = np.subtract(values, self._low, dtype=np.uint64, casting="unsafe")
-        np.minimum(places, np.uint64(len(self._rows) - 1), out=places)
-        return places.view(np.int64)
 
 
 class Matcher:
@@ -50,11 +18,12 @@ class Matcher:
 
     def __init__(self, keys: Sequence[pa.Array], earlier: "Matcher | None" = None) -> None:
         """Index `keys`. `earlier` had the same rows in narrower types; its matches carry over."""
-        self._keys, self._direct = keys, _DirectIndex.of(keys)
-        self._ids = (
-            self._index() if self._direct is None else np.arange(len(keys[0]), dtype=np.int32)
-        )
-        self._missing = self._grouper.table.count if self._direct is None else len(self._ids)
+        if (index := IntegerIndex.of(keys)) is not None:
+            self._ids, self._missing, self._find = index.ids, index.count, index.find
+        else:
+            grouper = Grouper()
+            self._ids = grouper.ids(keys)
+            self._missing, self._find = grouper.table.count, grouper.frozen().ids
         # Distinct keys nearly always have their rows for ids, but not if long ones share a hash.
         self._ids_are_rows = self._missing == len(self._ids) and (np.diff(self._ids) == 1).all()
         self._matched = np.zeros(self._missing + 1, np.bool_)
@@ -89,17 +58,8 @@ class Matcher:
     def unmatched(self) -> NDArray[Any]:
         return np.flatnonzero(~self._matched[self._ids])
 
-    def _index(self) -> NDArray[np.int32]:
-        self._grouper = Grouper()
-        return self._grouper.ids(self._keys)
-
     def _look_up(self, keys: Sequence[pa.Array]) -> NDArray[np.int32]:
-        if self._direct is not None:
-            ids = self._direct.rows(keys[0])
-        else:
-            if self._grouper.table.count > 2 * self._missing + SPARE_KEYS:
-                self._index()
-            ids = np.minimum(self._grouper.ids(keys), np.int32(self._missing))
+        ids = self._find(keys)
         if len(valid := columns.validity(keys)):
             ids[~valid] = self._missing
         return ids

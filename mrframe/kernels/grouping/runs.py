@@ -7,10 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.kernels.bytes import U
+from mrframe.kernels.bytes import U, signed
 from mrframe.kernels.columns import allocate
-from mrframe.kernels.compiling.intrinsics import load, trailing_zeros
-from mrframe.kernels.compiling.jit import Bytes, Int32s, Int64s, OutInt32s, OutInt64s, kernel
+from mrframe.kernels.compiling.intrinsics import (
+    BLOCK,
+    bytes_between,
+    count_ones,
+    load,
+    trailing_zeros,
+)
+from mrframe.kernels.compiling.jit import (
+    Bytes,
+    Int32s,
+    Int64s,
+    OutBytes,
+    OutInt32s,
+    OutInt64s,
+    helper,
+    kernel,
+)
 
 MIN_RUN = 16  # rows, on average
 MIN_ROWS = 1 << 15  # fewer do not repay the compiling of loops for runs
@@ -37,6 +52,41 @@ def counting(ids: NDArray[np.int32]) -> NDArray[np.int64] | None:
         return None
     found = bounds([ids])
     return found if found is not None and (np.diff(ids[found[:-1]]) == 1).all() else None
+
+
+def rising(values: NDArray[Any]) -> tuple[NDArray[np.int32], NDArray[np.int32]] | None:
+    """If no value is below the one before: the row at which each run starts, and each row's run."""
+    firsts, numbers = allocate(len(values) + 1, np.int32), allocate(len(values), np.int32)
+    count = _number_runs(
+        values.view(np.uint8), values.itemsize, np.zeros(BLOCK, np.uint8), firsts, numbers
+    )
+    return (firsts[:count], numbers) if count else None
+
+
+@kernel
+def _number_runs(
+    data: Bytes, width: int, flags: OutBytes, firsts: OutInt32s, numbers: OutInt32s
+) -> int:
+    count, firsts[0], numbers[0] = 1, 0, 0
+    for start in range(1, len(numbers), BLOCK):
+        size, falls = min(BLOCK, len(numbers) - start), False
+        for i in range(size):
+            before, value = _integer(data, width, start + i - 1), _integer(data, width, start + i)
+            flags[i], falls = value != before, falls | (value < before)
+        if falls:
+            return 0
+        changes, block = bytes_between(flags, 0, 1, 1) & ~U(0) >> U(BLOCK - size), numbers[start:]
+        for i in range(size):
+            block[i] = count - 1 + count_ones(changes << U(BLOCK - 1 - i))
+        while changes:
+            firsts[count], count = start + trailing_zeros(changes), count + 1
+            changes &= changes - U(1)
+    return count
+
+
+@helper
+def _integer(data: Bytes, width: int, row: int) -> int:
+    return signed(load(data, 8 * row, np.int64) if width == 8 else load(data, 4 * row, np.int32))
 
 
 @kernel

@@ -4,46 +4,49 @@ import uuid
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mrframe.algebra.categories import OrderedCategories, require_order, value_type
-from mrframe.kernels import columns
-
-Value = Any  # a `pa.Array`, or a `pa.Scalar` that stands for every row
+from mrframe.expressions.tree import COMPARISONS
+from mrframe.kernels import columns, decimals
+from mrframe.operators.evaluation.decimal_arithmetic import as_decimal128
+from mrframe.operators.evaluation.values import Value
 
 _EXTREMES = {"min_element_wise": 0, "max_element_wise": 0}
-_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
-ORDERING = _COMPARISONS - {"equal", "not_equal"} | set(_EXTREMES)  # these use their operands' order
+ORDERING = COMPARISONS.keys() - {"equal", "not_equal"} | set(
+    _EXTREMES
+)  # these use their operands' order
 # These give one of their operands, which follow this many conditions.
 _CHOICES = {"coalesce": 0, "if_else": 1, "case_when": 1, "choose": 1, **_EXTREMES}
 _UNITS = ("s", "ms", "us", "ns")
 
 
-def call(function: str, values: list[Value], options: Any) -> Value:
-    import pyarrow.compute as pc
-
+def call(function: str, values: list[Value], options: Any = None) -> Value:
+    chosen = values[function == "if_else" :] if function in ("if_else", "coalesce") else [None]
+    keeps = function == "make_struct" or all(isinstance(v, pa.DictionaryArray) for v in chosen)
+    values = list(map(decimals.widened if keeps else _decoded, values))
+    is_decimal = function == "cast" and decimals.is_decimal(values[0].type)
+    if is_decimal and isinstance(values[0], pa.Array) and _cast_type(options) == pa.float64():
+        return decimals.to_float(values[0])
     if any(isinstance(value.type, OrderedCategories) for value in values):
         if (result := _on_ranks(function, values, options)) is not None:
             return result
         values = list(map(_plain, values))
     if any(value.type in columns.ANNOTATED for value in values):
         return _on_storage(function, values, options)
-    if function == "divide_checked" and all(map(_is_integer, values)):  # what `/` makes
-        values = [value.cast(pa.float64(), safe=False) for value in values]
-    if function in _COMPARISONS and all(pa.types.is_timestamp(value.type) for value in values):
+    if function in COMPARISONS and all(pa.types.is_timestamp(value.type) for value in values):
         values = _in_one_unit(values)
     try:
         return pc.call_function(function, _alike(values), options)
     except pa.ArrowNotImplementedError:
-        plain = list(map(_plain, values))  # few functions take a dictionary
-        if function in _COMPARISONS:
+        plain = _typed(function, [as_decimal128(_decoded(value)) for value in values])
+        if function in COMPARISONS:
             plain = [v.cast(pa.float32()) if v.type == pa.float16() else v for v in plain]
         return pc.call_function(function, _alike(_in_one_zone(plain)), options)
 
 
 def _on_ranks(function: str, values: list[Value], options: Any) -> Value | None:
     """Compare ordered categories, or choose among them. None if their values must be used."""
-    import pyarrow.compute as pc
-
     orders, chooses = function in ORDERING, function in _CHOICES
     conditions = values[: _CHOICES.get(function, 0)]
     operands = values[len(conditions) :]
@@ -72,8 +75,6 @@ def _ranks(value: Value, type_: OrderedCategories) -> Value:
 
 def _on_storage(function: str, values: list[Value], options: Any) -> Value:
     """Arrow's functions take neither UUIDs nor JSON. Beside a UUID, text is its usual spelling."""
-    import pyarrow.compute as pc
-
     type_ = next(value.type for value in values if value.type in columns.ANNOTATED)
 
     def stored(array: pa.Array) -> pa.Array:
@@ -97,8 +98,6 @@ def _parsed_uuids(texts: pa.Array) -> list[bytes | None]:
 
 
 def _cast_type(options: Any) -> pa.DataType:
-    import pyarrow.compute as pc
-
     return pc.call_function("cast", [pa.nulls(0)], options).type
 
 
@@ -126,8 +125,26 @@ def _in_one_zone(values: list[Value]) -> list[Value]:
     ]
 
 
-def _is_integer(value: Value) -> bool:
-    return bool(pa.types.is_integer(columns.decoded(value.type)))
+def _decoded(value: Value) -> Value:
+    """Few functions take a dictionary, and none a narrow decimal."""
+    if isinstance(value, pa.Scalar):
+        return value
+    return (
+        value.dictionary_decode() if pa.types.is_dictionary(value.type) else decimals.widened(value)
+    )
+
+
+def _typed(function: str, values: list[Value]) -> list[Value]:
+    """Few functions take a null that has no type, so it gets that of the operand beside it."""
+    first = _CHOICES.get(function, 0)
+    beside = next((v.type for v in values[first:] if v.type != pa.null()), pa.null())
+    beside = pa.bool_() if function == "invert" else beside
+    types = [pa.bool_()] * first + [beside] * len(values)
+    return [_nulls(v, t) if v.type == pa.null() else v for v, t in zip(values, types, strict=False)]
+
+
+def _nulls(value: Value, type_: pa.DataType) -> Value:
+    return pa.nulls(1, type_)[0] if isinstance(value, pa.Scalar) else pa.nulls(len(value), type_)
 
 
 def _plain(value: Value) -> Value:
@@ -147,6 +164,8 @@ def _alike(values: list[Value]) -> list[Value]:
 
 def _as(scalar: pa.Scalar, type_: pa.DataType) -> pa.Scalar:
     whole = pa.types.is_integer(scalar.type) and pa.types.is_integer(type_)
+    if pa.types.is_integer(scalar.type) and pa.types.is_decimal(type_) and type_.scale > 19:
+        scalar, whole = scalar.cast(pa.decimal128(20)), True  # or it would take over 38 digits
     if whole or (pa.types.is_float32(type_) and scalar.type in (pa.int64(), pa.float64())):
         try:
             if (cast := scalar.cast(type_)).as_py() == scalar.as_py():

@@ -50,9 +50,11 @@ i, u, f, text, d, m, t, s = map(mr.col, TABLE.column_names)
         pc.floor_temporal(t, unit="month"),
         pc.field("s", "x", "y") + 1,
         pc.make_struct(i, d, field_names=["k", "v"]),
+        pc.if_else(i > 0, d, d),
+        pc.case_when(pc.make_struct(i > 0), u.cast("float32", safe=False), pc.scalar(0.1)),
         pc.scalar(2) * 3,
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_agrees_with_arrow(expression):
     ours = mr.from_arrow(TABLE).with_columns(r=expression).select("r").to_arrow()
