@@ -123,7 +123,7 @@ def memory_over_rounds(rounds=200):
     """Of every process, Ray's own too. A page that several share counts once."""
     state = mr.from_arrow({"k": np.arange(500_000), "x": np.ones(500_000)}).cache()
     for number in range(1, rounds + 1):
-        moved = state.with_columns(k=mr.col("k") + 1).join(state, "k", "left")
+        moved = state.with_columns(k=mr.c.k + 1).join(state, "k", "left")
         state = moved.reduce_by_key("k", x=mr.Sum("x")).cache()
         if number in (20, 50, 100, rounds):
             processes = [psutil.Process(), *psutil.Process().children(recursive=True)]

@@ -6,8 +6,6 @@ python jobs/inverted_index.py PATH...
 import argparse
 import os
 
-import pyarrow.compute as pc
-
 import mrframe as mr
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -16,7 +14,7 @@ args = parser.parse_args()
 
 
 lines = mr.read_text(args.paths, path_column="path")
-unpunctuated = pc.replace_substring_regex(mr.col("line"), r"[^\pL\pN_]+", " ")
+unpunctuated = mr.c.line.str.replace(r"[^\pL\pN_]+", " ", regex=True)
 postings = lines.with_columns(line=unpunctuated).words(lower=True, keep="path").distinct()
 index = postings.reduce_by_key("word", paths=mr.SetUnion("path"))
 

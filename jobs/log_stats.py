@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import mrframe as mr
+from mrframe import c
 
 LINE = r"^(?P<hour>\S{13})\S* (?P<user>\S+) (?P<endpoint>\S+) (?P<status>\d+) (?P<ms>\S+)$"
 
@@ -29,9 +30,9 @@ def parse(batch):
 
 requests = (
     mr.read_text(args.paths)
-    .filter(mr.col("line") != "")
+    .filter(c.line != "")
     .map_batches(parse)
-    .with_columns(failed=mr.col("status").cast("int32") >= 500, ms=mr.col("ms").cast("float64"))
+    .with_columns(failed=c.status.cast("int32") >= 500, ms=c.ms.cast("float64"))
 )
 summary = requests.reduce_by_key(
     ["endpoint", "hour"],
@@ -39,7 +40,7 @@ summary = requests.reduce_by_key(
     error_rate=mr.Mean("failed"),
     ms=mr.ApproxQuantile("ms", q=[0.5, 0.99]),
     users=mr.CountDistinct("user"),
-).with_columns(p50=pc.list_element(mr.col("ms"), 0), p99=pc.list_element(mr.col("ms"), 1))
+).with_columns(p50=c.ms.call("list_element", 0), p99=c.ms.call("list_element", 1))
 shown = summary.select("endpoint", "hour", "requests", "error_rate", "p50", "p99", "users")
 table = shown.sort(["endpoint", "hour"]).to_arrow()
 

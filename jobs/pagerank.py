@@ -5,9 +5,8 @@ python jobs/pagerank.py EDGES [--rounds 100] [--tolerance 1e-9] [--top 10]
 
 import argparse
 
-import pyarrow.compute as pc
-
 import mrframe as mr
+from mrframe import c
 
 
 def pagerank(edges, rounds=100, damping=0.85, tolerance=1e-9):
@@ -19,20 +18,20 @@ def pagerank(edges, rounds=100, damping=0.85, tolerance=1e-9):
     )
     # These stay partitioned by node, as each round's sums are, so that join shuffles nothing.
     nodes = mr.Frame.union(*ends).reduce_by_key("node", out=mr.Sum("out")).cache()
-    is_dead_end = mr.col("out") == 0
+    is_dead_end = c.out == 0
     totals = nodes.with_columns(dead=is_dead_end).reduce(count=mr.Count(), dead=mr.Sum("dead"))
     count = totals["count"] or 1
     ranks, stranded = nodes.with_columns(rank=1 / count), totals["dead"] / count
     for _ in range(rounds):
-        shares = ranks.filter(~is_dead_end).with_columns(share=mr.col("rank") / mr.col("out"))
+        shares = ranks.filter(~is_dead_end).with_columns(share=c.rank / c.out)
         sent = edges.join(shares, "source", right_on="node").rename({"target": "node"})
         received = sent.reduce_by_key("node", received=mr.Sum("share"))
         even = (1 - damping + damping * stranded) / count
-        rank = pc.coalesce(mr.col("received"), 0.0) * damping + even
+        rank = c.received.fill_null(0.0) * damping + even
         ranks = (
             ranks.join(received, "node", "left")
-            .with_columns(rank=rank, change=pc.abs(rank - mr.col("rank")))
-            .with_columns(stranded=pc.if_else(is_dead_end, mr.col("rank"), 0.0))
+            .with_columns(rank=rank, change=abs(rank - c.rank))
+            .with_columns(stranded=mr.when(is_dead_end).then(c.rank).otherwise(0.0))
             .select("node", "out", "rank", "change", "stranded")
             .cache()
         )

@@ -53,10 +53,10 @@ class Engine:
         for name, (kind, *columns) in query.outputs.items():
             if kind == "spread":
                 aggregates |= {"high": mr.Max(columns[0]), "low": mr.Min(columns[1])}
-                derived[name] = mr.col("high") - mr.col("low")
+                derived[name] = mr.c.high - mr.c.low
             elif kind == "r2":
                 aggregates["r"] = mr.Correlation(*columns)
-                derived[name] = mr.col("r") * mr.col("r")
+                derived[name] = mr.c.r * mr.c.r
             else:
                 aggregates[name] = (AGGREGATES.get(kind) or getattr(mr, kind.title()))(*columns)
         frame = self._read(query).reduce_by_key(query.keys, **aggregates)
