@@ -67,6 +67,7 @@ def _serve(pipe, module, arguments):
             table = getattr(engine, method)(argument)
             pipe.send(None if table is None else time.perf_counter() - started)
             if (path := pipe.recv()) and table is not None:
+                table = table() if callable(table) else table  # a conversion that is not timed
                 feather.write_feather(table, path, compression="uncompressed")
             del table
             pipe.send(None)

@@ -48,7 +48,6 @@ from .errors import TaskError as TaskError
 from .errors import UsageError as UsageError
 from .errors import WorkerError as WorkerError
 from .execution.report import Report as Report
-from .execution.report import increment as increment
 from .execution.report import last_report as last_report
 from .expressions.builder import Expr as Expr
 from .expressions.builder import c as c
@@ -57,6 +56,7 @@ from .expressions.builder import lit as lit
 from .expressions.builder import when as when
 from .frame import Frame as Frame
 from .metrics import BadRecord as BadRecord
+from .metrics import increment as increment
 from .readers import from_arrow as from_arrow
 from .readers import from_items as from_items
 from .readers import from_numpy as from_numpy

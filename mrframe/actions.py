@@ -36,7 +36,12 @@ def explain(plan: Plan, options: Options) -> str:
     settings = session.settings()
     workers, on_ray = session.expected_workers(), settings.workers != 0
     context = PlanningContext(
-        workers, settings.memory_limit, fetch_copies=on_ray, optimize=options.optimize, dry_run=True
+        workers,
+        settings.memory_limit,
+        fetch_copies=on_ray,
+        optimize=options.optimize,
+        compile=options.compile,
+        dry_run=True,
     )
     return explaining.explain(plan, context)
 
@@ -50,7 +55,13 @@ def _driver(plan: Plan, options: Options) -> Iterator[Driver]:
     if any(isinstance(node, Keyed) and node.device != "cpu" for node in plan.walk()):
         devices.require_cuda()
     try:
-        yield Driver(plan, session.executor(), session.settings().memory_limit, options.optimize)
+        yield Driver(
+            plan,
+            session.executor(),
+            session.settings().memory_limit,
+            options.optimize,
+            options.compile,
+        )
     except Error as error:
         if options.skips:
             explain_not_skipped(error)

@@ -20,7 +20,7 @@ class InputError(Error):
 
 
 class CompileError(Error):
-    """A `compiled=True` monoid that Numba cannot compile."""
+    """A `compiled=True` monoid, or with `compile=True` a function, that cannot be compiled."""
 
 
 class LawError(Error):

@@ -1,11 +1,12 @@
 """What one task counts as it runs: rows, the user's counters, warnings and bad records."""
 
+import numbers
 from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from mrframe.errors import Error, InputError, option
+from mrframe.errors import Error, InputError, UsageError, option
 
 KEPT_BAD_RECORDS = 10_000
 KEPT_CHARACTERS = 1_000  # of each
@@ -33,6 +34,8 @@ class Metrics:
     rows: int = 0
     counters: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    interpreted_rows: int = 0
+    not_compiled: list[str] = field(default_factory=list)  # functions, each with the reason
     files_skipped: int = 0
     row_groups_skipped: int = 0
     skipped: int = 0  # bad records
@@ -64,6 +67,18 @@ class Metrics:
 
 
 current_metrics: ContextVar[Metrics] = ContextVar("metrics")  # of this thread's task
+
+
+def increment(name: str, by: int = 1) -> None:
+    """From a function that a job runs, add to a counter in `last_report().counters`.
+
+    What a task has added is dropped if the task is run again, so a retry never counts twice.
+    """
+    if not isinstance(name, str) or not (type(by) is int or isinstance(by, numbers.Integral)):
+        raise UsageError(f"increment takes a name and an integer, not {name!r} and {by!r}")
+    if (metrics := current_metrics.get(None)) is None:
+        raise UsageError("increment works only in a function that a job runs, on the job's thread")
+    metrics.counters[name] += int(by)
 
 
 def skippable(error: Error) -> Error:

@@ -10,6 +10,7 @@ from mrframe.dataflow import checked_reducers
 from mrframe.errors import UsageError
 from mrframe.kernels.cuda.device import check_device
 from mrframe.operators.shuffle import PartitionFunction
+from mrframe.optimizer.compile_functions import Mode
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Read, fused
 
@@ -28,6 +29,7 @@ class Options:
     on_error: str = "raise"
     max_errors: int = DEFAULT_MAX_ERRORS
     optimize: bool = True
+    compile: Mode = "auto"
     others_skip: bool = False  # whether another side of a join or a union does
 
     def __post_init__(self) -> None:
@@ -37,6 +39,8 @@ class Options:
         check_device(self.device)
         if not isinstance(self.optimize, bool):
             raise UsageError(f"optimize must be True or False, not {self.optimize!r}")
+        if not (isinstance(self.compile, bool) or self.compile == "auto"):
+            raise UsageError(f"compile must be 'auto', True or False, not {self.compile!r}")
         if self.on_error not in ("raise", "skip"):
             raise UsageError(f"on_error must be 'raise' or 'skip', not {self.on_error!r}")
         if not hasattr(self.max_errors, "__index__") or self.max_errors < 0:
@@ -56,7 +60,10 @@ class Options:
         if not others:
             return self
         skip = self.others_skip or any(one.skips for one in others)
-        return replace(self, others_skip=skip, optimize=all(o.optimize for o in (self, *others)))
+        modes = [one.compile for one in (self, *others)]
+        mode: Mode = "auto" if set(modes) == {"auto"} else False not in modes
+        optimize = all(one.optimize for one in (self, *others))
+        return replace(self, others_skip=skip, optimize=optimize, compile=mode)
 
     def applied(self, plan: Plan, **changes: Any) -> tuple[Plan, Options]:
         """Skipping reaches back to the files that this stage reads, as a reader has no options."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, Literal
 
 from mrframe import actions
@@ -12,11 +13,11 @@ from mrframe.dataflow import checked_count, checked_reducers
 from mrframe.dataset import Dataset
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
+from mrframe.kernels.record_keys import PAIR_KEY
 from mrframe.operators.join import How
 from mrframe.operators.records.conversion import ToFrame
 from mrframe.operators.records.join import PairJoiner
-from mrframe.operators.records.keys import PAIR_KEY
-from mrframe.operators.records.reduce import RecordReduction
+from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.records.sort import ByFunction
 from mrframe.operators.records.transforms import (
     FilterRecords,
@@ -123,14 +124,23 @@ class Records(Dataset):
         return int(self.reduce(Monoid(0, operator.add, lift=lambda _: 1, name="count")))
 
     def with_options(
-        self, *, on_error: Literal["raise", "skip"] = KEEP, max_errors: int = KEEP
+        self,
+        *,
+        on_error: Literal["raise", "skip"] = KEEP,
+        max_errors: int = KEEP,
+        compile: bool | Literal["auto"] = KEEP,
     ) -> Records:
-        """As a Frame's. A record is skipped if `map`, `flat_map` or `filter` raises on it."""
-        return Records(*self._options.applied(self._plan, on_error=on_error, max_errors=max_errors))
+        """As a Frame's. A record is skipped if `map`, `flat_map` or `filter` raises on it.
+
+        `compile` holds for the whole job. "auto" compiles the functions that can be, unless the
+        input is small; False compiles none; True raises `CompileError` for one that cannot be.
+        """
+        changes = {"on_error": on_error, "max_errors": max_errors, "compile": compile}
+        return Records(*self._options.applied(self._plan, **changes))
 
     def collect(self) -> list[Any]:
         """Run, and return the records."""
-        return [record for batch in actions.collect(self._plan, self._options) for record in batch]
+        return list(chain.from_iterable(actions.collect(self._plan, self._options)))
 
     def to_frame(self, *names: str) -> Frame:
         """Dicts, named tuples and dataclasses give a column for each field, or for those named.

@@ -22,6 +22,7 @@ from mrframe.execution.pipeline import Stored
 from mrframe.execution.planner import Planner
 from mrframe.execution.stage import Fetch, Planning, PlanningContext, Stage, StageResult
 from mrframe.execution.task import TaskResult
+from mrframe.optimizer.compile_functions import Mode
 from mrframe.optimizer.flatten_unions import flatten_unions
 from mrframe.plan.comparisons import Comparisons
 from mrframe.plan.node import Plan, changing
@@ -32,7 +33,12 @@ class Driver:
     """Runs one job. It moves handles, and fetches rows only for `collect` and for the planner."""
 
     def __init__(
-        self, plan: Plan, executor: Executor, memory_limit: int, optimize: bool = True
+        self,
+        plan: Plan,
+        executor: Executor,
+        memory_limit: int,
+        optimize: bool = True,
+        compile: Mode = "auto",
     ) -> None:
         self._plan, self._executor = plan, executor
         self._sources = {id(source): source for source in sources(plan)}
@@ -43,6 +49,7 @@ class Driver:
             executor.nodes(),
             executor.fetch_copies,
             optimize=optimize,
+            compile=compile,
         )
         self._reports: list[report.StageReport] = []
         self._read: set[int] = set()  # the sources whose rows finished stages hold

@@ -26,6 +26,7 @@ class Materialize(TaskOutput):
         piece, size, empty = [], 0, []
         for batch in batches:
             is_frame = isinstance(batch, pa.RecordBatch)
+            batch = batch if is_frame or isinstance(batch, list) else batch.storable()  # packed
             if not len(batch):
                 empty = [tables.empty_batch(batch.schema) if is_frame else batch]
                 continue
@@ -33,7 +34,9 @@ class Materialize(TaskOutput):
                 result.schemas.append(batch.schema)
             piece.append(tables.compact(batch) if is_frame else batch)
             result.records += len(batch)
-            result.digest = zlib.crc32(_excerpt(batch).encode(errors="replace"), result.digest)
+            result.digest = zlib.crc32(
+                _excerpt(batch if is_frame else batch[:4]).encode(errors="replace"), result.digest
+            )
             if (size := size + estimate_size(batch)) >= PIECE_BYTES:
                 yield 0, piece
                 piece, size = [], 0

@@ -12,6 +12,7 @@ from mrframe.execution.outputs import Materialize
 from mrframe.execution.stage import Fetch, Planning, Stage, StageResult
 from mrframe.execution.task import Task, TaskInput
 from mrframe.operators.mapper import MapOperator, Mapper
+from mrframe.operators.records.chains import chained
 from mrframe.plan.partitioning import Partitioning
 
 TRIVIAL_BYTES = 1 << 16  # below this, one task is faster than a shuffle
@@ -79,9 +80,9 @@ class Pipeline:
         )
 
     def mapped(self, *operators: MapOperator) -> Self:
-        mapper = Shared(Mapper(operators))
+        mapper = Shared(Mapper(chained(operators)))
         inputs = (Mapped(one, mapper) for one in self.inputs)
-        return self.then(inputs, map(str, operators), len(operators))
+        return self.then(inputs, (one.explained() for one in operators), len(operators))
 
     def mapped_each(self, operator: Callable[[int], MapOperator], line: str) -> Self:
         """With an operator of its own for each task, which that function makes of its number."""

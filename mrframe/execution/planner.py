@@ -37,6 +37,7 @@ from mrframe.operators.evaluation.statistics import Conditions
 from mrframe.operators.sample import BernoulliSample, CountRows
 from mrframe.operators.union import Conform, united
 from mrframe.optimizer import optimize
+from mrframe.optimizer.compile_functions import compile_functions
 from mrframe.optimizer.estimates import Estimates
 from mrframe.plan.keyed import Keyed, Scan
 from mrframe.plan.node import Plan, changing
@@ -59,7 +60,8 @@ class Planner:
     """Plans one job. Each public method gives the stages that end in the plan's rows, stored."""
 
     def __init__(self, plan: Plan, context: PlanningContext) -> None:
-        self._plan, self._context = optimize(plan, fully=context.optimize), context
+        plan, self._context = optimize(plan, fully=context.optimize), context
+        self._plan = compile_functions(plan, context.compile, explaining=context.dry_run)
         self._stored: dict[Plan, Pipeline] = {}  # of the nodes that are used several times
         self._estimates = Estimates()
 

@@ -1,6 +1,5 @@
 """The report of what a finished job did, and the progress of a running one."""
 
-import numbers
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,11 +7,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from mrframe.errors import InputWarning, UsageError
+from mrframe.errors import InputWarning
 from mrframe.execution.outputs import Materialize
 from mrframe.execution.stage import Stage
 from mrframe.execution.task import TaskResult
-from mrframe.metrics import KEPT_BAD_RECORDS, BadRecord, Metrics, current_metrics, too_many_errors
+from mrframe.metrics import KEPT_BAD_RECORDS, BadRecord, Metrics, too_many_errors
 
 SHOWN_WARNINGS = 10
 
@@ -44,6 +43,8 @@ class Report:
     counters: Mapping[str, int]  # what `increment` added up
     skipped: int  # bad records
     bad_records: tuple[BadRecord, ...]  # the first 10,000 of them
+    interpreted_rows: int = 0  # records that Records' functions took in the interpreter
+    not_compiled: tuple[str, ...] = ()  # functions that their records' types kept there, and why
 
     @property
     def rows_read(self) -> int:
@@ -83,6 +84,8 @@ class Report:
         ]
         lines.append(f"total: {figures(self)}")
         lines += [f"bad records skipped: {self.skipped:,}"] * bool(self.skipped)
+        lines += [f"rows interpreted: {self.interpreted_rows:,}"] * bool(self.interpreted_rows)
+        lines += [f"not compiled: {line}" for line in self.not_compiled]
         return "\n".join(lines + [f"{name}: {count:,}" for name, count in self.counters.items()])
 
 
@@ -122,24 +125,15 @@ def finish(stages: Sequence[StageReport], seconds: float, own_warnings: Sequence
     bad = tuple(islice(chain.from_iterable(t.bad_records for t in counted), KEPT_BAD_RECORDS))
     if skipped > (max_errors := max((metrics.max_errors for metrics in counted), default=0)):
         raise too_many_errors(max_errors, bad[0])
-    _latest.set(Report(tuple(stages), seconds, dict(sorted(counters.items())), skipped, bad))
+    interpreted = sum(metrics.interpreted_rows for metrics in counted)
+    reasons = tuple(dict.fromkeys(chain.from_iterable(m.not_compiled for m in counted)))
+    totals = dict(sorted(counters.items()))
+    _latest.set(Report(tuple(stages), seconds, totals, skipped, bad, interpreted, reasons))
     messages = list(dict.fromkeys(chain(own_warnings, *(metrics.warnings for metrics in counted))))
     if len(messages) > SHOWN_WARNINGS:
         messages[SHOWN_WARNINGS:] = [f"and {len(messages) - SHOWN_WARNINGS:,} more warnings"]
     for message in messages:
         warnings.warn(InputWarning(message), stacklevel=2)
-
-
-def increment(name: str, by: int = 1) -> None:
-    """From a function that a job runs, add to a counter in `last_report().counters`.
-
-    What a task has added is dropped if the task is run again, so a retry never counts twice.
-    """
-    if not isinstance(name, str) or not (type(by) is int or isinstance(by, numbers.Integral)):
-        raise UsageError(f"increment takes a name and an integer, not {name!r} and {by!r}")
-    if (metrics := current_metrics.get(None)) is None:
-        raise UsageError("increment works only in a function that a job runs, on the job's thread")
-    metrics.counters[name] += int(by)
 
 
 def last_report() -> Report | None:

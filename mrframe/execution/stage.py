@@ -9,6 +9,7 @@ from mrframe.dataflow import MAX_REDUCERS
 from mrframe.execution.handles import Handle, Shared
 from mrframe.execution.task import Task, TaskResult
 from mrframe.operators.shuffle import Shuffle
+from mrframe.optimizer.compile_functions import Mode
 from mrframe.plan.node import Plan
 
 T = TypeVar("T")
@@ -67,6 +68,7 @@ class PlanningContext:
     fetch_copies: bool = True  # whether fetching a block gives the caller rows of its own
     in_place: bool = True  # whether a task may reduce its own rows
     optimize: bool = True
+    compile: Mode = "auto"
     dry_run: bool = False  # whether the stages are only to be shown
 
     @property

@@ -26,6 +26,8 @@ def to_python(array: pa.Array) -> list[Any]:
         return columns.values(array).tolist()  # type: ignore[no-any-return]
     if isinstance(array.type, OrderedCategories):
         return to_python(columns.cast(array, array.type.categories.type))
+    if pa.types.is_dictionary(array.type) and columns.is_variable(array.type.value_type):
+        return to_python(array.dictionary_decode())
     if columns.is_variable(array.type):
         return array.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
     require_whole_times(array)

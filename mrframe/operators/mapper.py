@@ -8,10 +8,14 @@ from mrframe.dataflow import Batch, Columns
 
 
 class MapOperator(ABC):
-    """A transform that needs no other task's rows. Its `str` is its line in `explain`."""
+    """A transform that needs no other task's rows. Its `str` names it."""
 
     @abstractmethod
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]: ...
+
+    def explained(self) -> str:
+        """Its line in `explain`."""
+        return str(self)
 
     def columns(self, given: Columns) -> Columns:
         """The output's columns, if they can be known. Raises `UsageError` if `given` won't do."""

@@ -1,7 +1,7 @@
 """Rules that rewrite a logical plan into a cheaper one with the same result. Each has a file.
 
 `conditions` is shared by the rules that move filters. The planner applies `key_filters` itself as a
-job runs, guided by `estimates`.
+job runs, guided by `estimates`; and `compile_functions` after the rules, even if they are off.
 """
 
 from mrframe.optimizer.distinct_to_reduce import distinct_to_reduce
@@ -12,6 +12,7 @@ from mrframe.optimizer.limit_sort import limit_sort
 from mrframe.optimizer.prune_columns import prune_columns
 from mrframe.optimizer.push_filters import push_filters
 from mrframe.optimizer.push_limits import push_limits
+from mrframe.optimizer.read_fields import read_fields
 from mrframe.optimizer.reuse_partitioning import reuse_partitioning
 from mrframe.optimizer.reuse_subplans import reuse_subplans
 from mrframe.optimizer.select_in_combiner import select_in_combiner
@@ -28,6 +29,7 @@ RULES = (
     limit_sort,
     fuse_expressions,
     skip_input,
+    read_fields,
     prune_columns,
     distinct_to_reduce,
     select_in_combiner,

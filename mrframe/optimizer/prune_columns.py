@@ -112,6 +112,10 @@ def _operator(
             return operator, _values([*wanted, *keys])
         case ToRecords(str(column)):
             return operator, _values([column])
+        case ToRecords(None, frozenset()):
+            fields = operator.names(given or ())
+            texts = [name for name in fields if (given or {})[name] == pa.string()]
+            return operator, _values(fields) | _encoded(texts, given)
         case Head():
             return operator, _whole_rows(wanted)
         case CleanKeys():

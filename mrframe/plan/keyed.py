@@ -10,6 +10,7 @@ from mrframe.algebra.builtin import Aggregate
 from mrframe.algebra.monoid import Monoid, function_name
 from mrframe.dataflow import Columns
 from mrframe.errors import UsageError
+from mrframe.kernels.record_keys import PAIR_KEY
 from mrframe.operators.aggregation import (
     Aggregation,
     DistinctRows,
@@ -20,8 +21,8 @@ from mrframe.operators.aggregation import (
 from mrframe.operators.conversion import Converter
 from mrframe.operators.map_groups import GroupedMap
 from mrframe.operators.records.join import PairRepartition
-from mrframe.operators.records.keys import PAIR_KEY
-from mrframe.operators.records.reduce import PairAggregation, RecordAggregation, RecordReduction
+from mrframe.operators.records.reduce import PairAggregation, RecordAggregation
+from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.repartition import HashRepartition
 from mrframe.operators.scan import RunningAggregation
 from mrframe.operators.shuffle import PartitionFunction, Shuffle
@@ -234,10 +235,12 @@ class ReduceRecords(Keyed):
     def after_first_pass(self, result: Any) -> Self:
         monoid = self.reduction.operation
         assert isinstance(monoid, Monoid)
-        return replace(self, reduction=RecordReduction(monoid._after_first_pass(result)))
+        return replace(
+            self, reduction=replace(self.reduction, operation=monoid._after_first_pass(result))
+        )
 
     def details(self) -> Iterator[str]:
-        yield f"{self.reduction}: Python"
+        yield f"{self.reduction}: {self.reduction.compilation.note}"
 
     def __str__(self) -> str:
         return "reduce_by_key, partitioned by hash" if self.keys else "reduce"

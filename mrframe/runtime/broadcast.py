@@ -25,6 +25,8 @@ class Broadcast(Generic[T]):
         self._id, self._own = uuid.uuid4().hex, (_read_only(value),)
         self._stored: tuple[Any, Any] | None = None  # the Ray that it is in, and its reference
 
+    _holds_a_constant = True  # for the compiler
+
     @property
     def value(self) -> T:
         """Tasks share it, so it must not be changed. Its NumPy arrays are read-only."""

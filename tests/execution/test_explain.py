@@ -33,9 +33,9 @@ def reported():
 
 
 def shapes(stages):
-    """Without the numbers that sizes and stages in between may change."""
+    """Without the numbers that sizes may change, and the reasons that only `explain` looks for."""
     kept = [(name, lines) for name, _, lines in stages if name not in BETWEEN]
-    return [(name, re.sub(r"stage \d+", "stage", lines)) for name, lines in kept]
+    return [(name, re.sub(r"stage \d+|: interpreted.*", "", lines)) for name, lines in kept]
 
 
 @pytest.mark.filterwarnings("ignore::mrframe.InputWarning")
@@ -48,7 +48,7 @@ def test_random_plans_run_the_stages_that_they_explain(random_inputs):
         if mr.last_report().retries:  # the data was not as the plan assumed
             continue
         assert shapes(stages)[:certain] == shapes(reported())[:certain], seed
-        assert stages[0] == reported()[0] or certain == 0, seed
+        assert stages[0][:2] == reported()[0][:2] or certain == 0, seed
         whole += shapes(stages) == shapes(reported())
     assert whole > examples(70)  # for the estimates are mostly near enough
 

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import mrframe as mr
-from mrframe.operators.records import keys as record_keys
+from mrframe.kernels import record_keys
 from tests.support import frame_of, python, rows, script
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -168,7 +168,7 @@ def test_any_other_key_is_an_error_that_names_its_type(key, name):
 def test_records_keys_go_to_the_same_reducer_in_every_process(tmp_path):
     keys = "['x', b'x', None, ('x', None), frozenset('abc')]"
     source = f"""
-        from mrframe.operators.records.keys import encode, partition_of
+        from mrframe.kernels.record_keys import encode, partition_of
         print([partition_of(encode(key), 1000) for key in {keys}])
     """
     here = [record_keys.partition_of(record_keys.encode(key), 1000) for key in eval(keys)]

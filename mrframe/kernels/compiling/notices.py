@@ -2,9 +2,6 @@
 
 What a worker prints is shown only once its task has ended. So the embedded Ray names a file for its
 workers to write to instead, and the driver watches that.
-
-What a worker prints is shown only once its call has ended. So the embedded Ray names a file for its
-workers to write to instead, and the driver watches that.
 """
 
 import os

@@ -17,6 +17,7 @@ from mrframe.errors import Error, UsageError
 from mrframe.kernels import tables
 from mrframe.kernels.python_values import from_python, to_python
 from mrframe.operators.mapper import MapOperator
+from mrframe.operators.records.compilation import Compilation
 from mrframe.operators.records.transforms import Lists, in_lists, on_record
 
 CONVERTED_ROWS = 1 << 10  # become Python objects at once
@@ -30,16 +31,29 @@ class ToRecords(MapOperator):
     """Turns one column's values, or whole rows as dicts, into Python objects."""
 
     column: str | None
+    fields: frozenset[str] | None = None  # of a row, the only ones that are read
+    compilation: Compilation = Compilation()  # noqa: RUF009
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Lists:
-        for batch in batches:
-            self.columns(tables.columns_of(batch.schema))
+        for batch in map(self.selected, batches):
             for start in range(0, batch.num_rows, CONVERTED_ROWS):
-                yield from in_lists(self._records(batch.slice(start, CONVERTED_ROWS)))
+                rows = min(CONVERTED_ROWS, batch.num_rows - start)
+                yield from in_lists(self.records(batch.slice(start, rows)))
 
-    def _records(self, batch: pa.RecordBatch) -> Iterable[Any]:
+    def names(self, given: Iterable[str]) -> list[str]:
+        """Those of the columns that it reads."""
+        wanted = self.fields if self.column is None else [self.column]
+        return [name for name in given if wanted is None or name in wanted]
+
+    def selected(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        self.columns(tables.columns_of(batch.schema))
+        return batch.select(self.names(batch.schema.names))
+
+    def records(self, batch: pa.RecordBatch) -> Iterable[Any]:
         if self.column is not None:
             return to_python(batch.column(self.column))
+        if not batch.num_columns:
+            return ({} for _ in range(batch.num_rows))
         names, rows = batch.schema.names, zip(*map(to_python, batch.columns), strict=True)
         return (dict(zip(names, row, strict=True)) for row in rows)
 

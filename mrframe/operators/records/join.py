@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Any
 
 from mrframe.dataflow import Columns
+from mrframe.kernels import record_keys
+from mrframe.kernels.record_keys import PAIR_KEY
 from mrframe.operators.join import LEFT, Joiner
-from mrframe.operators.records import keys as record_keys
-from mrframe.operators.records.keys import PAIR_KEY
 from mrframe.operators.records.transforms import Lists, in_lists, require_pairs
 from mrframe.operators.repartition import partitioned
 from mrframe.operators.shuffle import MapOutput, Shuffle

@@ -1,96 +1,75 @@
 """Records' `reduce_by_key`, `group_by_key` and `reduce`, as shuffles.
 
-A `dict` groups the keys, but their encoding has the last word on which are equal.
+The compiled `combiner` goes first where it may, and the interpreter goes on from where that stops.
+There a `dict` groups the keys, but their encoding has the last word on which are equal.
 """
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter, itemgetter
+from itertools import chain
 from typing import Any, ClassVar
 
-from mrframe.algebra.monoid import Monoid, function_name
+from mrframe.algebra.monoid import Monoid
+from mrframe.dataflow import Batch
 from mrframe.errors import Error, TaskError, UsageError
-from mrframe.operators.records import keys as record_keys
-from mrframe.operators.records.transforms import Lists, in_lists, on_record, require_pairs
+from mrframe.kernels import record_keys
+from mrframe.operators.records.reduction import RecordReduction
+from mrframe.operators.records.transforms import (
+    Lists,
+    counted,
+    in_lists,
+    on_record,
+    require_pairs,
+    unpacked,
+)
 from mrframe.operators.shuffle import MapOutput, Shuffle
 from mrframe.operators.sizes import estimate_size, total_size
 
+Entries = Iterable[tuple[bytes, Any, Any]]  # each an encoded key, the key, and its state
+
 ENTRY_BYTES = 256  # a guess at a key, its state and their place in a dict
-_IMMUTABLE = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _MISSING: Any = object()
 
 
 @dataclass(frozen=True)
-class RecordReduction:
-    """What Records are reduced by: a monoid, or a bare function, whose states are the values."""
-
-    operation: Monoid | Callable[[Any, Any], Any]
-
-    def __post_init__(self) -> None:
-        if isinstance(self.operation, type) and issubclass(self.operation, Monoid):
-            raise UsageError(f"write {self.operation.__name__}(), with its parentheses")
-        if not (isinstance(self.operation, Monoid) or callable(self.operation)):
-            raise UsageError(f"expected a Monoid or a function of two values: {self.operation!r}")
-
-    def functions(self) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]:
-        """From a first value to a state, and from a state and a value to the next."""
-        if not isinstance(monoid := self.operation, Monoid):
-            # The function may reuse its first argument, which must not be the caller's value.
-            return lambda v: v if type(v) in _IMMUTABLE else copy.deepcopy(v), monoid
-        step = fold = monoid._step()
-        if monoid.columns:
-            items, attributes = itemgetter(*monoid.columns), attrgetter(*monoid.columns)
-            single, skips = len(monoid.columns) == 1, monoid._skips_rows
-
-            def step(state: Any, record: Any) -> Any:
-                found = items(record) if isinstance(record, Mapping) else attributes(record)
-                row = (found,) if single else found
-                return state if skips and any(v is None for v in row) else fold(state, *row)
-
-        elif monoid._skips_none:
-
-            def step(state: Any, value: Any) -> Any:
-                return state if value is None else fold(state, value)
-
-        identity = monoid.identity
-        if copy.deepcopy(identity) is identity:
-            return lambda value: step(identity, value), step
-        return lambda value: step(monoid._empty(), value), step
-
-    @property
-    def combine(self) -> Callable[[Any, Any], Any]:
-        return self.operation.combine if isinstance(self.operation, Monoid) else self.operation
-
-    def result(self, state: Any) -> Any:
-        return self.operation._result(state) if isinstance(self.operation, Monoid) else state
-
-    def __str__(self) -> str:
-        operation = self.operation
-        return str(operation) if isinstance(operation, Monoid) else function_name(operation)
-
-
-@dataclass(frozen=True)
 class PairAggregation(Shuffle):
-    """`reduce_by_key` of pairs. A shard is three lists: encoded keys, keys and states."""
+    """`reduce_by_key`. A shard is packed, or three lists: encoded keys, keys and states."""
 
     can_merge: ClassVar[bool] = True
     can_split: ClassVar[bool] = True
     reduction: RecordReduction
 
-    def write(self, batches: Lists, partitions: int, budget: int) -> Iterator[MapOutput]:
-        for states in self._combined(batches, budget):
+    def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
+        states: dict[Any, Any] = {}
+        if self.reduction.compilation.compiled:
+            from mrframe.operators.records.combiner import PackedCombiner, partitioned
+
+            combiner = PackedCombiner(self.reduction, keyed=True)
+            for pairs in combiner.flushes(batches, _most_keys(budget), budget):
+                yield MapOutput(partitioned(pairs, partitions, partitions), len(pairs))
+            if combiner.rest is None:
+                yield MapOutput(
+                    partitioned(pairs := combiner.pairs, partitions, partitions), len(pairs)
+                )
+                return
+            states, batches = dict(iter(combiner.pairs)), combiner.rest
+        for _ in self._fill(states, counted(unpacked(batches)), budget):
             entries = zip(map(record_keys.encode, states), states, states.values(), strict=True)
             yield MapOutput(_partitioned(entries, partitions, partitions), len(states))
 
     def split(self, shard: Any, spread: int, ways: int) -> Sequence[Any]:
-        return _partitioned(zip(*shard, strict=True), spread * ways, ways)
+        if isinstance(shard, tuple):
+            return _partitioned(_entries(shard), spread * ways, ways)
+        from mrframe.operators.records.combiner import partitioned
 
-    def _combined(self, batches: Lists, budget: int) -> Iterator[dict[Any, Any]]:
+        return partitioned(shard, spread * ways, ways)
+
+    def _fill(self, states: dict[Any, Any], batches: Lists, budget: int) -> Iterator[None]:
+        """Fold the pairs into the states. It pauses for them to be flushed, also at the end."""
         first, step = self.reduction.functions()
-        states: dict[Any, Any] = {}
-        spellings: dict[bytes, Any] = {}  # one object for each key, as NaN equals only itself
-        find, missing, unmeasured = states.get, _MISSING, 0
+        # One object for each key, as NaN equals only itself.
+        spellings = {record_keys.encode(key): key for key in states}
+        find, missing, unmeasured, most = states.get, _MISSING, 0, _most_keys(budget)
         for batch in batches:
             if not set(map(type, batch)) <= {tuple}:
                 require_pairs(batch)
@@ -105,6 +84,10 @@ class PairAggregation(Shuffle):
                         encoded = record_keys.encode(key)
                         key = spellings.setdefault(encoded, record_keys.canonical(key))
                         state = find(key, missing)
+                    if state is missing and len(states) >= most:
+                        yield
+                        states.clear()
+                        spellings = {record_keys.encode(key): key}
                     states[key] = first(value) if state is missing else step(state, value)
             except Error:
                 raise
@@ -117,19 +100,32 @@ class PairAggregation(Shuffle):
             unmeasured += len(batch) * estimate_size(batch[0]) if batch else 0
             if full := unmeasured > budget // 2:
                 full, unmeasured = total_size(states.values()) > budget // 2, 0
-            if full or len(states) * ENTRY_BYTES > budget:
-                yield states
+            if full:
+                yield
                 states.clear()
                 spellings.clear()
-        yield states
+        yield
 
     def merge(self, shards: Iterable[Any], spread: int) -> Any:
+        shards = (shard for shard in shards if len(shard[0] if isinstance(shard, tuple) else shard))
+        first: Any = next(shards, ([], [], []))
+        if isinstance(first, tuple):
+            return self._merge_lists(map(_entries, chain([first], shards)))
+        from mrframe.operators.records.combiner import PackedCombiner
+
+        combiner = PackedCombiner(self.reduction, keyed=True, merges=True)
+        merged = combiner.total(map(_pairs, chain([first], shards)))
+        if combiner.rest is None:
+            return merged
+        return self._merge_lists(map(_entries, chain([merged], combiner.rest)))
+
+    def _merge_lists(self, shards: Iterable[Entries]) -> Any:
         combine = self.reduction.combine
         keys: dict[bytes, Any] = {}
         states: dict[bytes, Any] = {}
         for shard in shards:
             try:
-                for encoded, key, state in zip(*shard, strict=True):
+                for encoded, key, state in shard:
                     if encoded in states:
                         states[encoded] = combine(states[encoded], state)
                     else:
@@ -138,17 +134,24 @@ class PairAggregation(Shuffle):
                 raise TaskError.of(error, f"for the key {key!r}") from error
         return list(keys), list(keys.values()), list(states.values())
 
-    def read(self, shards: Iterable[Any]) -> Lists:
-        _, keys, states = self.merge(shards, 1)
-        if not isinstance(self.reduction.operation, Monoid):
-            return in_lists(zip(keys, states, strict=True))
-        result, pairs = self.reduction.result, []
+    def read(self, shards: Iterable[Any]) -> Iterator[Batch]:
+        merged = self.merge(shards, 1)
+        if isinstance(merged, tuple):
+            batches = in_lists(zip(*merged[1:], strict=True))
+        elif self.reduction.compilation.packs and not self.reduction.finalizes:
+            return iter([merged])
+        else:
+            batches = unpacked([merged])
+        return map(self._results, batches) if self.reduction.finalizes else batches
+
+    def _results(self, pairs: list[Any]) -> list[Any]:
+        result, results = self.reduction.result, []
         try:
-            for key, state in zip(keys, states, strict=True):
-                pairs.append((key, result(state)))
+            for key, state in pairs:
+                results.append((key, result(state)))
         except Exception as error:
             raise TaskError.of(error, f"for the key {key!r}") from error
-        return in_lists(pairs)
+        return results
 
 
 @dataclass(frozen=True)
@@ -158,9 +161,15 @@ class RecordAggregation(Shuffle):
     reduction: RecordReduction
     of_values: bool = False  # reduce the second of each pair
 
-    def write(self, batches: Lists, partitions: int, budget: int) -> Iterator[MapOutput]:
+    def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
         (first, step), state = self.reduction.functions(), _MISSING
-        for batch in batches:
+        if self.reduction.compilation.compiled:
+            from mrframe.operators.records.combiner import PackedCombiner
+
+            combiner = PackedCombiner(self.reduction, keyed=False)
+            state = dict(iter(combiner.total(batches))).get(None, _MISSING)
+            batches = combiner.rest or iter(())
+        for batch in counted(unpacked(batches)):
             if self.of_values:
                 require_pairs(batch)
             for record in batch:
@@ -184,7 +193,22 @@ class RecordAggregation(Shuffle):
         return iter([[self.reduction.result(total)]])
 
 
-def _partitioned(entries: Iterable[tuple[bytes, Any, Any]], spread: int, ways: int) -> list[Any]:
+def _most_keys(budget: int) -> int:
+    """Both combiners flush at so many, so that both add floats in the same groups."""
+    return budget // ENTRY_BYTES + 1
+
+
+def _entries(shard: Any) -> Entries:
+    if isinstance(shard, tuple):
+        return zip(*shard, strict=True)
+    return ((record_keys.encode(key), key, state) for key, state in shard)
+
+
+def _pairs(shard: Any) -> Batch:
+    return list(zip(*shard[1:], strict=True)) if isinstance(shard, tuple) else shard
+
+
+def _partitioned(entries: Entries, spread: int, ways: int) -> list[Any]:
     shards: list[tuple[list[Any], ...]] = [([], [], []) for _ in range(ways)]
     for encoded, key, state in entries:
         codes, keys, states = shards[record_keys.partition_of(encoded, spread) % ways]

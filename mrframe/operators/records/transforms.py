@@ -19,11 +19,13 @@ from mrframe.dataflow import (
 )
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.metrics import current_metrics, skippable
-from mrframe.operators.mapper import MapOperator
+from mrframe.operators.mapper import MapOperator, Mapper
+from mrframe.operators.records.compilation import Compilation
 
 Lists = Iterator[list[Any]]
 
 MAX_RESULTS = 1 << 12  # of `flat_map`, before they are passed on
+UNPACKED_RECORDS = 1 << 12  # become Python objects at once
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
@@ -42,6 +44,24 @@ def require_pairs(records: list[Any]) -> None:
 def in_lists(records: Iterable[Any], size: int = BATCH_RECORDS) -> Lists:
     iterator = iter(records)
     while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def unpacked(batches: Iterable[Any]) -> Lists:
+    """Lists of Python objects, from batches of which some may be `Packed`."""
+    for batch in batches:
+        if isinstance(batch, list):
+            yield batch
+            continue
+        for start in range(0, len(batch), UNPACKED_RECORDS):
+            yield from in_lists(batch.take(slice(start, start + UNPACKED_RECORDS)))
+
+
+def counted(batches: Lists) -> Lists:
+    """For the report, on their way into the interpreter."""
+    metrics = current_metrics.get()
+    for batch in batches:
+        metrics.interpreted_rows += len(batch)
         yield batch
 
 
@@ -73,10 +93,14 @@ def skip(error: Exception, record: Any, operator: MapOperator, max_errors: int) 
 
 
 @dataclass(frozen=True)
-class _EachRecord(_FunctionOperator):
+class EachRecord(_FunctionOperator):
     """Calls the function on each record, and skips up to `max_errors` on which it raises."""
 
     max_errors: int = 0
+    compilation: Compilation = Compilation()  # noqa: RUF009
+
+    def explained(self) -> str:
+        return f"{self}: {self.compilation.note}"
 
     def __call__(self, batches: Lists) -> Lists:
         for batch in batches:
@@ -97,7 +121,7 @@ class _EachRecord(_FunctionOperator):
     def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None: ...
 
 
-class MapRecords(_EachRecord):
+class MapRecords(EachRecord):
     verb = "map"
 
     @staticmethod
@@ -106,7 +130,7 @@ class MapRecords(_EachRecord):
             out.append(function(record))
 
 
-class MapValues(_EachRecord):
+class MapValues(EachRecord):
     verb = "map_values"
 
     def __call__(self, batches: Lists) -> Lists:
@@ -120,7 +144,7 @@ class MapValues(_EachRecord):
             out.append((key, function(value)))
 
 
-class FlatMap(_EachRecord):
+class FlatMap(EachRecord):
     verb = "flat_map"
 
     def __call__(self, batches: Lists) -> Lists:
@@ -160,7 +184,7 @@ class FlatMap(_EachRecord):
                 raise
 
 
-class FilterRecords(_EachRecord):
+class FilterRecords(EachRecord):
     verb = "filter"
 
     @staticmethod
@@ -168,6 +192,16 @@ class FilterRecords(_EachRecord):
         for record in records:
             if function(record):
                 out.append(record)
+
+
+@dataclass(frozen=True)
+class Interpreted(MapOperator):
+    """Adjacent functions that the interpreter runs. The report counts each record once."""
+
+    operators: tuple[EachRecord, ...]
+
+    def __call__(self, batches: Lists) -> Lists:
+        return Mapper(self.operators)(counted(batches)) if self.operators else batches
 
 
 class MapPartitions(_FunctionOperator):

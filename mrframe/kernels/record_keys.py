@@ -1,14 +1,18 @@
 """Keys of Records as bytes that are the same in every process, and equal when the keys are.
 
-Python's `hash` differs from process to process, and pickles of equal values can differ too.
+Python's `hash` differs from process to process, and pickles of equal values can differ too. Text is
+its UTF-8, and any other key starts with a byte that no UTF-8 starts with. Compiled code writes the
+same bytes, in `compiler.library.keys`.
 """
 
 import dataclasses
 import datetime as dt
 import enum
 import math
+import struct
 import uuid
 import zlib
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -22,31 +26,45 @@ SUPPORTED = (
     "None, a number, str, bytes, a date, time, datetime or timedelta, a UUID, an enum, "
     "or a tuple, frozenset or frozen dataclass of those"
 )
+NONE, INTEGER, FLOAT, TUPLE, _RATIO, _RARER = (bytes([0x80 + number]) for number in range(6))
+LONG_PART = 255  # a part is followed by its size in one byte, or in eight and then this
+SCRAMBLER = 0x9E3779B1
 _UTC_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
 
 def encode(key: Any) -> bytes:
     """Numbers of any type are equal as in a `dict`; and every NaN is one key."""
+    if isinstance(key, str):
+        return key.encode("utf-8", "surrogatepass")
+    if type(key) is int and abs(key) < 1 << 63:
+        return INTEGER + key.to_bytes(key.bit_length() // 8 + 1, "little", signed=True)
+    if isinstance(key, tuple):
+        return _joined(TUPLE, [encode(item) for item in key])
     if isinstance(key, np.generic):
         key = _from_numpy(key)
-    if isinstance(key, str):
-        return b"s" + key.encode("utf-8", "surrogatepass")
     if isinstance(key, int | float | Decimal | Fraction):
-        if isinstance(key, Decimal) and not key.is_finite():
-            key = math.nan if key.is_nan() else float(key)
-        if isinstance(key, float) and not math.isfinite(key):
-            return b"n%f" % key
-        return b"n%x/%x" % key.as_integer_ratio()
-    if isinstance(key, tuple):
-        return _joined(b"t", [encode(item) for item in key])
-    if key is None:
-        return b"0"
-    if isinstance(key, bytes):
-        return b"b" + key
-    return _encode_rarer(key)
+        return _encode_number(key)
+    return NONE if key is None else _RARER + _encode_rarer(key)
+
+
+def _encode_number(key: int | float | Decimal | Fraction) -> bytes:
+    """As a small integer if it is one, or else as a float if it is one, or else as a ratio."""
+    if isinstance(key, Decimal) and not key.is_finite():
+        key = math.nan if key.is_nan() else float(key)
+    if isinstance(key, float) and not (key.is_integer() and abs(key) < 1 << 63):
+        return FLOAT + struct.pack("<d", math.nan if math.isnan(key) else key)
+    top, bottom = key.as_integer_ratio()
+    if bottom == 1 and abs(top) < 1 << 63:
+        return encode(int(top))
+    with suppress(OverflowError):
+        if (top / bottom).as_integer_ratio() == (top, bottom):
+            return encode(top / bottom)
+    return _RATIO + b"%x/%x" % (top, bottom)
 
 
 def _encode_rarer(key: Any) -> bytes:
+    if isinstance(key, bytes):
+        return b"b" + key
     if isinstance(key, dt.datetime):
         aware = key.utcoffset() is not None
         since = key - (_UTC_EPOCH if aware else _UTC_EPOCH.replace(tzinfo=None))
@@ -85,11 +103,15 @@ def canonical(key: Any) -> Any:
 
 def partition_of(encoded: bytes, partitions: int) -> int:
     # A CRC is linear, so patterns in the keys survive it; the multiplication breaks them up.
-    return (zlib.crc32(encoded) * 0x9E3779B1 & 0xFFFFFFFF) * partitions >> 32
+    return (zlib.crc32(encoded) * SCRAMBLER & 0xFFFFFFFF) * partitions >> 32
 
 
 def _joined(tag: bytes, parts: list[bytes]) -> bytes:
-    return tag + b"".join([b"%x:%b" % (len(part), part) for part in parts])
+    return tag + b"".join([part + _size(len(part)) for part in parts])
+
+
+def _size(size: int) -> bytes:
+    return size.to_bytes() if size < LONG_PART else struct.pack("<qB", size, LONG_PART)
 
 
 def _from_numpy(key: np.generic) -> Any:

@@ -1,0 +1,28 @@
+"""What the optimizer has decided about compiling one of Records' operators."""
+
+from dataclasses import dataclass
+
+from mrframe.errors import CompileError
+from mrframe.metrics import current_metrics
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """How an operator's function is to run."""
+
+    compiled: bool = False  # unless its records' types turn out to prevent that
+    required: bool = False  # whether that would be an error
+    packs: bool = False  # whether the next operator takes packed records
+    fields: frozenset[str] | None = None  # the only keys of its records that are read, if known
+    note: str = "interpreted"  # for `explain`
+
+    def refuse(self, what: object, reason: str) -> None:
+        """For a task that has found that the function cannot be compiled."""
+        if self.required:
+            raise compile_error(what, reason)
+        if (line := f"{what}: {reason}") not in (lines := current_metrics.get().not_compiled):
+            lines.append(line)
+
+
+def compile_error(what: object, reason: str) -> CompileError:
+    return CompileError(f"compile=True, but {what} cannot be compiled: {reason}")
