@@ -5,6 +5,7 @@ python jobs/inverted_index.py PATH...
 
 import argparse
 import os
+import re
 
 import mrframe as mr
 
@@ -13,10 +14,13 @@ parser.add_argument("paths", nargs="+")
 args = parser.parse_args()
 
 
-lines = mr.read_text(args.paths, path_column="path")
-unpunctuated = mr.c.line.str.replace(r"[^\pL\pN_]+", " ", regex=True)
-postings = lines.with_columns(line=unpunctuated).words(lower=True, keep="path").distinct()
-index = postings.reduce_by_key("word", paths=mr.SetUnion("path"))
+def postings(row):
+    for word in re.findall(r"\w+", row["line"].lower()):
+        yield word, row["path"]
 
-for row in index.sort("word").to_arrow().to_pylist():
-    print(row["word"], *sorted(map(os.path.relpath, row["paths"])), sep="\t")
+
+rows = mr.read_text(args.paths, path_column="path").records()
+index = rows.flat_map(postings).distinct().group_by_key()
+
+for word, paths in index.sort().collect():
+    print(word, *sorted(map(os.path.relpath, paths)), sep="\t")

@@ -8,32 +8,21 @@ A line is: time user endpoint status milliseconds, as in
 
 import argparse
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 import mrframe as mr
 from mrframe import c
-
-LINE = r"^(?P<hour>\S{13})\S* (?P<user>\S+) (?P<endpoint>\S+) (?P<status>\d+) (?P<ms>\S+)$"
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
 parser.add_argument("paths", nargs="+")
 args = parser.parse_args()
 
 
-def parse(batch):
-    fields = pc.extract_regex(batch["line"], LINE)
-    if fields.null_count:
-        raise ValueError(f"not a request: {batch['line'].filter(fields.is_null())[0]}")
-    return pa.Table.from_struct_array(fields)
+def parse(line):
+    time, user, endpoint, status, ms = line.split()
+    return time[:13], user, endpoint, int(status) >= 500, float(ms)
 
 
-requests = (
-    mr.read_text(args.paths)
-    .filter(c.line != "")
-    .map_batches(parse)
-    .with_columns(failed=c.status.cast("int32") >= 500, ms=c.ms.cast("float64"))
-)
+lines = mr.read_text(args.paths).records("line").filter(bool)
+requests = lines.map(parse).to_frame("hour", "user", "endpoint", "failed", "ms")
 summary = requests.reduce_by_key(
     ["endpoint", "hour"],
     requests=mr.Count(),

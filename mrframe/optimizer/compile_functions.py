@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from mrframe.operators.records.compilation import Compilation, compile_error
-from mrframe.operators.records.conversion import ToRecords
+from mrframe.operators.records.conversion import ToFrame, ToRecords
 from mrframe.operators.records.transforms import EachRecord, MapPartitions
 from mrframe.plan.keyed import ReduceRecords
 from mrframe.plan.node import Plan
@@ -43,7 +43,8 @@ def compile_functions(plan: Plan, mode: Mode, *, explaining: bool = False) -> Pl
         if (compilation := decided.get(node)) is not None:
             feeds = node in consumers and decided.get(consumers[node], Compilation()).compiled
             compiled = feeds if _operator_is(node, ToRecords) else compilation.compiled
-            packs = feeds or node is plan  # a block may hold packed records too
+            # A block may hold packed records too.
+            packs = feeds or node is plan or _operator_is(consumers[node], ToFrame)
             new = _with(new, replace(compilation, compiled=compiled, packs=packs))
         rebuilt[node] = new
     return rebuilt[plan]

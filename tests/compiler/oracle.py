@@ -44,7 +44,7 @@ def odd_records(count, seed=0):
             for v, odd in zip(records[row], _ODD, strict=True)
         ]
         if rng.random() < 0.05:
-            record[rng.randrange(6)] = rng.choice([None, 1, 1.0, "1"])
+            record[rng.randrange(6)] = rng.choice([None, 1, 1.0, b""])
         records[row] = tuple(record)
     return records
 

@@ -374,6 +374,39 @@ def test_patterns_may_depend_on_each_other_and_run_in_loops():
     check_map(last_digit, ["abcdef7", "x", "1"])
 
 
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (lambda n: (str(n), n / 2), ()),
+        (lambda n: (n > 5, None if n % 3 else f"é{n}", n if n % 2 else None), ("a", "b", "c")),
+        (lambda n: {"a": None if n % 7 else n, "b": "x", "c": 0.5}, ("c", "a")),
+        (lambda n: {"a": n} if n % 2 else {"b": n}, ()),
+        (lambda n: (n, n if n % 1000 else 0.5), ()),
+        (lambda n: (n, 2**64 // 2**60 if n == 70_000 else n), ()),
+        (lambda n: [n], ("list",)),
+    ],
+)
+def test_a_frame_of_compiled_records_has_the_same_batches(function, names):
+    numbers = mr.from_arrow(pa.table({"n": np.arange(100_000)})).records("n").filter(bool)
+    found, expected = (
+        numbers.with_options(compile=mode).map(function).to_frame(*names).to_arrow()
+        for mode in (True, False)
+    )
+    assert found.to_batches() == expected.to_batches()
+
+
+def test_the_interpreter_counts_ones_as_it_adds_anything_else():
+    ones = [(f"w{n % 7}", 1) for n in range(500)]
+    for odd in [], [("w1", True)], [("w2", 1.0)], [(5, 1), (5.0, 1)], [["w3", 1]]:
+        expected = {}
+        for key, value in (pairs := ones + odd + ones):
+            expected[key] = expected.get(key, 0) + value
+        job = mr.from_items(pairs, partitions=1).with_options(compile=False)
+        assert exactly(dict(job.reduce_by_key(operator.add).collect())) == exactly(expected)
+    with pytest.raises(mr.UsageError, match=r"expected \(key, value\) pairs"):
+        mr.from_items([("a", 1), ("a", 1, 1)]).reduce_by_key(operator.add).collect()
+
+
 def test_compiled_results_can_be_cached_sorted_and_made_a_frame():
     job = lines("b a", "c a", times=9).flat_map(str.split).map(lambda w: (w, 1))
     counts = job.reduce_by_key(operator.add).cache()

@@ -6,8 +6,9 @@ from mrframe.compiler.intrinsics import (
     R,
     allocate,
     byte,
+    bytes_within,
     call_c,
-    load,
+    lowest_bit,
     put_byte,
     require,
     size_of,
@@ -21,14 +22,27 @@ from mrframe.compiler.values import WORD
 
 _SPACES = " \t\n\v\f\r"
 _INT_DIGITS, _FLOAT_DIGITS = 19, 15  # the most that an int64 may hold, and that any float does
-_POWERS = np.array([float(10**power) for power in range(_FLOAT_DIGITS + 1)])
+_POWERS = 10 ** np.arange(_FLOAT_DIGITS + 1)
 
 
 def _digits(address: int, stop: int, value: int) -> tuple[int, int]:
     """Where the digits that start here end, and the value with them appended."""
-    while address < stop and 0 <= (digit := byte(address) - ord("0")) <= 9:
-        address, value = address + 1, 10 * value + digit
-    return address, value
+    while True:
+        # Eight at a time, by pairs and then fours, as a branch for each would be mispredicted.
+        last = 1 << max(min(stop - address, WORD), 0)
+        count = lowest_bit(bytes_within(address, ord("0"), 9) ^ -1 | last)
+        half = 4 * (WORD - count)
+        digits = (word(address) & 0x0F0F0F0F0F0F0F0F) << half << half
+        digits = (10 * digits + (digits >> 8)) & 0x00FF00FF00FF00FF
+        digits = (100 * digits + (digits >> 16)) & 0x0000FFFF0000FFFF
+        digits = (10_000 * digits + (digits >> 32)) & 0xFFFFFFFF
+        address, value = address + count, value * _power_of_ten(count) + digits
+        if count < WORD:
+            return address, value
+
+
+def _power_of_ten(exponent: int) -> int:
+    return word(table_address(_POWERS) + WORD * exponent)
 
 
 @implements(int, str)
@@ -55,8 +69,7 @@ def _parsed_float(text: str, /) -> float:
         decimals = stop - start
     if stop == end_of(text) and 0 < count + decimals <= _FLOAT_DIGITS:
         # Both are exact, so the division rounds correctly (Clinger, 1990).
-        power = load(np.float64, table_address(_POWERS) + WORD * decimals)
-        return float(value) / power * float(1 - 2 * is_negative)
+        return float(value) / float(_power_of_ten(decimals)) * float(1 - 2 * is_negative)
     return _parsed_by_cpython(text.strip(_SPACES))
 
 

@@ -1,13 +1,15 @@
 """The compiled combiner, partitioner and reducer of Records. A shard is packed pairs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from mrframe.compiler import folding
+from mrframe.algebra.monoid import Monoid
+from mrframe.compiler import folding, mapping
+from mrframe.compiler.inputs import PackedInput
 from mrframe.compiler.inspection import inspect
 from mrframe.compiler.packed import Packed
 from mrframe.compiler.values import NotCompilable
@@ -15,9 +17,10 @@ from mrframe.dataflow import Batch
 from mrframe.errors import Error, TaskError
 from mrframe.kernels import record_keys
 from mrframe.metrics import current_metrics
-from mrframe.operators.records.compiled import are_most, packed_batches
+from mrframe.operators.records.compilation import Compilation
+from mrframe.operators.records.compiled import are_most, chain_for, packed_batches
 from mrframe.operators.records.reduction import RecordReduction
-from mrframe.operators.records.transforms import on_record, require_pairs
+from mrframe.operators.records.transforms import MapValues, on_record, require_pairs, unpacked
 
 
 def fold_for(reduction: RecordReduction, *, keyed: bool, merges: bool = False) -> folding.Fold:
@@ -115,6 +118,27 @@ class PackedCombiner:
             except Exception as error:
                 where = f"for the key {key!r}" if self._merges else on_record(record)
                 raise TaskError.of(error, where) from error
+
+
+def finalized(
+    pairs: Packed, reduction: RecordReduction, interpret: Callable[[list[Any]], list[Any]]
+) -> Iterator[Batch]:
+    """The results of these states. If a piece has any that bails out, `interpret` takes it all."""
+    if not isinstance(monoid := reduction.operation, Monoid) or monoid.finalize is None:
+        yield pairs
+        return
+    try:
+        compiled = chain_for([MapValues(monoid.finalize)], list(pairs.shapes))
+    except NotCompilable as error:
+        Compilation().refuse(f"the finalize of {reduction}", str(error))
+        yield from map(interpret, unpacked([pairs]))
+        return
+    for results, start, stop, vacant, counters in mapping.run(compiled, PackedInput(pairs)):
+        if vacant:
+            yield from map(interpret, unpacked([pairs.take(slice(start, stop))]))
+        else:
+            current_metrics.get().counters.update(counters)
+            yield results
 
 
 def partitioned(pairs: Packed, spread: int, ways: int) -> list[Packed]:

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from mrframe.dataflow import (
+    Batch,
     Columns,
     require,
 )
@@ -75,12 +76,24 @@ class ToFrame(MapOperator):
         if len(set(self.names)) < len(self.names):
             raise UsageError(f"to_frame was given the same name twice: {self.names}")
 
-    def __call__(self, batches: Lists) -> Iterator[pa.RecordBatch]:
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[pa.RecordBatch]:
         if self.names:
             yield tables.empty_batch(pa.schema([(name, pa.null()) for name in self.names]))
-        for records in in_lists(chain.from_iterable(batches), FRAME_RECORDS):
-            arrays = {name: _column(values, name) for name, values in self._transposed(records)}
-            yield pa.RecordBatch.from_pydict(arrays)
+        for pieces in _regrouped(batches):
+            if (batch := self._of_packed(pieces)) is None:
+                fields = self._transposed(list(chain.from_iterable(pieces)))
+                batch = pa.RecordBatch.from_pydict({n: _column(values, n) for n, values in fields})
+            yield batch
+
+    def _of_packed(self, pieces: list[Any]) -> pa.RecordBatch | None:
+        if any(isinstance(piece, list) for piece in pieces):
+            return None
+        from mrframe.compiler.to_arrow import to_arrow
+
+        first, *rest = (to_arrow(piece, self.names, self.names or _PAIR_NAMES) for piece in pieces)
+        if first is None or any(other is None or other.schema != first.schema for other in rest):
+            return None
+        return pa.concat_batches([first, *rest]) if rest else first
 
     def _transposed(self, records: list[Any]) -> Iterator[tuple[str, list[Any]]]:
         """Each column's name and values."""
@@ -121,6 +134,21 @@ class ToFrame(MapOperator):
 
     def __str__(self) -> str:
         return f"to_frame {', '.join(self.names)}".rstrip()
+
+
+def _regrouped(batches: Iterator[Any]) -> Iterator[list[Any]]:
+    """Pieces of `FRAME_RECORDS` in all, so that packing changes none of a Frame's batches."""
+    pieces, room = [], FRAME_RECORDS
+    for batch in batches:
+        start = 0
+        while start < len(batch):
+            rows = slice(start, start + room)
+            pieces.append(batch[rows] if isinstance(batch, list) else batch.take(rows).storable())
+            start, room = start + room, room - len(pieces[-1])
+            if not room:
+                yield pieces
+                pieces, room = [], FRAME_RECORDS
+    yield from [pieces] * bool(pieces)
 
 
 def _column(values: list[Any], name: str) -> pa.Array:

@@ -4,9 +4,11 @@ The compiled `combiner` goes first where it may, and the interpreter goes on fro
 There a `dict` groups the keys, but their encoding has the last word on which are equal.
 """
 
+import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, ClassVar
 
 from mrframe.algebra.monoid import Monoid
@@ -70,9 +72,17 @@ class PairAggregation(Shuffle):
         # One object for each key, as NaN equals only itself.
         spellings = {record_keys.encode(key): key for key in states}
         find, missing, unmeasured, most = states.get, _MISSING, 0, _most_keys(budget)
+        counting = step is operator.add and not (states or self.reduction.has_identity)
         for batch in batches:
             if not set(map(type, batch)) <= {tuple}:
                 require_pairs(batch)
+            if (
+                counting
+                and len(states) + len(batch) <= most
+                and (counting := _count(states, batch))
+            ):
+                continue
+            counting = False
             pairs = iter(batch)
             try:
                 for key, value in pairs:
@@ -138,11 +148,11 @@ class PairAggregation(Shuffle):
         merged = self.merge(shards, 1)
         if isinstance(merged, tuple):
             batches = in_lists(zip(*merged[1:], strict=True))
-        elif self.reduction.compilation.packs and not self.reduction.finalizes:
-            return iter([merged])
-        else:
-            batches = unpacked([merged])
-        return map(self._results, batches) if self.reduction.finalizes else batches
+            return map(self._results, batches) if self.reduction.finalizes else batches
+        from mrframe.operators.records.combiner import finalized
+
+        results = finalized(merged, self.reduction, self._results)
+        return results if self.reduction.compilation.packs else unpacked(results)
 
     def _results(self, pairs: list[Any]) -> list[Any]:
         result, results = self.reduction.result, []
@@ -191,6 +201,18 @@ class RecordAggregation(Shuffle):
         for state in states[1:]:
             total = self.reduction.combine(total, state)
         return iter([[self.reduction.result(total)]])
+
+
+def _count(counts: dict[Any, int], pairs: list[Any]) -> bool:
+    """If each pair is a text and 1, as in a word count, add them up with no loop in Python."""
+    try:
+        keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+    except ValueError:
+        return False
+    if not (set(map(type, keys)) <= {str} and all(map(operator.is_, values, repeat(1)))):
+        return False
+    Counter.update(counts, keys)  # type: ignore[call-overload]
+    return True
 
 
 def _most_keys(budget: int) -> int:
