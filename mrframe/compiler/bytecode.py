@@ -6,7 +6,10 @@ one table defines them and the built-in functions alike.
 
 import dis
 import enum
+import math
 import operator
+import re
+import string
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -56,7 +59,7 @@ OPERATORS = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv,
     "//": operator.floordiv, "%": operator.mod, "**": operator.pow, "<<": operator.lshift,
     ">>": operator.rshift, "&": operator.and_, "|": operator.or_, "^": operator.xor,
-    "@": operator.matmul, "+=": operator.iadd, "<": operator.lt, "<=": operator.le,
+    "@": operator.matmul, "<": operator.lt, "<=": operator.le,
     "==": operator.eq, "!=": operator.ne, ">": operator.gt, ">=": operator.ge,
 }
 _UNARY = {
@@ -80,6 +83,7 @@ _REFUSALS = {
     "DICT_MERGE": "passes ** to a call",
 }
 # fmt: on
+_IMPORTED = {module.__name__: module for module in (math, operator, re, string)}
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
 _JUMPS = "jump", "branch", "advance"
 _READS = "load", "take", "load_cell", "store_cell", "make_cell"
@@ -104,6 +108,13 @@ def decode(code: CodeType) -> Routine:
                 loops[target] = {i.argument for i in instructions[target:at] if i.name == "store"}
     names = *dict.fromkeys(code.co_varnames + code.co_cellvars), *code.co_freevars
     return Routine(code, instructions, names, frozenset(targets), loops, _live(instructions))
+
+
+def has_finally(code: CodeType) -> bool:
+    """Whether any handler is not an `except`, which starts by matching the exception."""
+    names = " ".join(raw.opname for raw in dis.get_instructions(code) if raw.opname != "NOP")
+    matching = r"(LOAD_(GLOBAL|ATTR|DEREF|FAST)\w* |BUILD_TUPLE |EXTENDED_ARG )+CHECK_EXC_MATCH"
+    return bool(re.search(f"PUSH_EXC_INFO (?!POP_TOP|{matching})", names))
 
 
 def _steps(raw: dis.Instruction, keywords: tuple[str, ...]) -> list[Step]:
@@ -161,6 +172,10 @@ def _variable(name: str, raw: dis.Instruction) -> list[Step]:
         case "LOAD_ATTR" | "LOAD_METHOD":
             called = name == "LOAD_METHOD" or (sys.version_info >= (3, 12) and number & 1)
             return [("attribute", raw.argval), *[("constant", NULL)] * bool(called)]
+        case "IMPORT_NAME" if raw.argval in _IMPORTED:
+            return [("pop", None), ("pop", None), ("constant", _IMPORTED[raw.argval])]
+        case "IMPORT_FROM":
+            return [("copy", 1), ("attribute", raw.argval)]
         case "STORE_ATTR":
             return [("store_attribute", raw.argval)]
     return []
@@ -170,8 +185,10 @@ def _operation(name: str, raw: dis.Instruction) -> list[Step]:
     number = raw.arg or 0
     negated = [_apply(operator.not_, 1)] * number
     match name:
-        case "BINARY_OP":  # nothing but a list changes in place
-            return [_apply(OPERATORS.get(raw.argrepr) or OPERATORS[raw.argrepr[:-1]], 2)]
+        case "BINARY_OP" if raw.argrepr not in OPERATORS:
+            return [("update", OPERATORS[raw.argrepr.removesuffix("=")])]
+        case "BINARY_OP":
+            return [_apply(OPERATORS[raw.argrepr], 2)]
         case "COMPARE_OP":
             return [_apply(OPERATORS[raw.argval], 2)]
         case "IS_OP":

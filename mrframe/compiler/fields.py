@@ -1,15 +1,17 @@
 """Find which keys of a dict a function reads, so that the other columns need not be read."""
 
 import operator
+from inspect import CO_OPTIMIZED
 from types import FunctionType
 from typing import Any
 
-from mrframe.compiler.bytecode import Instruction, decode
+from mrframe.compiler.bytecode import decode
 from mrframe.compiler.inspection import codes_in, outer_variable
 from mrframe.compiler.values import NULL
 
 MAX_CALLS = 4  # nested
-_SEEING_ALL = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace"}
+_SEEING_ALL = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals"}
+_CALL = [("gather", 1), ("constant", ()), ("call", None)]
 
 
 def fields_read(function: Any, depth: int = 0) -> frozenset[str] | None:
@@ -23,41 +25,46 @@ def fields_read(function: Any, depth: int = 0) -> frozenset[str] | None:
     parameter = outermost.co_varnames[0]
     reading = "load_cell" if parameter in outermost.co_cellvars else "load"
     for code in codes_in(outermost):
-        if _SEEING_ALL.intersection(code.co_names):
+        is_class = not code.co_flags & CO_OPTIMIZED
+        if is_class or _SEEING_ALL.intersection(code.co_names):
             return None
         routine = decode(code)
-        steps = [step for step in routine.instructions if step.argument is not NULL]
-        for at, (kind, argument, _) in enumerate(steps):
-            if kind != reading or routine.names[argument] != parameter:
-                continue
-            if (key := _key(steps[at + 1 : at + 5])) is not None:
-                fields.add(key)
-                continue
-            callee = outer_variable(function, code, steps[at - 1])
-            is_call = [step[:2] for step in steps[at + 1 : at + 4]] == _CALL
-            is_sure = callee and is_call and not _is_after_jump(routine, steps[at])
-            if (inner := fields_read(callee[2], depth + 1) if callee and is_sure else None) is None:
-                return None
-            fields |= inner
+        for at, (kind, argument, _) in enumerate(routine.instructions):
+            if kind == reading and routine.names[argument] == parameter:
+                following = [
+                    s[:2] for s in routine.instructions[at + 1 :] if s.argument is not NULL
+                ]
+                found = _key(following)
+                if found is None and following[:3] == _CALL and code is outermost:
+                    found = fields_read(_callee(function, at), depth + 1)
+                if found is None:
+                    return None
+                fields |= found
     return frozenset(fields)
 
 
-_CALL = [("gather", 1), ("constant", ()), ("call", None)]
+def _callee(function: FunctionType, at: int) -> Any:
+    """The function whose one argument is loaded here, if that is sure."""
+    routine = decode(code := function.__code__)
+    place = at - 1 - (routine.instructions[at - 1].argument is NULL)
+    callee = outer_variable(function, code, routine.instructions[place])
+    stores = (
+        outer_variable(function, inner, step)
+        for inner in codes_in(code)
+        for step in decode(inner).instructions
+        if step.name.startswith("store")
+    )
+    may_vary = any(stores) or not routine.targets.isdisjoint(range(place + 1, at + 1))
+    return None if callee is None or may_vary else callee[2]
 
 
-def _is_after_jump(routine: Any, step: Instruction) -> bool:
-    """As the argument is in `(f if c else g)(row)`."""
-    at = next(at for at, other in enumerate(routine.instructions) if other is step)
-    return not routine.targets.isdisjoint((at - 1, at)) and at - 2 not in routine.targets
-
-
-def _key(following: list[Instruction]) -> str | None:
+def _key(following: list[Any]) -> frozenset[str] | None:
     """The key, if these instructions are `[key]`, `.get(key)` or `.get(key, constant)`."""
-    match [step[:2] for step in following]:
-        case [("constant", str(key)), ("apply", (operator.getitem, 2)), *_]:
-            return key
-        case [("attribute", "get"), ("constant", str(key)), ("gather", 1), *_]:
-            return key
-        case [("attribute", "get"), ("constant", str(key)), ("constant", _), ("gather", 2)]:
-            return key
+    match following:
+        case (
+            [("constant", str(key)), ("apply", (operator.getitem, 2)), *_]
+            | [("attribute", "get"), ("constant", str(key)), ("gather", 1), *_]
+            | [("attribute", "get"), ("constant", str(key)), ("constant", _), ("gather", 2), *_]
+        ):
+            return frozenset([key])
     return None

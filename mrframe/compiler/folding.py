@@ -59,7 +59,9 @@ class Fold:
 def _require_plain(shapes: list[Shape]) -> None:
     for part in within(tuple(shapes)):
         if isinstance(part, List | Display | Opaque | Row):
-            what = part.description if isinstance(part, Opaque) else f"a {part.kind.__name__}"
+            what = getattr(
+                part, "description", "a whole row" if isinstance(part, Row) else "a list"
+            )
             raise NotCompilable(f"its keys or its states hold {what}")
 
 

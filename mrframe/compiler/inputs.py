@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import is_number
 from mrframe.compiler.gathering import padded
@@ -59,7 +60,7 @@ class ColumnInput(Input):
             name: _readable(batch.column(name))
             for name in (batch.schema.names if column is None else [column])
         }
-        found = [column_for(n, a.type, a.null_count > 0) for n, a in self._arrays.items()]
+        found = [column_for(n, a.type, len(_validity(a)) > 0) for n, a in self._arrays.items()]
         self.types = tuple(found) if column is None else found[0]
 
     def widen(self, earlier: Types) -> None:
@@ -90,6 +91,13 @@ class ColumnInput(Input):
         return list(self._convert(self._batch.take(columns.from_numpy(rows))))
 
 
+def _validity(array: pa.Array) -> NDArray[np.bool_]:
+    """Empty if it has no nulls. A union's or a run's are not in a bitmap of its own."""
+    if pa.types.is_union(array.type) or pa.types.is_run_end_encoded(array.type):
+        return np.array([value is not None for value in array.to_pylist()])
+    return columns.validity([array])
+
+
 def _readable(array: pa.Array) -> pa.Array:
     """Only a dictionary of text with no nulls in it stays encoded."""
     if not pa.types.is_dictionary(array.type):
@@ -103,9 +111,7 @@ def _readable(array: pa.Array) -> pa.Array:
 def _buffers(array: pa.Array, column: Column) -> dict[str, Any]:
     buffers = {}
     if column.nullable:
-        buffers["valid"] = (
-            columns.validity([array]) if array.null_count else np.ones(len(array), bool)
-        )
+        buffers["valid"] = valid if len(valid := _validity(array)) else np.ones(len(array), bool)
     if column.form is str:
         if pa.types.is_dictionary(array.type):
             buffers["picks"] = columns.values(array.indices).astype(np.int32, copy=False)

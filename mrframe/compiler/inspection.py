@@ -9,11 +9,13 @@ import re
 import sys
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from inspect import CO_GENERATOR
+from itertools import pairwise
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
 from mrframe.compiler import library, table
-from mrframe.compiler.bytecode import Instruction, decode
+from mrframe.compiler.bytecode import Instruction, decode, has_finally
 from mrframe.compiler.translator import contents, global_value, is_ours, place
 from mrframe.compiler.values import NULL
 
@@ -22,7 +24,9 @@ del library  # imported to fill the table
 _CHANGING = {name for kind in (list, dict, set) for name in dir(kind) if name[0] != "_"}
 _CHANGING -= {name for kind in (tuple, frozenset, MappingProxyType) for name in dir(kind)}
 _ON_LOCAL_LISTS = "append", "extend"
-_DATA = type(None), bool, int, float, str, tuple, list, dict, set, frozenset
+_SCALARS, _MUTABLE = {type(None), bool, int, float, str}, (list, dict, set)
+_DATA = {*_SCALARS, *_MUTABLE, tuple, frozenset}
+_NAMESPACES = ModuleType, type
 
 
 @dataclass
@@ -76,22 +80,36 @@ class _Inspector:
             parts.append(issubclass(value, Exception))
         else:
             parts.append(type(value))
-            self.found.containers[id(value)] = name
+            owner = getattr(value, "__self__", value)
+            held = vars(owner).values() if type(getattr(owner, "__dict__", None)) is dict else ()
+            self.found.containers |= {id(one): name for one in held if isinstance(one, _MUTABLE)}
             if not trusted:
                 self._object(where, _unknown(value, name))
 
     def _data(self, value: Any, name: str, where: str, trusted: bool) -> None:
-        if isinstance(value, list | dict | set):
-            if id(value) in self.found.containers:  # it may hold itself
-                self.found.parts.append(list(self.found.containers).index(id(value)))
+        """Built-in containers, a level at a time, as a look-up table may have millions of items."""
+        level, seen = [value], dict[int, int]()
+        while level:
+            if set(map(type, level)) <= _SCALARS:
+                self.found.parts.append(marshal.dumps(level, 2))  # later ones vary by refcount
                 return
-            self.found.containers[id(value)] = name
-        try:
-            # It takes only built-in types. Later versions depend on reference counts.
-            self.found.parts.append(marshal.dumps(value, 2))
-        except ValueError:
-            self.found.parts.append(type(value))
-            self._items(list(value.items() if type(value) is dict else value), name, where, trusted)
+            outline, inner = list[Any](), list[Any]()
+            for item in level:
+                kind = type(item)
+                if kind in _SCALARS:
+                    outline.append(item)
+                elif kind not in _DATA:
+                    outline.append(())
+                    self.value(item, f"an item of {name}", where, trusted=trusted)
+                elif id(item) in seen:
+                    outline.append((seen[id(item)],))
+                else:
+                    outline.append((kind.__name__, len(item)))
+                    inner += [*item, *item.values()] if kind is dict else item
+                    if kind in _MUTABLE:  # only these can hold themselves
+                        seen[id(item)], self.found.containers[id(item)] = len(seen), name
+            self.found.parts.append(marshal.dumps(outline, 2))
+            level = inner
 
     def _items(self, items: list[Any], name: str, where: str, trusted: bool) -> None:
         self.found.parts.append(len(items))
@@ -119,6 +137,8 @@ class _Inspector:
 
     def _code(self, function: FunctionType, code: CodeType) -> None:
         instructions, resolved = decode(code).instructions, 0
+        if code.co_flags & CO_GENERATOR and has_finally(code):
+            self._object(place(code, code.co_firstlineno), "it is a generator with a finally")
         for at, (kind, argument, line) in enumerate(instructions):
             where, outer = place(code, line), outer_variable(function, code, instructions[at])
             if outer and kind.startswith("store"):
@@ -126,24 +146,25 @@ class _Inspector:
                 self._object(where, f"it assigns to {outer[1]}, which is outside it")
             elif outer:
                 key, name, value = outer
-                self.found.variables[key] = name
-                for resolved, following in enumerate(instructions[at + 1 :], at + 1):  # noqa: B007
-                    if following.name != "attribute" or not isinstance(value, ModuleType | type):
-                        break
-                    name += f".{following.argument}"
-                    value = getattr(value, following.argument, NULL)
+                self.found.variables[key], resolved = name, at + 1
+                while instructions[resolved].name == "attribute" and isinstance(value, _NAMESPACES):
+                    attribute, resolved = instructions[resolved].argument, resolved + 1
+                    name, value = f"{name}.{attribute}", getattr(value, attribute, NULL)
+                    self.found.variables[attribute] = name
                 self.value(value, name, where, trusted=False)
             elif kind == "refuse":
                 self._object(where, argument)
             elif kind == "store_attribute":
+                self.found.assigned.add(argument)
                 self._object(where, "it assigns to an attribute")
             elif kind == "attribute" and argument in _CHANGING and at >= resolved:
-                owner = instructions[at - 1]
-                is_local = owner.name.startswith("load") and not outer_variable(
-                    function, code, owner
-                )
-                if not (is_local and argument in _ON_LOCAL_LISTS):
+                owner = _local(function, code, instructions[at - 1])
+                if argument not in _ON_LOCAL_LISTS or not owner or owner in _aliases(function):
                     self._object(where, f"it calls {argument}, which changes its object")
+            elif kind == "update" and _local(function, code, instructions[at + 1]) in _aliases(
+                function
+            ):
+                self._object(where, "it changes a container from outside it")
 
     def _object(self, where: str, reason: str) -> None:
         self.found.objection = self.found.objection or where + reason
@@ -171,6 +192,35 @@ def outer_variable(
             cell = function.__closure__[outer.index(name)]
             return id(cell), name, contents(cell)
     return None
+
+
+def _local(function: FunctionType, code: CodeType, instruction: Instruction) -> str | None:
+    """The name of the function's own variable that the instruction loads or stores."""
+    if instruction.name not in ("load", "store", "load_cell", "store_cell"):
+        return None
+    return (
+        None
+        if outer_variable(function, code, instruction)
+        else decode(code).names[instruction.argument]
+    )
+
+
+def _aliases(function: FunctionType) -> set[str]:
+    """Its variables that may be other names for a container from outside it."""
+    defaults = reversed(function.__defaults__ or ())
+    parameters = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+    values = dict(zip(parameters, defaults, strict=False)) | (function.__kwdefaults__ or {})
+    names = {name for name, value in values.items() if isinstance(value, _MUTABLE)}
+    for code in codes_in(function.__code__):
+        for before, after in pairwise(decode(code).instructions):
+            if after.name.startswith("store") and before.name.startswith("load"):
+                outer = outer_variable(function, code, before)
+                if (
+                    isinstance(outer and outer[2], _MUTABLE)
+                    or _local(function, code, before) in names
+                ):
+                    names.add(_local(function, code, after) or "")
+    return names
 
 
 def _is_standard(function: FunctionType) -> bool:

@@ -286,23 +286,30 @@ def text_at(t: Translator, address: Value, size: Value) -> Scalar:
 # Values in memory: a word for each number, and two for each text.
 
 
-def _stored(t: Translator, value: Value) -> Value:
+def _stored(t: Translator, value: Value, passing: type | tuple[()] = ()) -> Value:
     """The value with its lists as they are now. They can no longer be changed."""
     target = t.resolve(value)
     if type(target) is tuple:
-        return tuple(_stored(t, part) for part in target)
+        return tuple(_stored(t, part, passing) for part in target)
     if isinstance(target, List | Display):
         changes: dict[str, Any] = {"capacity": None} if type(target) is List else {"stored": True}
         target = replace(target, **changes)
         if type(value) is Reference:
             t.assign(value, target)
     if isinstance(target, List | Display | Dict | Row | Opaque):
-        return target.with_parts(_stored(t, target.parts))
-    if target is None or is_scalar(target):
+        return target.with_parts(_stored(t, target.parts, passing))
+    if target is None or is_scalar(target) or isinstance(target, passing):
         return target
     if type(target) in (int, str):
         raise Bailout
-    raise NotCompilable(f"a record or a list would hold a {t.kind(value).__name__}")
+    outer = " from outside the function" * is_constant(target)
+    raise NotCompilable(f"it puts a {t.kind(value).__name__}{outer} in a record or a list")
+
+
+@intrinsic
+def hand_over(t: Translator, record: Value, passing: type) -> None:
+    """The interpreter's next function sees a record later, so nothing in it may change any more."""
+    _stored(t, record, passing)
 
 
 def stored_shape(t: Translator, value: Value) -> Shape:

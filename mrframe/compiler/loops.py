@@ -11,6 +11,7 @@ from mrframe.compiler.intrinsics import (
     R,
     copy,
     form,
+    hand_over,
     load,
     out_of_room,
     prefetch,
@@ -65,6 +66,7 @@ def _apply(steps: Steps, record: Any, results: RecordLayout) -> None:
         store_record(results, R.out, record)
         R.out += R.out_stride
         return
+    hand_over(record, library.regex.Match)
     (verb, function), rest = steps[0], steps[1:]
     if verb == "map":
         _apply(rest, function(record), results)

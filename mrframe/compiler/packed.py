@@ -237,7 +237,7 @@ def _shape(value: Any, path: tuple[Any, ...] | None, fields: Fields = None) -> S
             return Display(True, ())
         if kind is list and path is not None and is_plain(item := _shape(value[0], None)):
             return List(item, int, int, None)  # type: ignore[arg-type]
-    return Opaque(path, f"a {kind.__name__}", int)  # type: ignore[arg-type]
+    return Opaque(path, f"an object of the type {kind.__name__}", int)  # type: ignore[arg-type]
 
 
 def _is_flat(items: tuple[Any, ...]) -> bool:

@@ -86,6 +86,7 @@ class Paths:
 
     def __init__(self, emitter: Emitter) -> None:
         self._emitter, self._order = emitter, count()
+        self.work = 0  # in instructions' worth of time
         self._queue: list[tuple[tuple[float, ...], int, Path]] = []
         self._loops: dict[Any, tuple[BasicBlock, list[Value]]] = {}  # by the shape of their state
 
@@ -174,7 +175,9 @@ class Paths:
             for i, v in enumerate(top.variables)
         )
         frames = transform(tuple(path.frames), taken_out)
-        return (frames, tuple(transform(value, taken_out) for value in reached)), scalars
+        heap = tuple(transform(value, taken_out) for value in reached)
+        self.work += len(scalars) // 4 + 2 * (len(frames) + len(heap))
+        return (frames, heap), scalars
 
 
 def _lists_to_adopt(shape: Any, other: Any) -> dict[int, List]:

@@ -1,6 +1,7 @@
 """The table of the functions, methods and operators that can be compiled."""
 
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -35,6 +36,8 @@ NOT_FOLDED.add(operator.itemgetter.__call__)
 # The library's own arithmetic on ints wraps, as addresses need no check.
 MACHINE: dict[Any, Intrinsic] = {}
 
+_GROWING = {pow, operator.pow, operator.mul, operator.lshift, str.ljust, str.rjust, str.zfill}
+_FOLDED_SIZE = 1 << 10
 _SYMBOLS = {function: symbol for symbol, function in OPERATORS.items()}
 _SYMBOLS |= {operator.getitem: "indexing", operator.contains: "in", iter: "a loop"}
 
@@ -57,6 +60,12 @@ def intrinsic(function: Callable[..., Value]) -> Callable[..., Any]:
 def static(function: Callable[..., Value]) -> Callable[..., Any]:
     """Mark a function that rearranges values while translating, and emits no code."""
     return intrinsic(lambda _, *arguments: function(*arguments))
+
+
+def is_folded(function: Any, constants: tuple[Any, ...]) -> bool:
+    """Whether to make this call while translating, though no record may ever come to it."""
+    is_large = any(type(value) is int and abs(value) > _FOLDED_SIZE for value in constants)
+    return function not in NOT_FOLDED and not (is_large and function in _GROWING)
 
 
 def is_listed(function: Any) -> bool:
@@ -89,4 +98,7 @@ def name_of(function: Any) -> str:
         return function.value
     if is_listed(function) and function in _SYMBOLS:
         return _SYMBOLS[function]
-    return str(getattr(function, "__qualname__", type(function).__name__))
+    name, module = getattr(function, "__qualname__", None), getattr(function, "__module__", None)
+    if name is None:
+        return type(function).__name__
+    return f"{module}.{name}" if module in sys.stdlib_module_names - {"builtins"} else str(name)

@@ -8,7 +8,7 @@ import copy
 import inspect
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, ValuesView
 from dataclasses import dataclass, replace
 from types import CellType, CodeType, FunctionType, ModuleType, NoneType
 from typing import Any, TypeVar, cast
@@ -17,7 +17,7 @@ from mrframe.compiler import table
 from mrframe.compiler.bytecode import decode
 from mrframe.compiler.emitter import Emitter
 from mrframe.compiler.paths import CallFrame, Identical, Path, Paths
-from mrframe.compiler.table import MACHINE, NOT_FOLDED, TABLE, Entry, Intrinsic, name_of
+from mrframe.compiler.table import MACHINE, TABLE, Entry, Intrinsic, name_of
 from mrframe.compiler.values import (
     NULL,
     Bailout,
@@ -32,11 +32,12 @@ from mrframe.compiler.values import (
 
 T = TypeVar("T")
 
-MAX_SIZE, MAX_STEPS = 25_000, 100_000  # LLVM values, and instructions: about a second's work
+MAX_SIZE, MAX_STEPS = 25_000, 150_000  # LLVM values, and instructions: about a second's work
 MAX_FRAMES = 120
 
 _LIBRARY = __name__.rpartition(".")[0]
 _SAMPLES: dict[type, Any] = {int: 1, float: 1.0, bool: True, str: "1", NoneType: None, tuple: (1,)}
+_NOT_REAL = BaseException, Iterator, ValuesView  # classes that only stand for CPython's own
 _NEW_OBJECTS = list, Iterator, re.Match  # that a call on constants must make anew at run time
 
 
@@ -104,6 +105,8 @@ class Translator:
                 self.emitter.jump(self.emitter.bailout)
             except NotCompilable as error:
                 raise NotCompilable(f"{self._place()}{error}") from None
+            except Exception as error:  # such as from a constant that CPython would refuse too
+                raise NotCompilable(f"{self._place()}translating it raised {error!r}") from error
 
     def need(self, item: Any) -> int:
         """Note something that the program needs, and return its number among those of its class."""
@@ -162,13 +165,15 @@ class Translator:
         elif function is None or (isinstance(function, type) and issubclass(function, Exception)):
             raise Bailout
         else:
-            raise NotCompilable(f"it calls {name_of(function)}")
+            raise NotCompilable(
+                f"it calls {name_of(function if is_constant(function) else self.kind(function))}"
+            )
 
     def _invoke_listed(
         self, function: Any, values: tuple[Value, ...], named: dict[str, Any]
     ) -> None:
         constant = is_constant((*values, *named.values())) and "key" not in named
-        if constant and function not in NOT_FOLDED:
+        if constant and table.is_folded(function, values):
             try:
                 result = function(*values, **named)
             except Exception:
@@ -188,8 +193,10 @@ class Translator:
         kinds = list(map(self.kind, values))
         if NoneType in kinds[:1] or _raises_type_error(function, kinds):
             raise Bailout
-        names = " and ".join(kind.__name__ for kind in kinds) or "nothing"
-        raise NotCompilable(f"it applies {name_of(function)} to {names}")
+        if not TABLE[function]:
+            raise NotCompilable(f"it calls {name_of(function)} on what is not constant")
+        names = ", ".join(kind.__name__ for kind in kinds)
+        raise NotCompilable(f"it uses {name_of(function)} with arguments of the types ({names})")
 
     def _enter(self, function: Any, arguments: tuple[Value, ...], named: dict[str, Value]) -> None:
         keyword_defaults = getattr(function, "__kwdefaults__", None)
@@ -212,7 +219,7 @@ class Translator:
         if frame.routine.live[frame.at] is None:
             raise Bailout
         self._steps += 1
-        if self._steps > MAX_STEPS or self.emitter.size > MAX_SIZE:
+        if self._steps + self._paths.work > MAX_STEPS or self.emitter.size > MAX_SIZE:
             raise NotCompilable("it is too long, or its values have too many combinations of types")
         name, argument, _ = frame.routine.instructions[frame.at]
         frame.at += 1
@@ -296,6 +303,10 @@ class Translator:
             self._push(owner.value)
         elif type(owner) is Registers:
             self._push(self.emitter.scalar(int, f"load i64, ptr {self.emitter.register(name)}"))
+        elif isinstance(owner, type) and issubclass(owner, _NOT_REAL):
+            raise NotCompilable(
+                f"it uses the attribute {name} of an exception's or iterator's class"
+            )
         elif isinstance(owner, ModuleType | type) or (
             _is_library(self._frame) and name in getattr(target, "__dict__", ())
         ):
@@ -320,6 +331,15 @@ class Translator:
         if wraps and set(map(self.form, values)) <= {int, bool}:
             function = MACHINE[function]
         self.invoke(function, values, {})
+
+    def _update(self, function: Any) -> None:
+        """An augmented assignment."""
+        kind = self.kind(self._frame.stack[-2])
+        if kind is list and function is operator.add:
+            function = operator.iadd
+        elif kind in (list, dict, set):
+            raise NotCompilable(f"it changes a {kind.__name__} in place")
+        self._apply((function, 2))
 
     def _call(self, _: None) -> None:
         *slots, given, names = self._pop_many(4)

@@ -114,6 +114,7 @@ class Column:
     form: Any  # a NumPy dtype, str, None if it holds only nulls, or object if it is opaque
     nullable: bool
     description: str
+    nulls_bail_out: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,16 @@ A task has the last word, as only it sees its records' types. For `explain`, the
 here as far as the plan tells them, and the functions are translated.
 """
 
+import copy
 import sys
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from mrframe.algebra.monoid import Monoid
 from mrframe.operators.records.compilation import Compilation, compile_error
 from mrframe.operators.records.conversion import ToFrame, ToRecords
+from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.records.transforms import EachRecord, MapPartitions
 from mrframe.plan.keyed import ReduceRecords
 from mrframe.plan.node import Plan
@@ -86,13 +89,17 @@ class _Decisions:
         if objection is not None and required:
             raise compile_error(what, objection)
         if objection is not None:
-            return replace(given, note=f"interpreted: {objection}")
+            return replace(given, objection=objection, note=f"interpreted: {objection}")
         note = "compiled" + ", if its records' types allow" * unsure
         if self._is_small:
             return replace(given, note=f"interpreted, as the input is small; if large, {note}")
         return replace(given, compiled=True, required=required, note=note)
 
     def _objection(self, node: Plan) -> str | None:
+        match node:
+            case ReduceRecords(_, RecordReduction(Monoid(identity=identity))):
+                if copy.deepcopy(identity) is not identity:
+                    return f"each key's state starts as a new {type(identity).__name__}"
         own = self._inspections[node]
         for other, theirs in self._inspections.items():
             may_change = theirs.objection or _operator_is(other, MapPartitions)

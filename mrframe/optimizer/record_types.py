@@ -21,19 +21,23 @@ Flow = tuple[Types, tuple[EachRecord, ...]]
 def translate_all(nodes: Sequence[Plan], objections: dict[Plan, str | None]) -> set[Plan]:
     """Add to the objections. Returns the nodes whose records' types show only as they run."""
     flows: dict[Plan, Flow | None] = {}
-    unsure = set()
+    unsure, later = set(), dict[Plan, tuple[EachRecord, ...]]()  # the rest of each node's chain
+    for node in reversed(nodes):
+        match node:
+            case Map(rows, EachRecord() as operator) if objections.get(node) is None:
+                later[rows] = (operator, *later.get(node, ()))
     for node in nodes:
         flows[node], given = None, flows[node.inputs[0]] if node.inputs else None
         if objections.get(node) is None:
             unsure |= {node} if given is None else set()
             try:
-                flows[node] = _flow(node, given)
+                flows[node] = _flow(node, given, later.get(node, ()))
             except NotCompilable as error:
                 objections[node] = str(error)
     return unsure
 
 
-def _flow(node: Plan, given: Flow | None) -> Flow | None:
+def _flow(node: Plan, given: Flow | None, later: tuple[EachRecord, ...]) -> Flow | None:
     match node:
         case Read(ItemSource(items)) if items:
             return sampled_shapes(items, None), ()
@@ -46,10 +50,12 @@ def _flow(node: Plan, given: Flow | None) -> Flow | None:
     match node:
         case Map(_, EachRecord() as operator):
             chain = *given[1], operator
-            count, reason = longest_chain(chain, given[0])
+            count, reason = longest_chain((*chain, *later), given[0])
+            if count >= len(chain):
+                return given[0], chain
             if reason is not None:
                 raise NotCompilable(reason)
-            return (given[0], chain) if count == len(chain) else _flow(node, _results(given))
+            return _flow(node, _results(given), later)
         case ReduceRecords(_, reduction):
             fold = fold_for(reduction, keyed=bool(node.keys))
             pairs = fold.translated(chain_for(given[1], given[0]).shapes, [])[1]

@@ -182,7 +182,7 @@ def test_a_function_outside_the_subset_leaves_its_neighbours_compiled():
     job = lines(' {"k": "a", "n": [1, 2]}', '{"k": "b", "n": [], "x": 0.5}', times=500)
     job = job.map(str.strip).map(json.loads).flat_map(lambda d: [(d["k"], n) for n in d["n"]])
     text = (job := job.reduce_by_key(max)).explain()
-    assert "map strip: compiled\n" in text and "map loads: interpreted: it calls loads" in text
+    assert "map strip: compiled\n" in text and "map loads: interpreted: it calls json.loads" in text
     assert "flat_map <lambda>: compiled, if its records' types allow" in text
     found, report = same_both_ways(job)
     assert found == [("a", 2)] and report.interpreted_rows == 1000
@@ -192,8 +192,9 @@ def test_types_that_show_only_in_a_task_are_reported():
     job = lines("1.5").map(Decimal).map(lambda money: money * 2).map(lambda m: (m, 1))
     found, report = same_both_ways(job)
     assert found == [(Decimal(3), 1)]
-    (line,) = report.not_compiled
-    assert re.match(r"map <lambda>: line \d+ of test_jobs.py: it uses a Decimal", line)
+    known, line = report.not_compiled
+    assert known.startswith("map Decimal: it calls decimal.Decimal")
+    assert re.match(r"map <lambda>: line \d+ of test_jobs.py: it uses an object .* Decimal", line)
     assert f"not compiled: {line}" in str(report)
 
 
@@ -227,6 +228,33 @@ def counting():
     return counts
 
 
+def collects_in_a_handler(line, errors=[]):  # noqa: B006
+    try:
+        return int(line), len(errors)
+    except ValueError:
+        errors += [line]
+
+
+def merges_in_place(line):
+    row = same = {"a": line}
+    row |= {"b": 1}
+    return same
+
+
+def cleans_up(line):
+    try:
+        yield line
+    finally:
+        mr.increment("closed")
+
+
+def nests_without_end(line):
+    words = iter(line)
+    for stop in line:
+        words = filter(lambda word, stop=stop: word != stop, words)
+    return list(words)
+
+
 COUNTS = defaultdict(int)
 
 
@@ -234,7 +262,12 @@ COUNTS = defaultdict(int)
     ("function", "reason"),
     [
         (appends, "it calls append, which changes its object"),
-        (lambda line, seen=SEEN: seen.append(line), "it applies list.append to list and str"),
+        (lambda line, seen=SEEN: seen.append(line), "it calls append, which changes its object"),
+        (collects_in_a_handler, "it changes a container from outside it"),
+        (merges_in_place, "it changes a dict in place"),
+        (lambda line: next(cleans_up(line)), "it is a generator with a finally"),
+        (nests_without_end, "it is too long"),
+        (lambda line: line or isinstance(line, list[int]), "translating it raised TypeError"),
         (assigns, "it assigns to TOTAL, which is outside it"),
         (counting(), "it assigns to count, which is outside it"),
         (prints_in_a_handler, "it calls print, which is not in the compiled subset"),
@@ -267,6 +300,102 @@ def test_what_an_interpreted_function_changes_is_not_taken_for_a_constant():
     job = lines(*(f"w{n}" for n in range(3000))).map(note).map(lambda word: seen.get(word))
     assert "it reads seen, which map note may change" in job.explain()
     assert None not in job.collect()
+
+
+def test_nor_is_what_it_changes_by_another_way():
+    class Totals:
+        count = 0
+
+        def __init__(self, seen):
+            self.seen = seen
+
+        def __call__(self, n):
+            Totals.count += 1
+            self.seen.append(n)
+            return n
+
+    def bump(n):
+        Totals.count += 1
+        return n
+
+    outer = {"seen": []}
+    numbers = mr.from_items(range(3000), partitions=1)
+    assert all(numbers.map(bump).map(lambda n: Totals.count > n).collect())
+    assert all(numbers.map(Totals(outer["seen"])).map(lambda n: len(outer["seen"]) > n).collect())
+
+
+def test_a_list_is_not_changed_once_the_next_function_has_it():
+    def prefixes(line):
+        so_far = []
+        for word in line.split():
+            so_far.append(word)
+            yield so_far
+
+    assert same_both_ways(lines("a b c").flat_map(prefixes).map(len))[0] == [3, 3, 3]
+
+
+def test_a_column_is_kept_unless_it_is_surely_unread():
+    def first(row):
+        return row["a"]
+
+    def second(row):
+        return row["b"]
+
+    def chooses(row):
+        value = (second if row["a"] else first)(row)
+        return value, 1, 2
+
+    def shadows(row):
+        return (lambda first: (lambda: first(row))())(second) if first(row) else 0
+
+    def in_a_class(row):
+        class Holder:
+            value = row["b"]
+
+        return Holder.value
+
+    rows = mr.from_arrow({"a": [1], "b": [2]}).records()
+    assert [rows.map(f).collect() for f in (chooses, shadows, in_a_class)] == [
+        [(2, 1, 2)],
+        [2],
+        [2],
+    ]
+
+
+def test_many_nullable_columns_send_only_their_nulls_to_the_interpreter():
+    table = {name: [None if n == ord(name) else n for n in range(200)] for name in "abcdefg"}
+    job = mr.from_arrow(table).records().map(lambda row: {**row, "h": 1})
+    assert same_both_ways(job.with_options(compile=True))[1].interpreted_rows == 7
+
+
+def test_patterns_take_other_scripts_and_a_match_can_be_passed_on():
+    def words(line):
+        import re
+
+        return re.findall(r"\b[a-z]{2,}\b", line)
+
+    request = re.compile(r'(\S+) "([^"]*)"')
+    texts = ["it’s café au lait", 'né "日本 語" 😀']
+    assert check_map(words, texts).interpreted_rows == 0
+    job = lines(*texts).map(request.match).filter(bool).map(lambda m: (m[2], m.span(2)))
+    assert "interpreted" not in job.explain()
+    found, report = same_both_ways(job)
+    assert found == [("日本 語", (4, 8))] and report.interpreted_rows == 0
+
+
+def test_constants_that_look_alike_get_programs_of_their_own():
+    for numbers in set((0, 8)), set((8, 0)):  # noqa: C405
+        check_map(lambda n, numbers=numbers: [n + one for one in numbers], [1])
+    for weights in [1.0], [1], [True], [np.float64(1.5)], [np.float64(1.5).view(np.int64)]:
+        same_both_ways(lines("a").map(lambda line, w=weights: (line, w[0], float(w[0]))))
+
+
+def test_a_branch_that_no_record_takes_is_not_computed():
+    def huge(n):
+        ten = 10
+        return ten**ten**ten if n > 100 else n
+
+    assert check_map(huge, [1, 2]).interpreted_rows == 0
 
 
 def test_a_changed_constant_is_compiled_anew():

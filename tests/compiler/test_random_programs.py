@@ -63,12 +63,14 @@ def test_random_patterns_match_as_in_python_or_are_refused(first):
         flags = rng.choice([0, 0, re.I, re.M, re.S, re.A])
         pattern = re.compile(random_pattern(rng), flags)
         method = rng.choice(["match", "search", "search", "fullmatch", "findall", "split", "sub"])
-        texts = ["".join(rng.choices("aaabbAB1 \n\x1c", k=rng.randrange(7))) for _ in range(200)]
+        texts = [
+            "".join(rng.choices("aaaabbbAB1  \n\x1cé’٣", k=rng.randrange(7))) for _ in range(200)
+        ]
         try:
             check_map(use_of(pattern, method), [*texts, "aé1", "٣ a", "K"])
             compiled += 1
         except mr.CompileError as error:
-            assert "pattern" in str(error)
+            assert "pattern" in str(error) or "repeats" in str(error)
         except AssertionError as error:
             error.add_note(f"{pattern!r}.{method}")
             raise

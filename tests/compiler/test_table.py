@@ -94,6 +94,10 @@ s.split()[1:], s.split(",")[i:j], s.split()[::-1], [s, i, x][:2], [i, j][i:], s.
 tuple(s.split()[:3]), list(s), list(), list((i, s))
 [(a, b) for a, b in [(s, t)]], [(a, b) for a, *b in [(s, t, s)]], [b for *a, b in [s.split(",")]]
 [a + b for a, b in [map(str, (i, j))]], [b for a, b in [[s, t]]]
+[t] * (i % 3), MONTHS[1:3], list(reversed(range(j % 9, 20, 3))), {1: "a", 2: "b"}.get(i)
+f"{i: 05d}|{x: 08.2f}", len(range(i, None if i > 50 else 9))
+sorted([(None if i > 50 else i, s), (None if i > 50 else j, t)][:2], key=lambda p: p[0])
+[m[2] for m in [re.search(r"(\d\.?){0,3}([a-z]+)", s)] if m], re.findall(r"\b[a-z]+\b", s), re.sub(r"(a|é){2}", "", s)
 list(range(i % 9)), list(range(j % 5, 9, 2)), list(range(3, -i % 7, -1)), len(range(i, j)), i in range(1, j, 2)
 next(iter(s), None), next((c for c in t + "z" if c > "y")), list(iter(iter(s)))
 list(enumerate(s.split(), i)), list(zip(s, t, range(3))), tuple(a + b for a, b in zip((i, x), (j, y)))
@@ -128,7 +132,7 @@ def appends(record):
     words.append(s)
     words.extend(s.split())
     words += words
-    i += j
+    i = operator.iadd(i, j)
     return words, i
 
 

@@ -67,7 +67,6 @@ for _function, _name in (operator.add, "add"), (operator.sub, "sub"), (operator.
     implements(_function, int, int)(_checked(f"s{_name}"))
     implements(_function, Number, Number)(_on_floats(f"f{_name}"))
     MACHINE[_function] = _on_ints(_name)
-MACHINE[operator.iadd] = MACHINE[operator.add]
 MACHINE[operator.floordiv], MACHINE[operator.mod] = _on_ints("sdiv"), _on_ints("srem")  # truncate
 MACHINE[operator.lshift], MACHINE[operator.rshift] = _on_ints("shl"), _on_ints("ashr")
 

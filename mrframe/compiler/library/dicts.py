@@ -19,6 +19,7 @@ from mrframe.compiler.values import (
     Row,
     Struct,
     Value,
+    is_constant,
 )
 
 _NOTHING: Any = object()
@@ -38,7 +39,7 @@ def field(column: Column, index: int) -> Any:
     if column.form is None or (
         column.nullable and not load(np.bool_, register("valid", number) + index)
     ):
-        return None
+        return bail() if column.nulls_bail_out else None
     if column.form is object:
         return Opaque(column.name, column.description, index)
     if column.form is str:
@@ -63,8 +64,10 @@ def _keys(record: Dict | Row) -> tuple[str, ...]:
 
 
 @static
-def make_dict(keys: tuple[Value, ...], items: tuple[Value, ...]) -> Dict:
+def make_dict(keys: tuple[Value, ...], items: tuple[Value, ...]) -> Dict | dict[Any, Any]:
     if not all(type(key) is str for key in keys):
+        if is_constant((keys, items)):
+            return dict(zip(keys, items, strict=True))
         raise NotCompilable("it makes a dict whose keys are not constant text")
     merged = dict(zip(keys, items, strict=True))
     return Dict(tuple(merged), tuple(merged.values()))

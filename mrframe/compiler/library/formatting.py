@@ -21,7 +21,7 @@ from mrframe.compiler.library.text_methods import padding
 from mrframe.compiler.table import implements, static
 from mrframe.compiler.values import Bailout, NotCompilable
 
-_SPEC = re.compile(r"(?:(.)?([<>^]))?([+ ]?)(0?)(\d*)(?:\.(\d{1,2}))?([sdfeg%]?)")
+_SPEC = re.compile(r"(?:(.)?([<>^]))?([+ ]?)(0?)(\d{0,4})(?:\.(\d{1,2}))?([sdfeg%]?)")
 _PERCENT = re.compile(r"%([-0]?)(\d*)(\.\d+)?([sdfeg%])")
 _ADD_POINT_ZERO = 2  # a flag of CPython's
 _LONGEST_FLOAT = 512
@@ -62,22 +62,16 @@ def _float_as_text(number: float, code: str, precision: int, flags: int = 0) -> 
 @static
 def _parsed_spec(spec: str, kind: type) -> tuple[str, str, str, int, int | None, str]:
     """The fill, alignment ("=" for zeros after the sign), sign, width, precision and type."""
-    try:
-        format(kind(), spec)
-    except (TypeError, ValueError):
-        raise Bailout from None
     if found := _SPEC.fullmatch(spec):
-        fill, align, sign, zero, width, precision, code = found.groups()
-        if not ((zero and (align or kind is str)) or (precision and not code and kind is float)):
+        fill, align, sign, zero, width, digits, code = found.groups()
+        try:
+            format(kind(), spec)
+        except (TypeError, ValueError):
+            raise Bailout from None
+        if not ((zero and (align or kind is str)) or (digits and not code and kind is float)):
             align = "=" if zero else align or "><"[kind is str]
-            return (
-                fill or " ",
-                align,
-                sign,
-                int(width or 0),
-                int(precision) if precision else None,
-                code,
-            )
+            precision = int(digits) if digits else None
+            return fill or " ", align, sign, int(width or 0), precision, code
     raise NotCompilable(f"it uses the format {spec!r}")
 
 
@@ -99,7 +93,7 @@ def _formatted(value: Any, spec: str = "", /) -> str:
     if width == 0:
         return text
     if align == "=":
-        return text.zfill(width)
+        return f" {text[1:].zfill(width - 1)}" if text.startswith(" ") else text.zfill(width)
     room = padding(text, width, fill)
     before = len(room) * "<^>".index(align) // 2
     return f"{room[:before]}{text}{room[before:]}"

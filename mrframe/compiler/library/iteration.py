@@ -119,9 +119,16 @@ implements(min, object)(_extreme(operator.lt))
 implements(max, object)(_extreme(operator.gt))
 
 
+def _precedes(a: tuple[Any, int], b: tuple[Any, int]) -> bool:
+    if type(a[0]) is float:
+        require(a[0] == a[0] and b[0] == b[0])  # where a NaN ends up depends on the algorithm
+    return a[0] < b[0] or (a[1] < b[1] and not b[0] < a[0])
+
+
 @implements(sorted, object)
 def _sorted(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = False) -> list[Any]:
-    """Shell's sort, of each item's key and position. So it is stable, and bails out of a NaN."""
+    """Shell's sort, of each item's key and position, so that it is stable."""
+    require(isinstance(reverse, int))
     items, sign = list(iterable), -1 if known(reverse, "reverse") else 1
     ranks: Any = [(item if key is None else key(item), sign * i) for i, item in enumerate(items)]
     if form(ranks) is not List:
@@ -131,7 +138,7 @@ def _sorted(iterable: Iterable[Any], /, *, key: Any = None, reverse: bool = Fals
         gap = gap // 3 + 1 if gap > 2 else 1
         for i in range(gap, len(ranks)):
             rank = ranks[i]
-            while i >= gap and rank < ranks[i - gap]:
+            while i >= gap and _precedes(rank, ranks[i - gap]):
                 write(ranks.address + i * size, ranks[i - gap])
                 i -= gap
             write(ranks.address + i * size, rank)

@@ -50,8 +50,8 @@ class _Items:
 def _index(collection: Collection[Any]) -> _Index:
     try:
         codes = list(map(record_keys.encode, collection))
-    except UsageError as error:
-        raise NotCompilable(f"it looks in a collection in which {error}") from None
+    except UsageError:
+        raise NotCompilable("it searches a long collection of what cannot be keys") from None
     if any(leaf != leaf for leaf in leaves(tuple(collection))):
         raise NotCompilable("it looks in a collection that holds a NaN")
     size = 1 << (4 * len(codes)).bit_length()

@@ -21,12 +21,20 @@ from mrframe.compiler.intrinsics import (
     read,
     register_name,
     require,
+    size_of,
     start_of,
     text_at,
     word,
     write,
 )
-from mrframe.compiler.library.characters import character_class, runs
+from mrframe.compiler.library.characters import (
+    TABLED,
+    UNMAPPED,
+    character_class,
+    code_at,
+    mapped,
+    runs,
+)
 from mrframe.compiler.library.dicts import make_dict
 from mrframe.compiler.library.text import between, concatenated, end_of
 from mrframe.compiler.table import implements, intrinsic, static
@@ -40,11 +48,12 @@ _GROUP_REFERENCE = re.compile(r"\\([1-9])(?!\d)")
 
 @dataclass(frozen=True)
 class Match(Struct):
-    """A `re.Match`: a text, which is ASCII, and the number of the answer that has its spans."""
+    """A `re.Match`: a text, and the number of the answer that has its spans."""
 
     kind, fixed = re.Match, 1
     query: Query
     text: str
+    is_ascii: bool
     answer: int
 
 
@@ -65,9 +74,20 @@ def _tape(t: Translator, query: Query, part: str | int) -> Scalar:
 _translation = static(lambda query: patterns.translated(query.pattern))
 
 
-def _answer(query: Query, text: str) -> int:
+_stand_ins = static(lambda query: patterns.stand_ins(query.pattern, TABLED, UNMAPPED))
+
+
+def _skipped(address: int, count: int, is_ascii: bool) -> int:
+    """The address so many characters on."""
+    while count and not is_ascii:
+        address, count = address + code_at(address)[1], count - 1
+    return address + count
+
+
+def _answer(query: Query, text: str, is_ascii: bool) -> int:
     """The number of the answer for this text, or -1 if there is none yet."""
-    require(text.isascii() and not (_translation(query).has_dollar and text.endswith("\n")))
+    require(not (_translation(query).has_dollar and text.endswith("\n")))
+    text = text if is_ascii else mapped(text, _stand_ins(query))
     tape = _tape(query, "header")
     question, room, answer, last, misses = read(HEADER, tape)
     if question == room:
@@ -86,9 +106,9 @@ def _answer(query: Query, text: str) -> int:
 
 def _matching(method: str) -> Any:
     def match(pattern: re.Pattern[str], string: str) -> Match | None:
-        answer = _answer(query := _query(pattern, method), string)
+        answer = _answer(query := _query(pattern, method), string, is_ascii := string.isascii())
         matched = answer >= 0 and byte(_tape(query, "matched") + answer)
-        return Match(query, string, answer) if matched else None
+        return Match(query, string, is_ascii, answer) if matched else None
 
     return match
 
@@ -116,7 +136,13 @@ def _group_number(match: Match, group: Value) -> int:
     number = match.query.pattern.groupindex.get(group, group)
     if not (isinstance(number, int) and 0 <= number <= match.query.pattern.groups):
         raise Bailout
+    _refuse_repeated(match.query.pattern, number)
     return int(number)
+
+
+def _refuse_repeated(pattern: re.Pattern[str], *groups: int) -> None:
+    if repeated := patterns.translated(pattern).repeated.intersection(groups):
+        raise NotCompilable(f"it reads group {min(repeated)} of {pattern.pattern!r}, which repeats")
 
 
 _group_count = static(lambda pattern: pattern.groups)
@@ -139,7 +165,8 @@ def _group(match: Match, group: int | str, default: Any = None) -> Any:
     start, stop = _span(match, group)
     if _group_number(match, group) in _translation(match.query).optional and start < 0:
         return default
-    return text_at(start_of(match.text) + start, stop - start)
+    address = _skipped(start_of(match.text), start, match.is_ascii)
+    return between(address, _skipped(address, stop - start, match.is_ascii))
 
 
 def _several(match: Match, groups: tuple[int | str, ...], default: Any = None) -> tuple[Any, ...]:
@@ -174,7 +201,9 @@ def _class_in(pattern: re.Pattern[str]) -> tuple[Any, bool]:
     return single and character_class(single.match), repeated
 
 
-def _matches(pattern: re.Pattern[str], text: str) -> Iterator[tuple[str, tuple[str, ...] | None]]:
+def _matches(
+    pattern: re.Pattern[str], text: str, wants_groups: bool = False
+) -> Iterator[tuple[str, tuple[str, ...] | None]]:
     """The text before each match and the match's groups, from 0; then the rest, and None."""
     members, repeated = _class_in(pattern)
     if members is not None:
@@ -185,25 +214,37 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[tuple[str, tuple[s
                 start = end_of(found)
         yield between(start, end_of(text)), None
         return
-    if (answer := _answer(query := _query(pattern, ALL), text)) >= 0:
+    address, is_ascii = start_of(text), text.isascii()
+    require(is_ascii or not wants_groups)  # their places are not known
+    if (answer := _answer(query := _query(pattern, ALL), text, is_ascii)) >= 0:
         start, stop = read((int, int), _tape(query, "offsets") + WORD * answer)
-        text = text_at(_tape(query, "marked") + start, stop - start)
-    pieces = iter(text.split(MARK))
-    for before in pieces:
-        if (whole := next(pieces, None)) is None:
-            yield before, None
-            return
-        groups: tuple[str, ...] = (whole,)
-        for _ in numbers(_group_count(pattern)):
-            groups += (next(pieces),)
-        yield before, groups
+        pieces = text_at(_tape(query, "marked") + start, stop - start).split(MARK)
+        for first in range(1, len(pieces), _group_count(pattern) + 2):
+            start = _skipped(address, size_of(pieces[first - 1]), is_ascii)
+            stop = _skipped(start, size_of(pieces[first]), is_ascii)
+            groups: tuple[str, ...] = (between(start, stop),)
+            for number in numbers(_group_count(pattern)):
+                groups += (pieces[first + 1 + number],)
+            yield between(address, start), groups
+            address = stop
+    yield between(address, end_of(text)), None
+
+
+@static
+def _reads_groups(pattern: re.Pattern[str], groups: tuple[int, ...]) -> bool:
+    if groups:
+        _refuse_repeated(pattern, *groups)
+    return bool(groups)
 
 
 def _find_all(pattern: re.Pattern[str], string: str) -> list[Any]:
     members, repeated = _class_in(pattern)
     if repeated:
         return runs(string, members)
-    matches = (groups for _, groups in _matches(pattern, string) if groups is not None)
+    found = _matches(
+        pattern, string, _reads_groups(pattern, numbers(_group_count(pattern) + 1)[1:])
+    )
+    matches = (groups for _, groups in found if groups is not None)
     return [groups[-1] if len(groups) <= 2 else groups[1:] for groups in matches]
 
 
@@ -231,7 +272,7 @@ def _template(pattern: re.Pattern[str], replacement: Value) -> tuple[str | int, 
 
 def _substitute(pattern: re.Pattern[str], repl: str, string: str) -> str:
     template, pieces = _template(pattern, repl), [""]
-    for before, groups in _matches(pattern, string):
+    for before, groups in _matches(pattern, string, _reads_groups(pattern, template[1::2])):
         parts = (before,)
         for part in () if groups is None else template:
             parts += (groups[part] if type(part) is int else part,)  # type: ignore[index, assignment]

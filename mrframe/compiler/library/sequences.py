@@ -160,6 +160,8 @@ implements(len, Display)(lambda items, /: len(items.items))
 implements(len, List)(lambda items, /: items.length)
 implements(operator.getitem, Display, int)(lambda items, index: items.items[index])
 implements(operator.add, AnyList, AnyList)(lambda a, b: [*a, *b])
+implements(operator.mul, AnyList, int)(lambda a, count: [x for _ in range(count) for x in a])
+implements(operator.getitem, list, Slice)(lambda constant, part: [*tuple(constant)[part]])
 
 
 @implements(list)
@@ -298,11 +300,15 @@ def _reversed(items: Sequence[Any], /) -> Iterator[Any]:
 
 
 @implements(range, int)
-def _range(first: int, stop: int | None = None, step: int = 1, /) -> Range:
+def _range(*given: int) -> Range:
+    start, stop, step = (0, given[0], 1) if len(given) == 1 else given if given[2:] else (*given, 1)
     require(operator.index(step) != 0)
-    if stop is None:
-        return Range(0, int(first), 1)
-    return Range(int(first), operator.index(stop), int(step))
+    return Range(int(start), operator.index(stop), int(step))
+
+
+@implements(reversed, Range)
+def _reversed_range(span: Range, /) -> Iterator[int]:
+    return (span.start + index * span.step for index in range(len(span) - 1, -1, -1))  # type: ignore[arg-type]
 
 
 @implements(len, Range)

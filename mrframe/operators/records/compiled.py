@@ -79,6 +79,13 @@ def chain_for(operators: Sequence[EachRecord], types: Types) -> mapping.Chain:
     if inspection.objection:
         raise NotCompilable(inspection.objection)
     steps = tuple((operator.verb, operator.function) for operator in operators)
+    try:
+        return mapping.chain_for(steps, inspection.fingerprint, types)
+    except NotCompilable:
+        if not (isinstance(types, tuple) and sum(column.nullable for column in types) > 1):
+            raise
+    # Each column with nulls doubles the combinations of types.
+    types = tuple(replace(column, nulls_bail_out=column.nullable) for column in types)
     return mapping.chain_for(steps, inspection.fingerprint, types)
 
 

@@ -43,7 +43,7 @@ class PairAggregation(Shuffle):
 
     def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
         states: dict[Any, Any] = {}
-        if self.reduction.compilation.compiled:
+        if self.reduction.starts_compiled():
             from mrframe.operators.records.combiner import PackedCombiner, partitioned
 
             combiner = PackedCombiner(self.reduction, keyed=True)
@@ -173,7 +173,7 @@ class RecordAggregation(Shuffle):
 
     def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
         (first, step), state = self.reduction.functions(), _MISSING
-        if self.reduction.compilation.compiled:
+        if self.reduction.starts_compiled():
             from mrframe.operators.records.combiner import PackedCombiner
 
             combiner = PackedCombiner(self.reduction, keyed=False)

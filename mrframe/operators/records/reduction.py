@@ -45,6 +45,11 @@ class RecordReduction:
     def label(self) -> str:
         return f"the reduction by {self}"
 
+    def starts_compiled(self) -> bool:
+        """For a task, whose report says why not."""
+        self.compilation.report(self.label, self.compilation.objection)
+        return self.compilation.compiled
+
     def functions(self) -> tuple[Callable[[Any], Any], Callable[[Any, Any], Any]]:
         """From a first value to a state, and from a state and a value to the next."""
         if not isinstance(monoid := self.operation, Monoid):

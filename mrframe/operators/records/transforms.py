@@ -201,6 +201,8 @@ class Interpreted(MapOperator):
     operators: tuple[EachRecord, ...]
 
     def __call__(self, batches: Lists) -> Lists:
+        for operator in self.operators:
+            operator.compilation.report(operator, operator.compilation.objection)
         return Mapper(self.operators)(counted(batches)) if self.operators else batches
 
 
