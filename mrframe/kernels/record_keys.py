@@ -12,12 +12,14 @@ import math
 import struct
 import uuid
 import zlib
+from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mrframe.errors import UsageError
 
@@ -104,6 +106,25 @@ def canonical(key: Any) -> Any:
 def partition_of(encoded: bytes, partitions: int) -> int:
     # A CRC is linear, so patterns in the keys survive it; the multiplication breaks them up.
     return (zlib.crc32(encoded) * SCRAMBLER & 0xFFFFFFFF) * partitions >> 32
+
+
+def encode_all(keys: Collection[Any]) -> list[bytes]:
+    if set(map(type, keys)) == {str}:
+        with suppress(UnicodeEncodeError):
+            return list(map(str.encode, keys))
+    return list(map(encode, keys))
+
+
+def partitions_of(encoded: Collection[bytes], partitions: int) -> NDArray[np.int64]:
+    """Each one's `partition_of`."""
+    checksums = np.fromiter(map(zlib.crc32, encoded), np.uint32, len(encoded))
+    return (checksums * np.uint32(SCRAMBLER)).astype(np.int64) * partitions >> 32
+
+
+def rows_by_partition(chosen: NDArray[np.int64], partitions: int) -> list[NDArray[np.intp]]:
+    """The positions that each partition has been chosen at, in order."""
+    order = np.argsort(chosen.astype(np.min_scalar_type(partitions)), kind="stable")
+    return np.split(order, np.cumsum(np.bincount(chosen, minlength=partitions))[:-1])
 
 
 def _joined(tag: bytes, parts: list[bytes]) -> bytes:

@@ -18,6 +18,7 @@ import pytest
 import mrframe as mr
 from benchmarks.programs import jobs
 from mrframe.compiler import mapping
+from mrframe.compiler.tapes import Query
 from mrframe.optimizer import compile_functions
 from tests.compiler.oracle import check_map, exactly
 
@@ -381,6 +382,13 @@ def test_patterns_take_other_scripts_and_a_match_can_be_passed_on():
     assert "interpreted" not in job.explain()
     found, report = same_both_ways(job)
     assert found == [("日本 語", (4, 8))] and report.interpreted_rows == 0
+
+
+def test_re2_is_asked_only_for_the_groups_that_are_used(inputs, monkeypatch):
+    asked, spans = set(), Query.spans
+    monkeypatch.setattr(Query, "spans", lambda *given: asked.add(tuple(given[2])) or spans(*given))
+    jobs.traffic(inputs / "traffic").collect()
+    assert asked - {()} == {(2, 4, 5, 6)}
 
 
 def test_constants_that_look_alike_get_programs_of_their_own():

@@ -11,9 +11,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mrframe.compiler import patterns
 from mrframe.compiler.intrinsics import (
     R,
+    allocate,
     byte,
     known,
     numbers,
@@ -23,6 +26,7 @@ from mrframe.compiler.intrinsics import (
     require,
     size_of,
     start_of,
+    table_address,
     text_at,
     word,
     write,
@@ -31,7 +35,6 @@ from mrframe.compiler.library.characters import (
     TABLED,
     UNMAPPED,
     character_class,
-    code_at,
     mapped,
     runs,
 )
@@ -43,6 +46,7 @@ from mrframe.compiler.translator import Translator
 from mrframe.compiler.values import WORD, Bailout, NotCompilable, Scalar, Struct, Value
 
 GUESSING_FUEL = 1 << 14  # a loop may never end if nothing matches
+_ZERO = np.zeros(1, np.int64)
 _GROUP_REFERENCE = re.compile(r"\\([1-9])(?!\d)")
 
 
@@ -53,7 +57,7 @@ class Match(Struct):
     kind, fixed = re.Match, 1
     query: Query
     text: str
-    is_ascii: bool
+    places: int
     answer: int
 
 
@@ -77,17 +81,29 @@ _translation = static(lambda query: patterns.translated(query.pattern))
 _stand_ins = static(lambda query: patterns.stand_ins(query.pattern, TABLED, UNMAPPED))
 
 
-def _skipped(address: int, count: int, is_ascii: bool) -> int:
-    """The address so many characters on."""
-    while count and not is_ascii:
-        address, count = address + code_at(address)[1], count - 1
-    return address + count
+def _places(text: str) -> int:
+    """For text that is not ASCII, where each character's offset is listed. Or else 0."""
+    if text.isascii():
+        return 0
+    first = R.top
+    for character in text:
+        write(allocate(WORD), start_of(character) - start_of(text))
+    write(allocate(WORD), size_of(text))
+    return first
 
 
-def _answer(query: Query, text: str, is_ascii: bool) -> int:
+def _part(text: str, places: int, start: int, stop: int) -> str:
+    """It has no branch, so that a group which is never used leaves no trace."""
+    listed, table = int(places != 0), places + table_address(_ZERO) * (places == 0)
+    first = start * (1 - listed) + word(table + WORD * start * listed)
+    last = stop * (1 - listed) + word(table + WORD * stop * listed)
+    return text_at(start_of(text) + first, last - first)
+
+
+def _answer(query: Query, text: str, places: int) -> int:
     """The number of the answer for this text, or -1 if there is none yet."""
     require(not (_translation(query).has_dollar and text.endswith("\n")))
-    text = text if is_ascii else mapped(text, _stand_ins(query))
+    text = mapped(text, _stand_ins(query)) if places else text
     tape = _tape(query, "header")
     question, room, answer, last, misses = read(HEADER, tape)
     if question == room:
@@ -106,9 +122,9 @@ def _answer(query: Query, text: str, is_ascii: bool) -> int:
 
 def _matching(method: str) -> Any:
     def match(pattern: re.Pattern[str], string: str) -> Match | None:
-        answer = _answer(query := _query(pattern, method), string, is_ascii := string.isascii())
+        answer = _answer(query := _query(pattern, method), string, places := _places(string))
         matched = answer >= 0 and byte(_tape(query, "matched") + answer)
-        return Match(query, string, is_ascii, answer) if matched else None
+        return Match(query, string, places, answer) if matched else None
 
     return match
 
@@ -165,8 +181,7 @@ def _group(match: Match, group: int | str, default: Any = None) -> Any:
     start, stop = _span(match, group)
     if _group_number(match, group) in _translation(match.query).optional and start < 0:
         return default
-    address = _skipped(start_of(match.text), start, match.is_ascii)
-    return between(address, _skipped(address, stop - start, match.is_ascii))
+    return _part(match.text, match.places, start, stop)
 
 
 def _several(match: Match, groups: tuple[int | str, ...], default: Any = None) -> tuple[Any, ...]:
@@ -214,20 +229,20 @@ def _matches(
                 start = end_of(found)
         yield between(start, end_of(text)), None
         return
-    address, is_ascii = start_of(text), text.isascii()
-    require(is_ascii or not wants_groups)  # their places are not known
-    if (answer := _answer(query := _query(pattern, ALL), text, is_ascii)) >= 0:
-        start, stop = read((int, int), _tape(query, "offsets") + WORD * answer)
-        pieces = text_at(_tape(query, "marked") + start, stop - start).split(MARK)
+    places, rest, stop = _places(text), text, 0
+    require(not (places and wants_groups))  # where they are is not known
+    if (answer := _answer(query := _query(pattern, ALL), text, places)) >= 0:
+        low, high = read((int, int), _tape(query, "offsets") + WORD * answer)
+        pieces = text_at(_tape(query, "marked") + low, high - low).split(MARK)
         for first in range(1, len(pieces), _group_count(pattern) + 2):
-            start = _skipped(address, size_of(pieces[first - 1]), is_ascii)
-            stop = _skipped(start, size_of(pieces[first]), is_ascii)
-            groups: tuple[str, ...] = (between(start, stop),)
+            start = stop + size_of(pieces[first - 1])
+            stop = start + size_of(pieces[first])
+            groups: tuple[str, ...] = (_part(text, places, start, stop),)
             for number in numbers(_group_count(pattern)):
                 groups += (pieces[first + 1 + number],)
-            yield between(address, start), groups
-            address = stop
-    yield between(address, end_of(text)), None
+            yield between(start_of(rest), start_of(groups[0])), groups
+            rest = between(end_of(groups[0]), end_of(text))
+    yield rest, None
 
 
 @static

@@ -146,9 +146,7 @@ def partitioned(pairs: Packed, spread: int, ways: int) -> list[Packed]:
     chosen = np.zeros(len(pairs), np.int64)
     if ways > 1:
         chosen = folding.partitions_of(folding.encoded_keys(pairs, _key_of), spread) % ways
-    order = np.argsort(chosen.astype(np.uint16) if ways <= 1 << 16 else chosen, kind="stable")
-    ends = np.cumsum(np.bincount(chosen, minlength=ways))
-    shards = [pairs.take(rows) for rows in np.split(order, ends[:-1])]
+    shards = list(map(pairs.take, record_keys.rows_by_partition(chosen, ways)))
     for shard in shards:
         shard.detach()
     return shards

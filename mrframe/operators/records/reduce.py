@@ -8,7 +8,8 @@ import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain, count
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from mrframe.algebra.monoid import Monoid
@@ -17,6 +18,7 @@ from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import record_keys
 from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.records.transforms import (
+    UNPACKED_RECORDS,
     Lists,
     counted,
     in_lists,
@@ -27,9 +29,10 @@ from mrframe.operators.records.transforms import (
 from mrframe.operators.shuffle import MapOutput, Shuffle
 from mrframe.operators.sizes import estimate_size, total_size
 
-Entries = Iterable[tuple[bytes, Any, Any]]  # each an encoded key, the key, and its state
+Listed = tuple[list[bytes], list[Any], list[Any]]  # a shard: encoded keys, keys and states
 
 ENTRY_BYTES = 256  # a guess at a key, its state and their place in a dict
+_ONE = 1
 _MISSING: Any = object()
 
 
@@ -56,12 +59,12 @@ class PairAggregation(Shuffle):
                 return
             states, batches = dict(iter(combiner.pairs)), combiner.rest
         for _ in self._fill(states, counted(unpacked(batches)), budget):
-            entries = zip(map(record_keys.encode, states), states, states.values(), strict=True)
-            yield MapOutput(_partitioned(entries, partitions, partitions), len(states))
+            shard = record_keys.encode_all(states), list(states), list(states.values())
+            yield MapOutput(_partitioned(shard, partitions, partitions), len(states))
 
     def split(self, shard: Any, spread: int, ways: int) -> Sequence[Any]:
         if isinstance(shard, tuple):
-            return _partitioned(_entries(shard), spread * ways, ways)
+            return _partitioned(shard, spread * ways, ways)
         from mrframe.operators.records.combiner import partitioned
 
         return partitioned(shard, spread * ways, ways)
@@ -120,34 +123,38 @@ class PairAggregation(Shuffle):
         shards = (shard for shard in shards if len(shard[0] if isinstance(shard, tuple) else shard))
         first: Any = next(shards, ([], [], []))
         if isinstance(first, tuple):
-            return self._merge_lists(map(_entries, chain([first], shards)))
+            return self._merge_lists(map(_listed, chain([first], shards)))
         from mrframe.operators.records.combiner import PackedCombiner
 
         combiner = PackedCombiner(self.reduction, keyed=True, merges=True)
         merged = combiner.total(map(_pairs, chain([first], shards)))
         if combiner.rest is None:
             return merged
-        return self._merge_lists(map(_entries, chain([merged], combiner.rest)))
+        return self._merge_lists(map(_listed, chain([merged], combiner.rest)))
 
-    def _merge_lists(self, shards: Iterable[Entries]) -> Any:
-        combine = self.reduction.combine
-        keys: dict[bytes, Any] = {}
-        states: dict[bytes, Any] = {}
+    def _merge_lists(self, shards: Iterator[Listed]) -> Listed:
+        combine, (codes, keys, states) = self.reduction.combine, map(list[Any], next(shards))
+        places = dict(zip(codes, count(), strict=False))
+        if len(places) < len(codes):  # keys that a dict told apart have one encoding
+            shards = chain([(codes, keys, states)], shards)
+            places, codes, keys, states = {}, [], [], []
         for shard in shards:
             try:
-                for encoded, key, state in shard:
-                    if encoded in states:
-                        states[encoded] = combine(states[encoded], state)
+                for encoded, key, state in zip(*shard, strict=True):
+                    if (place := places.setdefault(encoded, len(codes))) < len(codes):
+                        states[place] = combine(states[place], state)
                     else:
-                        keys[encoded], states[encoded] = key, state
+                        codes.append(encoded)
+                        keys.append(key)
+                        states.append(state)
             except Exception as error:
                 raise TaskError.of(error, f"for the key {key!r}") from error
-        return list(keys), list(keys.values()), list(states.values())
+        return codes, keys, states
 
     def read(self, shards: Iterable[Any]) -> Iterator[Batch]:
         merged = self.merge(shards, 1)
         if isinstance(merged, tuple):
-            batches = in_lists(zip(*merged[1:], strict=True))
+            batches = in_lists(zip(*merged[1:], strict=True), UNPACKED_RECORDS)
             return map(self._results, batches) if self.reduction.finalizes else batches
         from mrframe.operators.records.combiner import finalized
 
@@ -204,12 +211,12 @@ class RecordAggregation(Shuffle):
 
 
 def _count(counts: dict[Any, int], pairs: list[Any]) -> bool:
-    """If each pair is a text and 1, as in a word count, add them up with no loop in Python."""
+    """If each pair is a text and 1, as in a word count, count them with one look-up each."""
     try:
-        keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+        keys = [key for key, value in pairs if value is _ONE and type(key) is str]
     except ValueError:
         return False
-    if not (set(map(type, keys)) <= {str} and all(map(operator.is_, values, repeat(1)))):
+    if len(keys) < len(pairs):
         return False
     Counter.update(counts, keys)  # type: ignore[call-overload]
     return True
@@ -220,21 +227,23 @@ def _most_keys(budget: int) -> int:
     return budget // ENTRY_BYTES + 1
 
 
-def _entries(shard: Any) -> Entries:
+def _listed(shard: Any) -> Listed:
+    """From any shard, or from a list of pairs."""
     if isinstance(shard, tuple):
-        return zip(*shard, strict=True)
-    return ((record_keys.encode(key), key, state) for key, state in shard)
+        return shard
+    keys, states = (
+        list(map(itemgetter(side), pairs)) for pairs in [list(shard)] for side in (0, 1)
+    )
+    return record_keys.encode_all(keys), keys, states
 
 
 def _pairs(shard: Any) -> Batch:
     return list(zip(*shard[1:], strict=True)) if isinstance(shard, tuple) else shard
 
 
-def _partitioned(entries: Entries, spread: int, ways: int) -> list[Any]:
-    shards: list[tuple[list[Any], ...]] = [([], [], []) for _ in range(ways)]
-    for encoded, key, state in entries:
-        codes, keys, states = shards[record_keys.partition_of(encoded, spread) % ways]
-        codes.append(encoded)
-        keys.append(key)
-        states.append(state)
-    return shards
+def _partitioned(shard: Listed, spread: int, ways: int) -> list[Any]:
+    if ways == 1:
+        return [shard]
+    chosen = record_keys.partitions_of(shard[0], spread) % ways
+    groups = (rows.tolist() for rows in record_keys.rows_by_partition(chosen, ways))
+    return [tuple(list(map(column.__getitem__, rows)) for column in shard) for rows in groups]
