@@ -19,6 +19,7 @@ import mrframe as mr
 from benchmarks.programs import jobs
 from mrframe.compiler import mapping
 from mrframe.compiler.tapes import Query
+from mrframe.operators.records import counting
 from mrframe.optimizer import compile_functions
 from tests.compiler.oracle import check_map, exactly
 
@@ -219,7 +220,7 @@ def recurses(line):
     return line and recurses(line[1:])
 
 
-def counting():
+def make_counter():
     count = 0
 
     def counts(line):
@@ -270,7 +271,7 @@ COUNTS = defaultdict(int)
         (nests_without_end, "it is too long"),
         (lambda line: line or isinstance(line, list[int]), "translating it raised TypeError"),
         (assigns, "it assigns to TOTAL, which is outside it"),
-        (counting(), "it assigns to count, which is outside it"),
+        (make_counter(), "it assigns to count, which is outside it"),
         (prints_in_a_handler, "it calls print, which is not in the compiled subset"),
         (recurses, "it calls recurses, which is recursive"),
         (lambda line: COUNTS[line], "it uses COUNTS, whose type defaultdict is not"),
@@ -532,9 +533,10 @@ def test_a_frame_of_compiled_records_has_the_same_batches(function, names):
     assert found.to_batches() == expected.to_batches()
 
 
-def test_the_interpreter_counts_ones_as_it_adds_anything_else():
+def test_the_interpreter_counts_ones_as_it_adds_anything_else(monkeypatch):
+    monkeypatch.setattr(counting, "FIRST_PAIRS", 200)
     ones = [(f"w{n % 7}", 1) for n in range(500)]
-    for odd in [], [("w1", True)], [("w2", 1.0)], [(5, 1), (5.0, 1)], [["w3", 1]]:
+    for odd in [], [("w1", True)], [("w2", 1.0)], [(5, 1), (5.0, 1)], [["w3", 1]], [("\ud800", 1)]:
         expected = {}
         for key, value in (pairs := ones + odd + ones):
             expected[key] = expected.get(key, 0) + value

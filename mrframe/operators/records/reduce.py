@@ -5,7 +5,6 @@ There a `dict` groups the keys, but their encoding has the last word on which ar
 """
 
 import operator
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -16,6 +15,7 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.dataflow import Batch
 from mrframe.errors import Error, TaskError, UsageError
 from mrframe.kernels import record_keys
+from mrframe.operators.records.counting import precounted
 from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.records.transforms import (
     UNPACKED_RECORDS,
@@ -32,7 +32,6 @@ from mrframe.operators.sizes import estimate_size, total_size
 Listed = tuple[list[bytes], list[Any], list[Any]]  # a shard: encoded keys, keys and states
 
 ENTRY_BYTES = 256  # a guess at a key, its state and their place in a dict
-_ONE = 1
 _MISSING: Any = object()
 
 
@@ -75,17 +74,11 @@ class PairAggregation(Shuffle):
         # One object for each key, as NaN equals only itself.
         spellings = {record_keys.encode(key): key for key in states}
         find, missing, unmeasured, most = states.get, _MISSING, 0, _most_keys(budget)
-        counting = step is operator.add and not (states or self.reduction.has_identity)
+        if self.reduction.operation is operator.add and not states:
+            batches = precounted(batches, min(budget // 4, 1 << 30))
         for batch in batches:
             if not set(map(type, batch)) <= {tuple}:
                 require_pairs(batch)
-            if (
-                counting
-                and len(states) + len(batch) <= most
-                and (counting := _count(states, batch))
-            ):
-                continue
-            counting = False
             pairs = iter(batch)
             try:
                 for key, value in pairs:
@@ -208,18 +201,6 @@ class RecordAggregation(Shuffle):
         for state in states[1:]:
             total = self.reduction.combine(total, state)
         return iter([[self.reduction.result(total)]])
-
-
-def _count(counts: dict[Any, int], pairs: list[Any]) -> bool:
-    """If each pair is a text and 1, as in a word count, count them with one look-up each."""
-    try:
-        keys = [key for key, value in pairs if value is _ONE and type(key) is str]
-    except ValueError:
-        return False
-    if len(keys) < len(pairs):
-        return False
-    Counter.update(counts, keys)  # type: ignore[call-overload]
-    return True
 
 
 def _most_keys(budget: int) -> int:
