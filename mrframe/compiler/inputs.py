@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.builtin import is_number
+from mrframe.compiler.emitter import BLOCK
 from mrframe.compiler.gathering import padded
 from mrframe.compiler.intrinsics import register_name
 from mrframe.compiler.packed import Packed, Words
@@ -117,8 +118,10 @@ def _buffers(array: pa.Array, column: Column) -> dict[str, Any]:
             buffers["picks"] = columns.values(array.indices).astype(np.int32, copy=False)
             array = array.dictionary
         data, offsets = columns.spans(array)
-        buffers["values"] = padded(data[offsets[0] : offsets[-1]])
-        buffers["offsets"] = offsets - offsets[0] if offsets[0] else offsets
+        # Text that is not UTF-8 must not lead a search for a character's start out of the buffer.
+        if len(data) < offsets[-1] + BLOCK or data[0] & 0xC0 == 0x80:
+            data, offsets = padded(data[offsets[0] : offsets[-1]]), offsets - offsets[0]
+        buffers["values"], buffers["offsets"] = data, offsets
     elif isinstance(column.form, np.dtype):
         buffers["values"] = columns.values(array)
     return buffers

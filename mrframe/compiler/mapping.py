@@ -58,6 +58,7 @@ def chain_for(steps: loops.Steps, fingerprint: Hashable, types: Types) -> Chain:
 def run(chain: Chain, records: Input) -> Iterator[Piece]:
     program, start, growth = chain.program, 0, 1
     registers, tapes = records.registers(program), _tapes(program)
+    registers["input"] = list(registers.values())  # for the results to keep alive
     answered = 0  # the row before which the tapes have their answers
     while start < records.size:
         stop = answered if start < answered else records.size
@@ -68,14 +69,16 @@ def run(chain: Chain, records: Input) -> Iterator[Piece]:
             asking = next((tape for tape in tapes if tape.has_misses), None)
             if asking is None or not passes_left or piece.stop == start:
                 break
-            asking.answer()  # the later ones' questions may depend on its answers
+            asking.answer(
+                piece.results.buffers
+            )  # the later ones' questions may depend on its answers
             answered = stop = piece.stop
         if piece.stop == start and growth < MAX_GROWTH:
             growth *= 4
             continue
         if piece.stop == start:
             piece = Piece(Packed.vacant(chain.shapes, start), start, start + 1, 1, {})
-        piece.results.buffers += [data for tape in tapes for data in tape.buffers]
+        piece.results.buffers = [piece.results.buffers, *(tape.buffers for tape in tapes)]
         piece.results.sources, start = records.objects, piece.stop
         yield piece
 
@@ -94,7 +97,7 @@ def _run_once(chain: Chain, given: dict[str, Any], start: int, stop: int, growth
         | {"counters": counters, "saved_counters": saved, "counter_bytes": len(counters)}
     )
     results = results.take(slice((after["out"] - out) // results.stride))
-    results.buffers = [arena, given, program]
+    results.buffers = [arena, given["input"], program]
     counts = zip(names, counters.view(np.int64).reshape(-1, COUNTER_WORDS).tolist(), strict=True)
     added = {counter.name: total for counter, (total, used) in counts if used}
     return Piece(results, start, after["row"], after["vacant"], added)

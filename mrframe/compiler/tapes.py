@@ -92,13 +92,12 @@ class Tape:
     def has_misses(self) -> bool:
         return bool(self._header[-1])
 
-    def answer(self) -> None:
-        """Answer the last run's questions."""
+    def answer(self, memory: Any) -> None:
+        """Answer the last run's questions, whose texts that keeps alive."""
         count = (self._header[0] - address_of(self._questions)) // QUESTION_BYTES
         asked, self._questions = self._questions[:count], self._questions[:0]
-        data, offsets = gathered(asked[:, 1], asked[:, 2])
-        asked[:, 1], self._answered, self.buffers = address_of(data) + offsets[:-1], asked, [data]
-        texts = columns.from_spans(pa.large_binary(), data, offsets)
+        self._answered, self.buffers = asked, [memory]
+        texts = _texts(asked[:, 1], asked[:, 2])
         if self._query.method == ALL:
             marked, offsets = columns.spans(self._query.marked(texts))
             self._answers = {"marked": padded(marked), "offsets": offsets}
@@ -115,6 +114,15 @@ class Tape:
                     self._answers[group] = np.where(
                         took_part, self._answers[group].reshape(-1, 2), (-1, 0)
                     )
+
+
+def _texts(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> pa.Array:
+    """With no copy if they lie end to end, as a column's do."""
+    offsets = np.append(addresses, addresses[-1] + sizes[-1]) - addresses[0]
+    if not np.array_equal(np.diff(offsets), sizes):
+        return columns.from_spans(pa.large_binary(), *gathered(addresses, sizes))
+    data = np.frombuffer(pa.foreign_buffer(int(addresses[0]), int(offsets[-1])), np.uint8)
+    return columns.from_spans(pa.large_binary(), data, offsets)
 
 
 def _flags(array: pa.Array) -> NDArray[np.bool_]:

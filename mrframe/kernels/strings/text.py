@@ -68,13 +68,13 @@ def split_lines(text: NDArray[np.uint8]) -> pa.Array:
 def _gathered(
     text: NDArray[np.uint8], starts: NDArray[np.int32], ends: NDArray[np.int32]
 ) -> pa.Array:
-    data, offsets = allocate(len(text) + 16, np.uint8), allocate(len(starts) + 1, np.int32)
+    data, offsets = allocate(len(text) + BLOCK, np.uint8), allocate(len(starts) + 1, np.int32)
     _gather(text, starts, ends, data, offsets)
     return _strings(data, offsets)
 
 
 def _strings(data: NDArray[np.uint8], offsets: NDArray[np.int32]) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1] + 16])]
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data[: offsets[-1] + BLOCK])]
     return pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
 
 

@@ -124,6 +124,17 @@ class EachRecord(_FunctionOperator):
 class MapRecords(EachRecord):
     verb = "map"
 
+    def __call__(self, batches: Lists) -> Lists:
+        return super().__call__(batches) if self.max_errors else map(self._all, batches)
+
+    def _all(self, batch: list[Any]) -> list[Any]:
+        """A comprehension is quicker than appending, but keeps nothing if it fails."""
+        function, records = self.function, iter(batch)
+        try:
+            return [function(record) for record in records]
+        except Exception as error:
+            raise failure(error, on_record(batch[-1 - length_hint(records)])) from error
+
     @staticmethod
     def _apply(function: Callable[[Any], Any], records: Iterator[Any], out: list[Any]) -> None:
         for record in records:
