@@ -193,8 +193,9 @@ def _gather(text: Bytes, starts: Int32s, ends: Int32s, out: OutBytes, offsets: O
     at = offsets[0] = 0
     for i in range(len(starts)):
         start, size = int(starts[i]), ends[i] - starts[i]
-        if size <= 16 and start + 16 <= len(text):
+        if size <= 32 and start + 32 <= len(text):
             copy16(out, at, text, start)  # the next token overwrites the excess
+            copy16(out, at + 16, text, start + 16)
         else:
             copy_bytes(out, at, text, start, size)
         at += size
