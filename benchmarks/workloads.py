@@ -9,7 +9,6 @@ FAST, SLOW = ("mrframe", "duckdb", "polars"), ("ray_data", "spark")
 class WordCount:
     data: str = "text"  # a folder that `make_data` writes
     engines: tuple[str, ...] = FAST
-    lambdas: bool = False
     keys = ("word",)
 
 
@@ -67,7 +66,6 @@ SUITES = {
         "small-csvs": sum_and_mean("id3", "small-csvs"),
     },
     "monoids": {
-        "wordcount-lambdas": WordCount(engines=("mrframe", "spark"), lambdas=True),
         "mean-var": Query(("id6",), _MEAN | {"var": ("var", "v3")}),
         "mean-own-var": Query(("id6",), _MEAN | {"var": ("own_var", "v3")}, engines=_OURS),
         "sum": Query(("id6",), {"v3": ("sum", "v3")}, engines=_OURS),

@@ -42,11 +42,7 @@ class Engine:
         mr.init(workers=cores)
 
     def count_words(self, workload):
-        lines = self._read(workload)
-        if not workload.lambdas:
-            return lines.words("line").reduce_by_key("word", n=mr.Count()).to_arrow()
-        pairs = lines.records("line").flat_map(lambda line: line.split()).map(lambda w: (w, 1))
-        return pairs.reduce_by_key(lambda a, b: a + b).to_frame("word", "n").to_arrow()
+        return self._read(workload).words("line").reduce_by_key("word", n=mr.Count()).to_arrow()
 
     def group(self, query):
         aggregates, derived = {}, {}
@@ -67,7 +63,7 @@ class Engine:
     def floor(self, workload):
         """Reading and decoding alone."""
         if isinstance(workload, WordCount):
-            needs = {"line": ColumnUse.VALUES if workload.lambdas else ColumnUse.WORDS}
+            needs = {"line": ColumnUse.WORDS}
         else:
             needs = dict.fromkeys(workload.keys, ColumnUse.KEY)
             needs |= dict.fromkeys(workload.values, ColumnUse.VALUES)

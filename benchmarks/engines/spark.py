@@ -1,7 +1,6 @@
 import os
 import sys
 
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from benchmarks.workloads import sql
@@ -25,15 +24,8 @@ class Engine:
 
     def count_words(self, workload):
         folder = self.data / workload.data
-        if not workload.lambdas:
-            words = f"select explode(split(value, ' ')) as word from text.`{folder}`"
-            return self.spark.sql(
-                f"select word, count(*) as n from ({words}) group by word"
-            ).toArrow()
-        lines = self.spark.sparkContext.textFile(str(folder))
-        pairs = lines.flatMap(lambda line: line.split()).map(lambda word: (word, 1))
-        counts = pairs.reduceByKey(lambda a, b: a + b, self.cores).collect()
-        return pa.table(list(zip(*counts, strict=True)), names=["word", "n"])
+        words = f"select explode(split(value, ' ')) as word from text.`{folder}`"
+        return self.spark.sql(f"select word, count(*) as n from ({words}) group by word").toArrow()
 
     def group(self, query):
         dialect = {"top2": "slice(sort_array(collect_list({0}), false), 1, 2)"}

@@ -57,8 +57,11 @@ class Fold:
 
 
 def _require_plain(shapes: list[Shape]) -> None:
-    for part in within(tuple(shapes)):
-        if isinstance(part, List | Display | Opaque | Row):
+    parts = list(within(tuple(shapes)))
+    if len({len(part.items) for part in parts if isinstance(part, Display)}) > 1:
+        raise NotCompilable("its states hold lists of several lengths")
+    for part in parts:
+        if isinstance(part, List | Opaque | Row):
             what = getattr(
                 part, "description", "a whole row" if isinstance(part, Row) else "a list"
             )

@@ -19,8 +19,6 @@ from mrframe.compiler.gathering import buffer, gathered, padded
 from mrframe.compiler.layout import FIRST_TAG, MAX_SHAPES, OBJECT, VACANT, width_for
 from mrframe.compiler.program import address_of
 from mrframe.compiler.values import (
-    INT_MAX,
-    INT_MIN,
     SCALAR_WORDS,
     WORD,
     Dict,
@@ -124,7 +122,7 @@ class Packed:
         self.buffers += new.buffers
 
     def own(self) -> list[NDArray[np.uint8]]:
-        """Copy the texts, and return the copies. It must hold neither lists nor opaque values."""
+        """Copy the texts, and return the copies. Its shapes must be plain."""
         copies = []
         for rows, place in self._texts():
             data, offsets = gathered(self.words[rows, place], self.words[rows, place + 1])
@@ -205,8 +203,8 @@ def _restored(shapes: list[Shape], words: Words, objects: list[Any], texts: list
 
 
 def is_plain(shape: Shape) -> bool:
-    """Whether it is made of nothing but numbers, text, None, tuples and dicts."""
-    return not any(isinstance(part, List | Display | Opaque | Row) for part in within(shape))
+    """Whether it is made of nothing but numbers, text, None, tuples, dicts and lists written out."""
+    return not any(isinstance(part, List | Opaque | Row) for part in within(shape))
 
 
 def shapes_of(sample: Sequence[Any], fields: Fields = None, share: float = 0) -> list[Shape]:
@@ -291,9 +289,10 @@ class _Packer:
         if set(map(type, values)) != {kind}:
             values = self._only(values, lambda value: type(value) is kind, kind())
         if kind is int:
-            if not INT_MIN <= min(values) <= max(values) <= INT_MAX:
-                values = self._only(values, is_scalar, 0)
-            self.columns.append(np.array(values, np.int64))
+            try:
+                self.columns.append(np.fromiter(values, np.int64, len(values)))
+            except OverflowError:
+                self.columns.append(np.array(self._only(values, is_scalar, 0), np.int64))
         elif kind in (float, bool):
             self.columns.append(np.array(values, kind).view(np.int64 if kind is float else bool))
         elif kind is str:

@@ -1,5 +1,6 @@
 """The table of the functions, methods and operators that can be compiled."""
 
+import math
 import operator
 import sys
 from collections.abc import Callable
@@ -37,6 +38,7 @@ NOT_FOLDED.add(operator.itemgetter.__call__)
 MACHINE: dict[Any, Intrinsic] = {}
 
 _GROWING = {pow, operator.pow, operator.mul, operator.lshift, str.ljust, str.rjust, str.zfill}
+_GROWING |= {math.factorial, math.comb, math.perm}
 _FOLDED_SIZE = 1 << 10
 _SYMBOLS = {function: symbol for symbol, function in OPERATORS.items()}
 _SYMBOLS |= {operator.getitem: "indexing", operator.contains: "in", iter: "a loop"}

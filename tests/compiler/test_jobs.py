@@ -462,6 +462,26 @@ def test_integers_never_wrap():
     assert tasks.map_values(lambda n: n * n).collect() == [("k", 9 * 2**124)]
 
 
+def test_a_state_may_be_a_list_that_is_written_out():
+    def merge(a, b):
+        return [a[0] + b[0], max(a[1], b[1])]
+
+    numbers = mr.from_arrow(pa.table({"n": np.arange(5000)}), partitions=3).records("n")
+    pairs = numbers.map(lambda n: (n % 7, [n if n % 900 else 2**62, str(n)]))
+    _, report = same_both_ways(pairs.filter(lambda pair: pair[1][0] < 5000).reduce_by_key(merge))
+    assert report.interpreted_rows == 0
+    same_both_ways(pairs.map(lambda pair: (pair[0] % 2, pair[1])).reduce_by_key(merge))
+
+    def extend(a, b):
+        a += b
+        return a
+
+    for grow in operator.add, extend:
+        same_both_ways(numbers.map(lambda n: (n % 7, [n])).reduce_by_key(grow))
+    with pytest.raises(mr.Error, match="list"):
+        numbers.map(lambda n: ([n], 1)).reduce_by_key(operator.add).collect()
+
+
 def test_texts_in_states_outlive_their_batches():
     pairs = mr.from_arrow(pa.table({"n": np.arange(900_000)})).records("n")
     pairs = pairs.map(lambda n: (str(n % 1000), (n * 7919 % 10007, f"row {n}")))

@@ -52,6 +52,13 @@ math.log(x), math.log(i), math.log2(x), math.log10(i), math.log1p(x), math.log(x
 math.asin(x), math.acos(x), math.atanh(x), math.acosh(x + 1)
 math.pow(x, y), math.fmod(i, y)
 math.fabs(x), math.copysign(i, x), math.radians(x), math.degrees(i), math.gcd(i, j)
+math.hypot(x, i), math.hypot(x, y, 3), math.cbrt(x), math.ulp(x), math.nextafter(x, j), math.modf(x)
+math.exp2(x), math.gamma(x), math.lgamma(i), math.ldexp(x, j), math.remainder(i, y)
+math.isqrt(i), math.lcm(i, j, 4)
+math.factorial(min(i, 70)), math.comb(i, min(j, 70)), math.perm(i, 2), math.perm(j % 9)
+math.isclose(x, y), math.isclose(x, i, rel_tol=y), math.isclose(x, y, abs_tol=0.25), math.isclose(i, j)
+math.fsum((x, y, i)), math.fsum(x * n for n in range(j % 9)), math.dist((x, y), [i, 0.5]), math.fsum([])
+math.prod((x, i, y)), math.prod(range(1, j % 9)), math.prod([i, j], start=2)
 math.isnan(x), math.isinf(x), math.isfinite(x), math.isnan(i)
 bool(s), bool(i), bool(x), not s, not (), s and i, x or t, i if s else None
 s is None, i is not None, (i > j) is True, s == i, s != None, type(s) is str, isinstance(i, int | str)
