@@ -48,6 +48,12 @@ def blank_words(count: int, width: int) -> Words:
     return buffer(count * width * WORD).view(np.int64).reshape(count, width)
 
 
+def _copied(words: Words) -> Words:
+    """In pooled memory: to fault in new pages takes longer than the copy."""
+    (copy := blank_words(*words.shape))[:] = words
+    return copy
+
+
 @contextmanager
 def _collector_paused() -> Iterator[None]:
     """It would walk the new objects again and again, though they hold no cycles."""
@@ -141,7 +147,7 @@ class Packed:
         """The same records, in a form that holds on to nothing else and can be pickled."""
         if not all(map(is_plain, self.shapes)):
             return self.to_list()
-        copy = Packed(self.shapes, self.words.copy(), self.objects, self.buffers)
+        copy = Packed(self.shapes, _copied(self.words), self.objects, self.buffers)
         copy.detach()
         return copy
 
@@ -150,6 +156,8 @@ class Packed:
         assert isinstance(copy, Packed)
         for (rows, place), data in zip(copy._texts(), copy.buffers, strict=True):
             copy.words[rows, place] -= address_of(data)
+        for array in copy.words, *copy.buffers:
+            array.flags.writeable = False  # so it is sent beside the pickle, and not copied into it
         return _restored, (list(copy.shapes), copy.words, copy.objects, copy.buffers)
 
     def _rows_by_tag(self) -> Iterator[tuple[int, Any]]:
@@ -196,7 +204,7 @@ class Packed:
 
 
 def _restored(shapes: list[Shape], words: Words, objects: list[Any], texts: list[Any]) -> Packed:
-    packed = Packed(shapes, np.array(words), objects, list(map(padded, texts)))
+    packed = Packed(shapes, _copied(words), objects, list(map(padded, texts)))
     for (rows, place), data in zip(packed._texts(), packed.buffers, strict=True):
         packed.words[rows, place] += address_of(data)
     return packed
