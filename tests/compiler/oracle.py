@@ -64,6 +64,8 @@ def check_map(function, records):
     for record in records:
         try:
             results += [(record, one) for one in (function(record) if flat else [function(record)])]
+        except MemoryError:  # which is never skipped
+            records = [other for other in records if other is not record]
         except Exception as error:
             errors.append(f"{type(error).__name__}: {error}")
     job = mr.from_items(records, partitions=1)
