@@ -211,7 +211,7 @@ def _restored(shapes: list[Shape], words: Words, objects: list[Any], texts: list
 
 
 def is_plain(shape: Shape) -> bool:
-    """Whether it is made of nothing but numbers, text, None, tuples, dicts and lists written out."""
+    """Whether it is made only of numbers, text, None, tuples, dicts and lists written out."""
     return not any(isinstance(part, List | Opaque | Row) for part in within(shape))
 
 

@@ -105,10 +105,9 @@ def _new_object(value: Any) -> int:
         return call_c(int, "PyFloat_FromDouble", value)
     if type(value) is int:
         return call_c(int, "PyLong_FromLongLong", value)
-    items, place = call_c(int, "PyTuple_New", len(value)), 0
-    for item in value:
+    items = call_c(int, "PyTuple_New", len(value))
+    for place, item in enumerate(value):
         call_c(None, "PyTuple_SetItem", items, place, _new_object(item))
-        place += 1
     return items
 
 
