@@ -1,11 +1,12 @@
 """Check that all ranks made the same collective call, before any data moves.
 
 Each compares a fingerprint of its call with the rank 1, 2, 4, ... places before it, and passes on
-`_MISMATCH` instead once it has seen a difference. After log p rounds of eight bytes each rank knows
+`MISMATCH` instead once it has seen a difference. After log p rounds of eight bytes each rank knows
 whether all agree, and knows that all have arrived, so this is the barrier too. If they differ they
 exchange the calls in full, to say how, and the links are left as clean as after a call that worked.
 """
 
+import copy
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
@@ -20,10 +21,10 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.executor import execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import OperandSpec
+from mrframe.collective.programs import MISMATCH, SIGNAL, Program
 from mrframe.collective.watchdog import SPIN_SECONDS, Watchdog
 from mrframe.errors import Error, UsageError
 
-_MISMATCH = 0
 _MOST_SHOWN = 3  # parties to a disagreement, and facts of each
 
 
@@ -38,8 +39,18 @@ class Signature:
     ) -> None:
         self.name, self.options, self.spec, self.refusal = name, options, spec, refusal
         self.facts = {**(spec.facts() if spec else {}), **options}
-        digest = hashlib.blake2b(repr((name, spec is None, self.facts)).encode(), digest_size=8)
-        self.fingerprint = _MISMATCH if refusal else int.from_bytes(digest.digest()) >> 9 | 1
+        self.fingerprint = MISMATCH if refusal else _fingerprint(name, spec is None, self.facts)
+
+    def labelled(self, label: str) -> Self:
+        """The same call, under the `name=` that the caller gave it."""
+        twin = copy.copy(self)
+        twin.facts = {"name": repr(label), **self.facts}
+        twin.fingerprint = _fingerprint(self.fingerprint, label)
+        return twin
+
+
+def _fingerprint(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 9 | 1
 
 
 class AsyncCalls:
@@ -91,7 +102,7 @@ class CallGuard:
         self._busy = threading.Lock()
         self._agreeing = self._in_step = False
         distances = [1 << k for k in range((mesh.size - 1).bit_length())]
-        self._rounds = [
+        self.rounds = [
             ((mesh.rank + d) % mesh.size, (mesh.rank - d) % mesh.size) for d in distances
         ]
 
@@ -137,11 +148,20 @@ class CallGuard:
         """Wait for every rank, check that their calls match, and return the operands' spec."""
         self._agreeing = True
         links, signal = self._mesh.links, signature.fingerprint
-        for to, source in self._rounds:
+        for to, source in self.rounds:
             links[to].send_signal(signal)
             if links[source].receive_signal() != signal:
-                signal = _MISMATCH
-        return signature.spec if signal != _MISMATCH else self._reconcile(signature)
+                signal = MISMATCH
+        return signature.spec if signal != MISMATCH else self._reconcile(signature)
+
+    def agree_and_run(self, signature: Signature, program: Program, divisor: float) -> None:
+        """Run a program that begins with the rounds of `agree`."""
+        self._agreeing = True
+        runner = self._mesh.programs
+        assert runner is not None
+        runner.table[SIGNAL] = signature.fingerprint
+        if not runner.run(program, divisor):
+            self._reconcile(signature)  # which raises, as the call has an operand on every rank
 
     def unanimous(self, error: Error) -> Error:
         """Mark `error` as one that every rank raises, so that the group stays usable."""

@@ -28,6 +28,7 @@ from mrframe.collective.executor import (
 )
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Array, allocate
+from mrframe.collective.programs import FIRST_BUFFER, Instruction, Place, Program, translate
 from mrframe.collective.reductions import Reduction, Weights
 from mrframe.collective.routes import Routes
 from mrframe.collective.schedules import Schedule
@@ -54,6 +55,16 @@ class Bucket(NamedTuple):
     reduction: Reduction
     plan: Plan
     direct: bool  # the plan can read the source and fill the target, if both are contiguous
+    program: Program | None  # the plan, from the first buffer to the second, if it has loops
+
+
+def instructions(
+    plan: Plan, reduction: Reduction, spreads: bool, source: Place, target: Place
+) -> Iterator[Instruction]:
+    loops = reduction.loops
+    assert loops is not None
+    loops = loops if spreads else loops._replace(last=loops.combine)
+    return translate(plan, reduction.state.itemsize, loops, source, target)
 
 
 def capacity(chunks: int, reduction: Reduction) -> int:
@@ -66,19 +77,27 @@ def fill_buckets(
     lengths: Sequence[int],
     reductions: Sequence[Reduction],
     schedule_for: Callable[[int], Schedule],
+    spreads: bool,
 ) -> list[Bucket]:
     """Buckets for arrays of these lengths. `schedule_for` is given a size in bytes."""
     buckets = []
 
     @cache
-    def plan_for(schedule: Schedule, length: int, itemsize: int, scale: int) -> Plan:
-        return make_plan(schedule, chunk_bounds(length, schedule.chunks), itemsize, scale)
+    def plan_for(
+        schedule: Schedule, length: int, reduction: Reduction
+    ) -> tuple[Plan, Program | None]:
+        bounds = chunk_bounds(length, schedule.chunks)
+        plan = make_plan(schedule, bounds, reduction.state.itemsize, reduction.scale)
+        if reduction.loops is None:
+            return plan, None
+        buffers = Place(FIRST_BUFFER), Place(FIRST_BUFFER + 1)
+        return plan, Program(instructions(plan, reduction, spreads, *buffers))
 
     def add(spans: list[Span], reduction: Reduction, schedule: Schedule) -> None:
         length = sum(stop - start for _, start, stop in spans)
-        plan = plan_for(schedule, length, reduction.state.itemsize, reduction.scale)
+        plan, program = plan_for(schedule, length, reduction)
         direct = reduction.direct and len(spans) == 1 and any(move.receive for move in plan)
-        buckets.append(Bucket(tuple(spans), reduction, plan, direct))
+        buckets.append(Bucket(tuple(spans), reduction, plan, direct, program))
 
     short: dict[Reduction, list[list[Span]]] = {}
     room: dict[Reduction, int] = {}
@@ -121,7 +140,7 @@ class BucketRunner:
 
         If the schedule `spreads` complete states, each is finished once, before it is passed on.
         """
-        for spans, reduction, plan, direct in buckets:
+        for spans, reduction, plan, direct, program in buckets:
             if weights is not None:
                 reduction = reduction.weighted(weights)
             leaf, start, stop = spans[0]
@@ -143,9 +162,14 @@ class BucketRunner:
                 else:
                     _lift(reduction, spans, sources, states)
 
-            finish = reduction.finish
-            links = self._routes.links_for(states)
-            execute(plan, links, values, states, reduction.combine, finish if spreads else None)
+            finish, runner = reduction.finish, self._mesh.programs
+            if runner and program and reduction.loops:
+                runner.table[FIRST_BUFFER] = values.ctypes.data
+                runner.table[FIRST_BUFFER + 1] = states.ctypes.data
+                runner.run(program, reduction.loops.divisor)
+            else:
+                links = self._routes.links_for(states)
+                execute(plan, links, values, states, reduction.combine, finish if spreads else None)
             if targets and finish and not spreads:
                 finish(states)
             if targets and target is None:

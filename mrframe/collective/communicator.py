@@ -11,7 +11,8 @@ from mrframe.collective.agreement import CallGuard, Signature, summary
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
 from mrframe.collective.operands import unpack
-from mrframe.collective.reducing import Op, ReduceCollectives
+from mrframe.collective.prepared import Op
+from mrframe.collective.reducing import ReduceCollectives
 from mrframe.collective.routes import Routes
 from mrframe.errors import UsageError
 
@@ -83,6 +84,7 @@ class Communicator:
         out: Any = None,
         weight: float | None = None,
         algorithm: str = "auto",
+        name: str | None = None,
     ) -> Any:
         """Combine `x` across the ranks, element by element. Every rank gets the same bits.
 
@@ -90,10 +92,7 @@ class Communicator:
         mean, such as the size of its batch. `algorithm` is "auto", "ring", "halving_doubling",
         "recursive_doubling", "tree" or "hierarchical".
         """
-        plain = type(x) is np.ndarray and type(op) is type(algorithm) is str and weight is None
-        if plain and (out is x or out is None):
-            return self._reducing.all_reduce_array(x, op, out, algorithm)
-        return self._reducing.elementwise("all_reduce", x, op, out, weight, algorithm=algorithm)
+        return self._reducing.elementwise("all_reduce", x, op, out, weight, algorithm, name)
 
     def all_reduce_async(
         self,

@@ -6,8 +6,9 @@ element, so a buffer may live wherever those two can reach it.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
 from mrframe.collective.schedules import Merge, Schedule
@@ -42,6 +43,14 @@ class Link(ABC):
         """Give the borrowed message's memory back to the link."""
 
 
+class Role(Enum):
+    """Whether a message's chunks come straight back in the next step, as a reply to a request."""
+
+    PLAIN = "plain"
+    REQUEST = "request"
+    REPLY = "reply"
+
+
 class Segment(NamedTuple):
     """A slice of a buffer that is sent or received as one message."""
 
@@ -49,6 +58,7 @@ class Segment(NamedTuple):
     start: int
     stop: int
     written: bool  # whether the rank's latest values are in the target yet, or only in the source
+    role: Role = Role.PLAIN  # only compiled programs make use of it
 
 
 class Transfer(NamedTuple):
@@ -81,21 +91,33 @@ def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int, scale: i
     last_arrival = {chunk: at for at, receive in arrivals for chunk in receive.chunks}
     written: set[int] = set()
 
-    def segments(peer: int, chunks: range) -> list[Segment]:
-        stop = bounds[chunks.stop]
+    def segments(peer: int, chunks: range, role: Role) -> list[Segment]:
+        stop, is_written = bounds[chunks.stop], chunks[0] in written
         starts = range(bounds[chunks.start], stop, segment)
-        return [Segment(peer, at, min(at + segment, stop), chunks[0] in written) for at in starts]
+        role = role if len(starts) == 1 else Role.PLAIN  # a request keeps its slot until the reply
+        return [Segment(peer, at, min(at + segment, stop), is_written, role) for at in starts]
 
     moves = []
-    for at, (send, receive) in enumerate(schedule.steps):
-        outgoing = segments(send.peer, send.chunks) if send else []
-        incoming = segments(receive.peer, receive.chunks) if receive else []
+    for at, ((send, receive), roles) in enumerate(zip(schedule.steps, _roles(schedule), strict=True)):
+        outgoing = segments(send.peer, send.chunks, roles[0]) if send else []
+        incoming = segments(receive.peer, receive.chunks, roles[1]) if receive else []
         merge = receive.merge if receive else Merge.REPLACE
         final = receive is not None and last_arrival[receive.chunks[0]] == at
         # Alternating keeps two ranks from both sending more than a link holds.
         moves += [Transfer(*pair, merge, final) for pair in zip_longest(outgoing, incoming)]
         written.update(receive.chunks if receive else ())
     return tuple(moves)
+
+
+def _roles(schedule: Schedule) -> list[list[Role]]:
+    """The roles of each step's send and receive. Both ends of a message find the same one."""
+    roles = [[Role.PLAIN, Role.PLAIN] for _ in schedule.steps]
+    for at, (step, following) in enumerate(pairwise(schedule.steps)):
+        for half in (0, 1):
+            request, reply = step[half], following[1 - half]
+            if request and reply and request[:2] == reply[:2] and roles[at][half] is Role.PLAIN:
+                roles[at][half], roles[at + 1][1 - half] = Role.REQUEST, Role.REPLY
+    return roles
 
 
 @lru_cache(maxsize=256)
@@ -110,6 +132,19 @@ def plan_of(
     schedule = schedule_of(*place)
     cuts = bounds if isinstance(bounds, tuple) else chunk_bounds(bounds, schedule.chunks)
     return make_plan(schedule, cuts, itemsize, scale)
+
+
+def exchange(
+    links: Mapping[int, Link], to: int, outgoing: Buffer, source: int, room: Buffer, scale: int = 1
+) -> None:
+    """Send one buffer while filling another. They have one dtype, and either may be empty."""
+    step = segment_length(room.itemsize, scale)
+
+    def segments(peer: int, buffer: Buffer) -> list[Segment]:
+        return [Segment(peer, at, at + step, False) for at in range(0, len(buffer), step)]
+
+    pairs = zip_longest(segments(to, outgoing), segments(source, room))
+    execute(tuple(Transfer(*pair, Merge.REPLACE, False) for pair in pairs), links, outgoing, room)
 
 
 _REPLACE, _BEFORE = Merge.REPLACE, Merge.BEFORE  # an Enum's members are slow to look up
@@ -131,7 +166,7 @@ def execute(
     for send, receive, merge, final in plan:
         sending = False
         if send is not None:
-            peer, start, stop, written = send
+            peer, start, stop, written, _ = send
             outgoing = links[peer]
             sending = outgoing.send((target if written else source)[start:stop])
         if receive is None:
@@ -139,7 +174,7 @@ def execute(
                 outgoing.flush()
             continue
 
-        peer, start, stop, written = receive
+        peer, start, stop, written, _ = receive
         incoming, part = links[peer], target[start:stop]
         if merge is _REPLACE and not sending:
             incoming.receive(part)

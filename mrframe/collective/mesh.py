@@ -11,19 +11,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective import cost, shm, tcp
+from mrframe.collective import cost, programs, shm, tcp
 from mrframe.collective.errors import CollectiveError
 from mrframe.collective.executor import SEGMENT_BYTES, Link
 from mrframe.collective.handshake import Address, Channel, Listener, shake_hands
+from mrframe.collective.layouts import LayoutReader
 from mrframe.collective.pickled import pickled_links
 from mrframe.collective.watchdog import Watchdog
 from mrframe.errors import UsageError
-from mrframe.kernels import atomics
+from mrframe.kernels.compiling.jit import entry_point
 
 TRANSPORTS = ("auto", "shm", "tcp")
 # Connecting may have to wait for a peer that is still compiling, however short the timeout is.
 LEAST_TIME_TO_CONNECT = 30.0
 _LONGEST_SOCKET_TIMEOUT = 86_400.0
+# About 10 us of looking, which most waits end within, unless the peer needs this core to go on.
+_TRIES = 500
 
 _open: "weakref.WeakSet[Mesh]" = weakref.WeakSet()
 
@@ -53,8 +56,9 @@ class Mesh:
     ) -> None:
         """Connect to every rank, as they do the same. The listener is closed afterwards."""
         # Numba starts up with its first kernel. Now is better than while a peer's timeout runs.
-        for function in (atomics.find, atomics.read_tagged, atomics.post):
-            atomics.compiled(function)
+        for function in (*shm.COMPILED, programs.interpret):
+            entry_point(function)
+        self.layouts = LayoutReader()
         self.rank, self.size = rank, len(addresses)
         nodes: dict[str, list[int]] = {}
         for member, address in enumerate(addresses):
@@ -87,10 +91,11 @@ class Mesh:
 
         lines = {peer: line for (peer, purpose), line in sockets.items() if purpose != "data"}
         self.watch = watch = Watchdog(rank, lines, float(timeout))
-        self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {}
-        crowded = len(here) > _cores()
-        for peer in near:
-            self.links[peer] = shm.ShmLink(peer, outboxes[rank], outboxes[peer], watch, crowded)
+        tries = 1 if len(here) > _cores() else _TRIES
+        shared = {p: shm.ShmLink(p, outboxes[rank], outboxes[p], watch, tries) for p in near}
+        self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {**shared}
+        # Either every rank has one or none has: a program's replies need a program to collect them.
+        self.programs = programs.ProgramRunner(shared, watch, tries) if near and not far else None
         landing = np.empty(SEGMENT_BYTES, np.uint8)  # shared: a rank borrows one message at a time
         for peer in far:
             self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)
@@ -109,6 +114,7 @@ class Mesh:
 
     def close(self) -> None:
         self._hang_up()
+        self.programs = None
         self.links.clear()  # which unmaps the outboxes
 
 

@@ -2,15 +2,15 @@
 
 import pickle
 from collections.abc import Mapping
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mrframe.collective.executor import SEGMENT_BYTES, Link, Segment, Transfer, execute
-from mrframe.collective.schedules import Merge
+from mrframe.collective.executor import Link, exchange
 from mrframe.errors import UsageError
+
+_NOBODY = -1
 
 
 def pickled_links(links: Mapping[int, Link]) -> dict[int, Link]:
@@ -28,26 +28,14 @@ class _PickleExchange:
         self._links = links
         self.pending: tuple[int, bytes] | None = None
 
-    def exchange(self, source: int | None) -> NDArray[np.uint8]:
-        (to, payload), self.pending = self.pending or (None, b""), None
-        length = np.zeros(1, np.int64)
-        self._swap(to, np.int64(len(payload)).tobytes(), source, length.view(np.uint8))
-        arrived = np.empty(length[0], np.uint8)
-        self._swap(to, payload, source, arrived)
+    def exchange(self, source: int = _NOBODY) -> NDArray[np.uint8]:
+        (to, payload), self.pending = self.pending or (_NOBODY, b""), None
+        sent = np.full(int(to != _NOBODY), len(payload), np.int64)
+        length = np.zeros(int(source != _NOBODY), np.int64)
+        exchange(self._links, to, sent, source, length)
+        arrived = np.empty(length.sum(), np.uint8)
+        exchange(self._links, to, np.frombuffer(payload, np.uint8), source, arrived)
         return arrived
-
-    def _swap(
-        self, to: int | None, payload: bytes, source: int | None, room: NDArray[np.uint8]
-    ) -> None:
-        def segments(peer: int | None, length: int) -> list[Segment]:
-            if peer is None:
-                return []
-            starts = range(0, length, SEGMENT_BYTES)
-            return [Segment(peer, start, start + SEGMENT_BYTES, False) for start in starts]
-
-        pairs = zip_longest(segments(to, len(payload)), segments(source, len(room)))
-        plan = tuple(Transfer(*pair, Merge.REPLACE, False) for pair in pairs)
-        execute(plan, self._links, np.frombuffer(payload, np.uint8), room)
 
 
 class _PickledLink(Link):
@@ -65,7 +53,7 @@ class _PickledLink(Link):
         return True
 
     def flush(self) -> None:
-        self._shared.exchange(None)
+        self._shared.exchange()
 
     def borrow(self, like: NDArray[Any]) -> Any:
         return pickle.loads(self._shared.exchange(self._peer).data)

@@ -2,146 +2,29 @@
 
 import contextvars
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from mrframe.algebra.monoid import Monoid
-from mrframe.collective import cost, schedules
-from mrframe.collective.agreement import CallGuard, Signature
-from mrframe.collective.buckets import Bucket, BucketRunner, fill_buckets
-from mrframe.collective.executor import Combine, Plan, chunk_bounds, execute, plan_of
+from mrframe.collective import schedules
+from mrframe.collective.agreement import CallGuard
+from mrframe.collective.buckets import BucketRunner
+from mrframe.collective.executor import chunk_bounds, execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
-    ON_DEVICE,
-    Array,
     OperandSpec,
     allocate,
-    require_place,
     require_writable,
     unaliased,
     unpack,
     unpack_out,
 )
-from mrframe.collective.reductions import NAMES, Arithmetic, Reduction, Weights
+from mrframe.collective.prepared import REMEMBERED_CALLS, Op, PreparedCall, prepare
+from mrframe.collective.reductions import Weights
+from mrframe.collective.replay import Replays
 from mrframe.collective.routes import Routes
-from mrframe.collective.schedules import Schedule
 from mrframe.errors import UsageError
-
-_REMEMBERED_CALLS = 256
-
-Op = str | Monoid
-Shortcut = tuple[Signature, Plan, Combine, Callable[[Array], object] | None]
-
-
-@dataclass(frozen=True, slots=True)
-class PreparedCall:
-    """A reducing call's signature, reductions and buckets, cached for calls with like arguments."""
-
-    spec: OperandSpec
-    signature: Signature
-    reductions: list[Reduction]  # one for each array
-    buckets: list[Bucket]
-    commutative: bool
-    has_result: bool  # on this rank
-    spreads: bool  # whether the schedule passes complete states on
-
-    def shortcut(self) -> Shortcut | None:
-        """All that an all-reduce needs, if it is one bucket that needs no staging."""
-        if len(self.buckets) != 1 or not self.buckets[0].direct:
-            return None
-        _, reduction, plan, _ = self.buckets[0]
-        return self.signature, plan, reduction.combine, reduction.finish
-
-    def allocate(self) -> list[Array]:
-        pairs = zip(self.spec.leaves, self.reductions, strict=True)
-        return [allocate(leaf[0], how.result, how.on_device) for leaf, how in pairs]
-
-    def check_out(self, targets: list[Array]) -> None:
-        for leaf, reduction in enumerate(self.reductions):
-            require_place(targets[leaf], reduction.on_device)
-            if targets[leaf].dtype != reduction.result:
-                reduction.check_out(targets[leaf])
-
-    def of_nothing(self, targets: list[Array] | None) -> list[Array]:
-        return [
-            reduction.of_nothing(self.spec.leaves[leaf][0], targets[leaf] if targets else None)
-            for leaf, reduction in enumerate(self.reductions)
-        ]
-
-    def present(self, targets: list[Array] | None) -> Any:
-        pairs = zip(self.reductions, targets or (), strict=True)
-        return self.spec.build([reduction.present(target) for reduction, target in pairs])
-
-
-def prepare(
-    rank: int,
-    topology: cost.Topology,
-    scale: int,
-    name: str,
-    spec: OperandSpec,
-    op: Op,
-    weighted: bool,
-    algorithm: str | None,
-    root: int | None,
-) -> PreparedCall:
-    if not (isinstance(op, Monoid) or (isinstance(op, str) and op in NAMES)):
-        raise UsageError(f"op must be one of {', '.join(NAMES)} or a Monoid, not {op!r}")
-    if weighted and op != "mean":
-        raise UsageError(f"weight= goes with op='mean', not with {op!r}")
-    size = topology.size
-    count = {"scan": rank + 1, "exscan": rank}.get(name, size)  # of ranks in this rank's result
-    op_name, commutative, reduction_for = _resolve_op(op, count)
-    options = {"op": op_name, "weight": "given" if weighted else "none"}
-    if name == "all_reduce":
-        cost.check_algorithm(algorithm, str(op), commutative=commutative)
-        options["algorithm"] = str(algorithm)
-    if root is not None:
-        options["root"] = str(root)
-
-    def schedule_for(nbytes: int) -> Schedule:
-        chosen = algorithm
-        if chosen == "auto":
-            chosen = cost.choose(nbytes, topology, commutative=commutative)
-        if chosen == "hierarchical":
-            return schedules.hierarchical(rank, topology.nodes)
-        if chosen is not None:
-            return cost.FLAT[chosen](rank, size)
-        if root is not None:
-            return schedules.tree_reduce(rank, size, root)
-        return schedules.scan(rank, size) if name == "scan" else schedules.exscan(rank, size)
-
-    @cache
-    def reduction_of(dtype: np.dtype[Any], on_device: bool) -> Reduction:
-        if not on_device:
-            return reduction_for(dtype)
-        from mrframe.collective.cuda.reductions import device_reduction
-
-        return device_reduction(op, count, scale, dtype)
-
-    reductions = [reduction_of(dtype, kind in ON_DEVICE) for _, dtype, kind in spec.leaves]
-    lengths = [math.prod(shape) for shape, _, _ in spec.leaves]
-    buckets = [] if name == "reduce_scatter" else fill_buckets(lengths, reductions, schedule_for)
-    return PreparedCall(
-        spec,
-        Signature(name, options, spec),
-        reductions,
-        buckets,
-        commutative,
-        has_result=count > 0 and root in (None, rank),
-        spreads=name == "all_reduce" and size > 1,
-    )
-
-
-def _resolve_op(op: Op, count: int) -> tuple[str, bool, Callable[[np.dtype[Any]], Reduction]]:
-    if isinstance(op, str):
-        return op, True, lambda dtype: Arithmetic(op, dtype, count)
-    from mrframe.collective import monoids  # which costs a rank the loading of Arrow
-
-    return monoids.describe_monoid(op), op.commutative, lambda d: monoids.monoid_reduction(op, d)
 
 
 class ReduceCollectives:
@@ -150,8 +33,8 @@ class ReduceCollectives:
     def __init__(self, mesh: Mesh, guard: CallGuard, routes: Routes) -> None:
         self._mesh, self._guard, self._routes = mesh, guard, routes
         self._runner = BucketRunner(mesh, routes)
-        self._prepare = lru_cache(_REMEMBERED_CALLS)(partial(prepare, mesh.rank, mesh.topology))
-        self._shortcuts: dict[object, Shortcut | None] = {}
+        self._prepare = lru_cache(REMEMBERED_CALLS)(partial(prepare, mesh.rank, mesh.topology))
+        self._replays = Replays(mesh, guard)
         # Which rank overflows is an accident of the schedule, so none of them warns.
         self._quietly = contextvars.copy_context().run
         self._quietly(np.seterr, all="ignore")
@@ -163,12 +46,18 @@ class ReduceCollectives:
         op: Op,
         out: Any,
         weight: Any = None,
-        *,
         algorithm: str | None = None,
+        label: str | None = None,
+        *,
         root: Any = None,
     ) -> Any:
         """`all_reduce`, `reduce`, `scan` or `exscan`: those whose result has the shape of `x`."""
         with self._guard.begin(name):
+            if label is not None and not isinstance(label, str):
+                raise UsageError(f"name must be a string, not {label!r}")
+            repeatable = type(op) is type(algorithm) is str and weight is None
+            if repeatable and (result := self._replays.run(x, op, out, algorithm, label)) is not None:
+                return result
             spec, sources = unpack(x)
             if name == "reduce":
                 root = self._mesh.checked_root(root)
@@ -184,7 +73,9 @@ class ReduceCollectives:
                 call.check_out(targets)
                 sources = unaliased(sources, targets)
 
-            self._guard.agree(call.signature)
+            if repeatable:
+                self._replays.record(call)
+            self._guard.agree(call.signature if label is None else call.signature.labelled(label))
             weights = None if weight is None else self._share_weights(weight)
             filled = targets if call.has_result else None
             self._quietly(self._runner.reduce, call.buckets, sources, filled, weights, call.spreads)
@@ -194,24 +85,6 @@ class ReduceCollectives:
                 return None
             targets = call.of_nothing(targets)
         return call.present(targets) if out is None else out
-
-    def all_reduce_array(self, x: Array, op: Op, out: Array | None, algorithm: str) -> Any:
-        """The fast path for one NumPy array: a repeated call only agrees and runs a cached plan."""
-        key = x.shape, x.dtype, op, algorithm
-        if (shortcut := self._shortcuts.get(key)) is None or not x.flags.carray:
-            result = self.elementwise("all_reduce", x, op, out, algorithm=algorithm)
-            if key not in self._shortcuts and len(self._shortcuts) < _REMEMBERED_CALLS:
-                call = self._call("all_reduce", unpack(x)[0], op, None, algorithm, None)
-                self._shortcuts[key] = call.shortcut()
-            return result
-        signature, plan, combine, finish = shortcut
-        with self._guard.begin("all_reduce"):
-            source = target = x.ravel()
-            if out is None:
-                target = (out := np.empty(x.shape, x.dtype)).ravel()
-            self._guard.agree(signature)
-            self._quietly(execute, plan, self._mesh.links, source, target, combine, finish)
-        return out
 
     def reduce_scatter(self, x: Any, op: Op, out: Any, weight: Any) -> Any:
         with self._guard.begin("reduce_scatter"):

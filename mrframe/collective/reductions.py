@@ -12,11 +12,21 @@ from mrframe.collective.executor import Combine
 from mrframe.collective.operands import BFLOAT16, Array, dtype_name, require_dtype
 from mrframe.errors import UsageError
 from mrframe.kernels import floats
+from mrframe.kernels.elementwise import Loops, loops_for
 
-NAMES = ("sum", "prod", "min", "max", "mean")
+# Each op's ufunc, and the kinds of dtype that it applies to.
+_OPS: dict[str, tuple[np.ufunc, str]] = {
+    "sum": (np.add, "iufcm"),
+    "prod": (np.multiply, "iufc"),
+    "min": (np.minimum, "biufmM"),
+    "max": (np.maximum, "biufmM"),
+    "mean": (np.add, "biufc"),
+    "and": (np.bitwise_and, "biu"),
+    "or": (np.bitwise_or, "biu"),
+    "xor": (np.bitwise_xor, "biu"),
+}
+NAMES = tuple(_OPS)
 
-_KINDS = {"sum": "iufcm", "prod": "iufc", "min": "biufmM", "max": "biufmM", "mean": "biufc"}
-_UFUNCS = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _HALVES = {
     np.dtype(np.float16): (floats.widen_float16, floats.narrow_float16),
     BFLOAT16: (floats.widen_bfloat16, floats.narrow_bfloat16),
@@ -37,6 +47,7 @@ class Reduction(ABC):
     scale = 1  # how many times longer than the hosts' its messages are
     combine: Combine
     finish: Callable[[Array], object] | None = None  # for complete states, in place, before `lower`
+    loops: Loops | None = None  # `combine` and `finish` for compiled programs
 
     @abstractmethod
     def lift(self, values: Array, states: Array) -> None: ...
@@ -67,7 +78,8 @@ class Arithmetic(Reduction):
     """A named op over `count` ranks. Integers keep their type and wrap, as in NumPy."""
 
     def __init__(self, op: str, dtype: np.dtype[Any], count: int) -> None:
-        if dtype != BFLOAT16 and dtype.kind not in _KINDS[op]:
+        ufunc, kinds = _OPS[op]
+        if ("f" if dtype == BFLOAT16 else dtype.kind) not in kinds:
             advice = ": convert it to integers, or use 'max' for any" if dtype.kind == "b" else ""
             raise UsageError(f"op {op!r} does not apply to {dtype_name(dtype)}{advice}")
         self._op = op
@@ -77,9 +89,10 @@ class Arithmetic(Reduction):
         if op in ("min", "max") and self.state in _EXTREMES:
             self.combine = partial(_extreme, _EXTREMES[self.state], 1.0 if op == "max" else -1.0)
         else:
-            self.combine = partial(_apply, _UFUNCS.get(op, np.add))
+            self.combine = partial(_apply, ufunc)
         if op == "mean":
             self.finish = partial(_divide, count)
+        self.loops = loops_for(op, self.state, count)
 
     def lift(self, values: Array, states: Array) -> None:
         widen(values, states)
@@ -89,7 +102,8 @@ class Arithmetic(Reduction):
 
     def of_nothing(self, shape: tuple[int, ...], out: Array | None) -> Array:
         lowest, highest = _limits(self.state)
-        value = {"sum": 0, "prod": 1, "min": highest, "max": lowest, "mean": np.nan}[self._op]
+        identities = {"prod": 1, "min": highest, "max": lowest, "mean": np.nan, "and": np.int8(-1)}
+        value = identities.get(self._op, 0)
         out = np.empty(shape, self.result) if out is None else out
         self.lower(np.full(shape, value, self.state), out)
         return out
@@ -110,6 +124,7 @@ class WeightedMean(Reduction):
         self._total, exponent = math.frexp(weights.total)
         self._factor = math.ldexp(weights.own, -exponent)
         self.finish = partial(_divide, self._total)
+        self.loops = mean.loops and mean.loops._replace(divisor=self._total)
 
     def lift(self, values: Array, states: Array) -> None:
         if self._factor == 0:  # an empty batch's gradient is often NaN

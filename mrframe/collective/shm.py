@@ -1,46 +1,33 @@
-"""A link through shared memory.
+"""A link through shared memory. `tickets` describes its protocol.
 
-Each rank owns one *outbox* of a few slots, which every rank on its node has mapped, so memory grows
-with the number of ranks and not with the number of pairs. A slot has a *ticket*: zero while it is
-free, and otherwise the number of the message in it and whom that is for.
-
-    sender      finds a zero ticket, fills the slot, posts the ticket
-    receiver    finds its ticket, uses the slot where it lies, posts zero
-
-A signal needs no slot. It is one word, tagged with its number, in one of two places for its reader.
-
-An outbox has no name. Its descriptor goes to authenticated peers over a Unix socket. The kernel
-frees it when the last of them exits, however they exit. On Linux it takes nothing from /dev/shm.
+A rank has one outbox for all its peers, so memory grows with the number of ranks and not with the
+number of pairs. An outbox has no name. Its descriptor goes to authenticated peers over a Unix
+socket. The kernel frees it when the last of them exits, however they exit. On Linux it takes
+nothing from /dev/shm.
 """
 
 import mmap
 import os
 import sys
 import tempfile
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mrframe.collective import tickets
 from mrframe.collective.executor import SEGMENT_BYTES, Link
+from mrframe.collective.tickets import ASLEEP, FIRST_SLOT, PEER_BITS, SLOTS
 from mrframe.collective.watchdog import Watchdog
 from mrframe.kernels import atomics
-from mrframe.kernels.atomics import TAG_BITS, WORD
+from mrframe.kernels.atomics import WORD
+from mrframe.kernels.compiling.jit import entry_point
 
-SLOTS = 4  # lets a sender run a little ahead; more would only spread the data over more cache
-_PEER_BITS = 16  # the low bits of a ticket
-_FREE = 0
-_TAGS = 1 << TAG_BITS
+_SIGNALS = FIRST_SLOT + SLOTS * SEGMENT_BYTES
+_OUTBOX_BYTES = _SIGNALS + (2 * WORD << PEER_BITS)  # pages that are never touched cost nothing
+_WAIT_FOR_OWN_SLOT = (tickets.SEND, tickets.REQUEST, tickets.DRAIN)
 
-# An outbox, in bytes. The tickets come first, and the flag has a cache line to itself.
-_ASLEEP = 128
-_SLOTS = 4096
-_SIGNALS = _SLOTS + SLOTS * SEGMENT_BYTES
-_OUTBOX_BYTES = _SIGNALS + (2 * WORD << _PEER_BITS)  # pages that are never touched cost nothing
-
-# About 10 us of looking, which most waits end within, unless the peer needs this core to go on.
-_TRIES = 500
+COMPILED = (tickets.poll, tickets.commit, atomics.post)
 
 
 def new_segment() -> int:
@@ -60,39 +47,40 @@ class Outbox(dict[np.dtype[Any], list[NDArray[Any]]]):
 
     def __init__(self, descriptor: int) -> None:
         self._bytes = np.frombuffer(mmap.mmap(descriptor, _OUTBOX_BYTES), np.uint8)
-        self.tickets: int = self._bytes.ctypes.data
-        self.asleep = self.tickets + _ASLEEP
+        self.address: int = self._bytes.ctypes.data
 
     def __missing__(self, dtype: np.dtype[Any]) -> list[NDArray[Any]]:
         usable = SEGMENT_BYTES - SEGMENT_BYTES % dtype.itemsize
-        starts = range(_SLOTS, _SIGNALS, SEGMENT_BYTES)
+        starts = range(FIRST_SLOT, _SIGNALS, SEGMENT_BYTES)
         slots = self[dtype] = [self._bytes[at : at + usable].view(dtype) for at in starts]
         return slots
 
     def signals_for(self, rank: int) -> int:
-        return self.tickets + _SIGNALS + 2 * WORD * rank
+        return self.address + _SIGNALS + 2 * WORD * rank
 
-    def addressee(self, slot: int) -> int:
-        return int(self._bytes[: WORD * SLOTS].view(np.int64)[slot]) % (1 << _PEER_BITS)
+    def addressees(self) -> list[int]:
+        """The ranks that have yet to release a slot."""
+        posted = self._bytes[: WORD * SLOTS].view(np.int64).tolist()
+        return [ticket % (1 << PEER_BITS) for ticket in posted if ticket != tickets.FREE]
 
 
 class ShmLink(Link):
-    """A link to a peer on the same node, through the two ranks' outboxes."""
+    """A link to a peer on the same node, through the two ranks' outboxes.
 
-    def __init__(
-        self, peer: int, mine: Outbox, theirs: Outbox, watch: Watchdog, crowded: bool
-    ) -> None:
-        self._find = atomics.compiled(atomics.find)
-        self._post = atomics.compiled(atomics.post)
-        self._read_tagged = atomics.compiled(atomics.read_tagged)
-        self._peer = peer
-        self._mine, self._theirs = mine, theirs
-        self._watch = watch
-        self._tries = 1 if crowded else _TRIES
-        self._last_sent, self._last_received = peer, watch.rank
+    A wait begins with `tries` looks in compiled code, and goes on in the watchdog.
+    """
+
+    def __init__(self, peer: int, mine: Outbox, theirs: Outbox, watch: Watchdog, tries: int):
+        self._poll, self._commit, self._post = map(entry_point, COMPILED)
+        self._peer, self._mine, self._theirs = peer, mine, theirs
+        self._watch, self._tries = watch, tries
         self._borrowed = 0
-        self._signals_out, self._signals_in = mine.signals_for(peer), theirs.signals_for(watch.rank)
-        self._tag_out = self._tag_in = 0
+        self._state = state = np.zeros(tickets.LINK_WORDS, np.int64)
+        state[tickets.MINE], state[tickets.THEIRS] = mine.address, theirs.address
+        state[tickets.SIGNALS_OUT] = mine.signals_for(peer)
+        state[tickets.SIGNALS_IN] = theirs.signals_for(watch.rank)
+        state[tickets.SENT], state[tickets.RECEIVED] = peer, watch.rank
+        self.address: int = state.ctypes.data
 
     def send(self, data: NDArray[Any]) -> bool:
         slot = self.free_slot()
@@ -101,58 +89,48 @@ class ShmLink(Link):
         return False
 
     def free_slot(self) -> int:
-        mine = self._mine
-        slot = self._find(mine.tickets, SLOTS, _FREE, self._tries)
-        if slot < 0:
-            slot = self._wait(mine.addressee(0), self._find, mine.tickets, SLOTS, _FREE)
-        return slot
+        return self.wait(tickets.SEND)
 
     def announce(self, slot: int) -> None:
-        self._last_sent += 1 << _PEER_BITS
-        if self._post(self._mine.tickets + WORD * slot, self._last_sent, self._theirs.asleep):
-            self._watch.wake(self._peer)
+        self._end(tickets.SEND, slot)
 
     def drain(self) -> None:
         """Wait until every message in this rank's outbox has been released."""
-        for slot in range(SLOTS):
-            ticket = self._mine.tickets + WORD * slot
-            if self._find(ticket, 1, _FREE, self._tries) < 0:
-                self._wait(self._mine.addressee(slot), self._find, ticket, 1, _FREE)
+        self.wait(tickets.DRAIN)
 
     def borrow(self, like: NDArray[Any]) -> NDArray[Any]:
         return self._theirs[like.dtype][self.next_slot()][: len(like)]
 
     def next_slot(self) -> int:
         """Which of the peer's slots has its next message, which is this rank's until `release`."""
-        theirs = self._theirs
-        ticket = self._last_received = self._last_received + (1 << _PEER_BITS)
-        slot = self._find(theirs.tickets, SLOTS, ticket, self._tries)
-        if slot < 0:
-            slot = self._wait(self._peer, self._find, theirs.tickets, SLOTS, ticket)
-        self._borrowed = slot
-        return slot
+        self._borrowed = self.wait(tickets.RECEIVE)
+        return self._borrowed
 
     def release(self) -> None:
-        theirs = self._theirs
-        if self._post(theirs.tickets + WORD * self._borrowed, _FREE, theirs.asleep):
-            self._watch.wake(self._peer)
+        self._end(tickets.RECEIVE, self._borrowed)
 
     def send_signal(self, signal: int) -> None:
-        tag = self._tag_out = (self._tag_out + 1) % _TAGS
-        if self._post(
-            self._signals_out + tag % 2 * WORD, signal * _TAGS + tag, self._theirs.asleep
-        ):
-            self._watch.wake(self._peer)
+        self._end(tickets.SEND_SIGNAL, signal)
 
     def receive_signal(self) -> int:
-        tag = self._tag_in = (self._tag_in + 1) % _TAGS
-        word = self._signals_in + tag % 2 * WORD
-        signal = self._read_tagged(word, tag, self._tries)
-        return signal if signal >= 0 else self._wait(self._peer, self._read_tagged, word, tag)
+        signal = self.wait(tickets.RECEIVE_SIGNAL)
+        self._end(tickets.RECEIVE_SIGNAL, signal)
+        return signal
 
-    def _wait(self, peer: int, look: Callable[..., int], *for_what: int) -> int:
-        self._watch.wait(peer, lambda: look(*for_what, 1) >= 0, asleep=self._flag_asleep)
-        return look(*for_what, 1)
+    def wait(self, operation: int) -> int:
+        """Wait until `operation` can go ahead, and return its slot or signal."""
+        poll, link = self._poll, self.address
+        if (found := poll(link, operation, self._tries)) >= 0:
+            return found
+        holders = self._mine.addressees() if operation in _WAIT_FOR_OWN_SLOT else []
+        awaited = holders[0] if holders else self._peer
+        self._watch.wait(awaited, lambda: poll(link, operation, 1) >= 0, asleep=self._flag_asleep)
+        return poll(link, operation, 1)
+
+    def _end(self, operation: int, value: int) -> None:
+        if self._commit(self.address, operation, value):
+            self._watch.wake(self._peer)
 
     def _flag_asleep(self, asleep: bool) -> None:
-        self._post(self._mine.asleep, int(asleep), self._mine.asleep)
+        flag = self._mine.address + ASLEEP
+        self._post(flag, int(asleep), flag)

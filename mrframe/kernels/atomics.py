@@ -6,18 +6,14 @@ word, on ARM as on x86.
 """
 
 import platform
-from collections.abc import Callable
-from functools import cache
-from inspect import signature
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core.cgutils import get_or_insert_function
 
-from mrframe.kernels.compiling.cache import compile_cached
-from mrframe.kernels.compiling.cache_folder import lock
 from mrframe.kernels.compiling.intrinsics import I64, intrinsic
+from mrframe.kernels.compiling.jit import helper
 
 WORD = 8
 TAG_BITS = 8
@@ -52,6 +48,7 @@ def _pause(_: Any) -> Any:
     return types.void(), generate
 
 
+@helper
 def find(words: int, count: int, value: int, tries: int) -> int:
     """Spin until one of `count` words holds `value`, and return its index; -1 after `tries`."""
     for _ in range(tries):
@@ -62,6 +59,7 @@ def find(words: int, count: int, value: int, tries: int) -> int:
     return -1
 
 
+@helper
 def read_tagged(word: int, tag: int, tries: int) -> int:
     """Spin until a word's low bits are `tag`, and return its upper bits; -1 after `tries`."""
     for _ in range(tries):
@@ -72,6 +70,7 @@ def read_tagged(word: int, tag: int, tries: int) -> int:
     return -1
 
 
+@helper
 def post(word: int, value: int, flag: int) -> int:
     """Store `value`, then load `flag`.
 
@@ -81,17 +80,3 @@ def post(word: int, value: int, flag: int) -> int:
     _store(word, value)
     raised: int = _load(flag)
     return raised
-
-
-@cache
-def compiled(function: Callable[..., int]) -> Callable[..., int]:
-    """Compile one of the above to a bare entry point: a `@kernel` wrapper would double its cost."""
-    arguments = (types.int64,) * len(signature(function).parameters)
-    with lock(f"{__name__}.{function.__name__}"):
-        dispatcher = compile_cached(function, arguments, _nrt=False)
-    entry_point: Callable[..., int] = dispatcher.get_overload(arguments)
-    _dispatchers.append(dispatcher)
-    return entry_point
-
-
-_dispatchers: list[Any] = []  # an entry point's code lives only as long as its dispatcher

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from mrframe.collective.device_array import DeviceArray
 from mrframe.collective.executor import SEGMENT_BYTES, Link
-from mrframe.collective.shm import SLOTS, ShmLink
+from mrframe.collective.shm import ShmLink
+from mrframe.collective.tickets import SLOTS
 from mrframe.kernels.cuda.device import cupy, current_gpu, synchronize
 
 # A message costs a GPU a launch and a wait, so its segments are this many times the host's.

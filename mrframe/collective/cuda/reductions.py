@@ -27,6 +27,9 @@ _COMBINES: dict[str, Callable[[Any, Any], Any]] = {
     "prod": operator.mul,
     "min": smaller,
     "max": larger,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
 }
 
 

@@ -65,7 +65,7 @@ def compile_cached(function: Callable[..., Any], signature: tuple[Any, ...], **o
         if gc.isenabled():  # Numba makes so many objects that collecting them slows it by a tenth
             undo.callback(gc.enable)
             gc.disable()
-        dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+        dispatcher = numba.njit(no_cfunc_wrapper=True, **{"nogil": True, **options})(function)
         processor = dispatcher.targetctx.codegen().magic_tuple()
         key = repr((digest(function.__module__), signature, processor)).encode()
         name = (

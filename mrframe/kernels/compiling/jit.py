@@ -6,7 +6,9 @@ Neither allocates, counts references or checks bounds: callers size every output
 """
 
 from collections.abc import Callable
+from functools import cache as memoized
 from functools import update_wrapper
+from inspect import signature as signature_of
 from typing import Annotated, Any, TypeVar, cast, get_type_hints
 
 import numba
@@ -59,6 +61,20 @@ def kernel(function: F) -> F:
         return compiled(*arguments)
 
     return cast(F, update_wrapper(call, function))
+
+
+@memoized
+def entry_point(function: Callable[..., int], *, holds_gil: bool = False) -> Callable[..., int]:
+    """Compile a function or helper of integers, for calls so short that dispatch would double them."""
+    function = getattr(function, "py_func", function)
+    arguments = (types.int64,) * len(signature_of(function).parameters)
+    with cache_folder.lock(f"{function.__module__}.{function.__name__}"):
+        dispatcher = cache.compile_cached(function, arguments, nogil=not holds_gil, **_OPTIONS)
+    _dispatchers.append(dispatcher)
+    return cast(Callable[..., int], dispatcher.get_overload(arguments))
+
+
+_dispatchers: list[Any] = []  # an entry point's code lives only as long as its dispatcher
 
 
 def helper(function: F) -> F:

@@ -1,0 +1,174 @@
+"""Run the plan of a reduction over shared memory in compiled code, without the GIL.
+
+A *program* is a plan as an array of instructions. They name buffers by their place in a table of
+addresses, so one program serves every call with the same shapes. The interpreter returns to Python
+only when it has to sleep, or to wake a peer that sleeps.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mrframe.collective import tickets
+from mrframe.collective.executor import SEGMENT_BYTES, Plan, Role
+from mrframe.collective.schedules import Merge
+from mrframe.collective.shm import ShmLink
+from mrframe.collective.tickets import FIRST_SLOT, commit, poll
+from mrframe.collective.watchdog import Watchdog
+from mrframe.kernels.atomics import WORD
+from mrframe.kernels.compiling.jit import entry_point
+from mrframe.kernels.compiling.pointers import copy_bytes, pointer
+from mrframe.kernels.elementwise import Loops, combine
+
+MISMATCH = 0  # the signal of a rank that has seen two calls differ
+
+# Operations besides a link's: copy within this rank, and stop unless all the signals matched.
+COPY, CHECK = -1, -2
+NO_LOOP = -1
+
+# A table of addresses starts with the call's signal and a mean's divisor. The buffers follow.
+SIGNAL, DIVISOR, FIRST_BUFFER = range(3)
+MOST_BUFFERS = 1 << 16  # pages that are never touched cost nothing
+
+# Why the interpreter returned, in the low bits of its result. The others say at which instruction.
+_DONE, _BLOCKED, _WAKE, _DISAGREED = range(4)
+_REASON_BITS = 2
+
+
+class Place(NamedTuple):
+    """A position in one of a program's buffers."""
+
+    buffer: int  # an index into the table of addresses
+    offset: int = 0  # in bytes
+
+
+class Instruction(NamedTuple):
+    """One operation of a program. It reads `source` and, unless it sends, writes `target`."""
+
+    operation: int
+    peer: int = 0
+    source: int = 0
+    source_offset: int = 0
+    target: int = 0
+    target_offset: int = 0
+    size: int = 0
+    loop: int = NO_LOOP  # which combines the message with `source`; without one it is copied
+    theirs_first: int = 0
+
+
+_INSTRUCTION_WORDS = len(Instruction._fields)
+
+
+def translate(
+    plan: Plan, itemsize: int, loops: Loops, source: Place, target: Place
+) -> Iterator[Instruction]:
+    """The instructions that do what `executor.execute` does with `plan`."""
+
+    def place(start: int, written: bool) -> Place:
+        buffer, offset = target if written else source
+        return Place(buffer, offset + start * itemsize)
+
+    for send, receive, merge, final in plan:
+        if send is not None and send.role is not Role.REPLY:  # which went back in its request's slot
+            operation = tickets.REQUEST if send.role is Role.REQUEST else tickets.SEND
+            size = (send.stop - send.start) * itemsize
+            yield Instruction(operation, send.peer, *place(send.start, send.written), size=size)
+        if receive is not None:
+            yield Instruction(
+                _RECEIVING[receive.role],
+                receive.peer,
+                *place(receive.start, receive.written),
+                *place(receive.start, True),
+                (receive.stop - receive.start) * itemsize,
+                NO_LOOP if merge is Merge.REPLACE else loops.last if final else loops.combine,
+                merge is Merge.BEFORE,
+            )
+
+
+_RECEIVING = {Role.PLAIN: tickets.RECEIVE, Role.REQUEST: tickets.REPLY, Role.REPLY: tickets.COLLECT}
+
+
+class Program:
+    """Instructions in the form that the interpreter reads."""
+
+    def __init__(self, instructions: Iterable[Instruction]) -> None:
+        self.code: NDArray[np.int64] = np.array(list(instructions), np.int64)
+        self.address: int = self.code.ctypes.data
+        self.length = len(self.code)
+
+
+def interpret(code: int, length: int, table: int, first: int, links: int, tries: int) -> int:
+    """Run instructions from `first` on. `links` has the address of each peer's link."""
+    addresses, link_of = pointer(table, np.int64), pointer(links, np.int64)
+    for at in range(first, length):
+        words = pointer(code + at * _INSTRUCTION_WORDS * WORD, np.int64)
+        operation, link = words[0], link_of[words[1]]
+        source, target = addresses[words[2]] + words[3], addresses[words[4]] + words[5]
+        size, loop, theirs_first = words[6], words[7], words[8]
+        if operation == COPY:
+            copy_bytes(target, source, size)
+            continue
+        if operation == CHECK:
+            if addresses[SIGNAL] == MISMATCH:
+                return at << _REASON_BITS | _DISAGREED
+            continue
+
+        found = poll(link, operation, tries)
+        if found < 0:
+            return at << _REASON_BITS | _BLOCKED
+        if operation == tickets.SEND_SIGNAL:
+            found = addresses[SIGNAL]
+        elif operation == tickets.RECEIVE_SIGNAL:
+            if found != addresses[SIGNAL]:
+                addresses[SIGNAL] = MISMATCH
+        else:
+            owner = tickets.THEIRS if operation >= tickets.RECEIVE else tickets.MINE
+            slot = pointer(link, np.int64)[owner] + FIRST_SLOT + found * SEGMENT_BYTES
+            if operation <= tickets.REQUEST:
+                copy_bytes(slot, source, size)
+            elif loop == NO_LOOP:
+                copy_bytes(target, slot, size)
+            else:
+                left, right = (slot, source) if theirs_first else (source, slot)
+                copy = slot if operation == tickets.REPLY else target
+                combine(loop, left, right, target, copy, size, pointer(table, np.float64)[DIVISOR])
+        if commit(link, operation, found):
+            return at << _REASON_BITS | _WAKE
+    return _DONE
+
+
+class ProgramRunner:
+    """Runs programs over one rank's links, which are all through shared memory.
+
+    `table` has the addresses that the next program is to use, and `table_address` is its own.
+    """
+
+    def __init__(self, links: Mapping[int, ShmLink], watch: Watchdog, tries: int) -> None:
+        self._interpret = entry_point(interpret)
+        self._links, self._watch, self._tries = links, watch, tries
+        addresses = [links[peer].address if peer in links else 0 for peer in range(len(links) + 1)]
+        self._addresses = np.array(addresses, np.int64)
+        self._links_address: int = self._addresses.ctypes.data
+        words = np.zeros(FIRST_BUFFER + MOST_BUFFERS, np.int64)
+        self.table_address: int = words.ctypes.data
+        self.table: Any = words.data  # quicker to index than the array
+        self._floats: Any = words.view(np.float64).data
+
+    def run(self, program: Program, divisor: float) -> bool:
+        """False if the program checks that the ranks agree, and they do not."""
+        self._floats[DIVISOR] = divisor
+        code, length, at = program.address, program.length, 0
+        table, links = self.table_address, self._links_address
+        while stop := self._interpret(code, length, table, at, links, self._tries):
+            at, reason = divmod(stop, 1 << _REASON_BITS)
+            operation, peer = program.code[at, :2].tolist()
+            if reason == _DISAGREED:
+                return False
+            if reason == _BLOCKED:
+                self._links[peer].wait(operation)
+            else:
+                self._watch.wake(peer)
+                at += 1
+        return True
