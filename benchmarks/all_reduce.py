@@ -37,7 +37,7 @@ Rounds = dict[str, dict[int, list[float]]]  # contender -> bytes -> each round's
 
 def on_rank(comm: mr.Communicator, algorithm: str, nbytes: int) -> float:
     def bind(x: object) -> Callable[[], object]:
-        return partial(comm.all_reduce, x, out=x, algorithm=algorithm)
+        return lambda: comm.all_reduce(x, out=x, algorithm=algorithm)
 
     return measure(bind, comm.rank, comm.size, nbytes)
 

@@ -62,8 +62,8 @@ def peer(library: str, size: int, *, tuned: bool = False) -> Iterator[Callable[[
 def _mpich() -> tuple[Binder, int, int]:
     from mpi4py import MPI
 
-    world = MPI.COMM_WORLD
-    return (lambda x: partial(world.Allreduce, MPI.IN_PLACE, x)), world.rank, world.size
+    world, in_place = MPI.COMM_WORLD, MPI.IN_PLACE
+    return (lambda x: lambda: world.Allreduce(in_place, x)), world.rank, world.size
 
 
 def _gloo(folder: str, rank: int, size: int) -> tuple[Binder, int, int]:

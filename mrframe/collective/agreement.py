@@ -41,8 +41,10 @@ class Signature:
         self.facts = {**(spec.facts() if spec else {}), **options}
         self.fingerprint = MISMATCH if refusal else _fingerprint(name, spec is None, self.facts)
 
-    def labelled(self, label: str) -> Self:
+    def labelled(self, label: object) -> Self:
         """The same call, under the `name=` that the caller gave it."""
+        if not isinstance(label, str):
+            raise UsageError(f"name must be a string, not {label!r}")
         twin = copy.copy(self)
         twin.facts = {"name": repr(label), **self.facts}
         twin.fingerprint = _fingerprint(self.fingerprint, label)
@@ -100,6 +102,8 @@ class CallGuard:
         self.background = AsyncCalls(mesh.watch)
         self.on_success: Callable[[], None] | None = None  # ends every call that has worked
         self._busy = threading.Lock()
+        self.release = self._busy.release  # undoes `begin`, for a call that has done nothing
+        self._table = mesh.table.words
         self._agreeing = self._in_step = False
         distances = [1 << k for k in range((mesh.size - 1).bit_length())]
         self.rounds = [
@@ -154,14 +158,18 @@ class CallGuard:
                 signal = MISMATCH
         return signature.spec if signal != MISMATCH else self._reconcile(signature)
 
-    def agree_and_run(self, signature: Signature, program: Program, divisor: float) -> None:
-        """Run a program that begins with the rounds of `agree`."""
+    def replay(self, signature: Signature, program: Program) -> None:
+        """Make the call that `begin` began, as a program that starts with the rounds of `agree`."""
         self._agreeing = True
-        runner = self._mesh.programs
-        assert runner is not None
-        runner.table[SIGNAL] = signature.fingerprint
-        if not runner.run(program, divisor):
-            self._reconcile(signature)  # which raises, as the call has an operand on every rank
+        self._table[SIGNAL] = signature.fingerprint
+        try:
+            if not self._mesh.programs.run(program):  # type: ignore[union-attr]
+                self._reconcile(signature)  # which raises, as every rank has an operand
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        self._watch.calls += 1
+        self.release()
 
     def unanimous(self, error: Error) -> Error:
         """Mark `error` as one that every rank raises, so that the group stays usable."""

@@ -28,7 +28,14 @@ from mrframe.collective.executor import (
 )
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import Array, allocate
-from mrframe.collective.programs import FIRST_BUFFER, Instruction, Place, Program, translate
+from mrframe.collective.programs import (
+    DIVISOR,
+    FIRST_BUFFER,
+    Instruction,
+    Place,
+    Program,
+    translate,
+)
 from mrframe.collective.reductions import Reduction, Weights
 from mrframe.collective.routes import Routes
 from mrframe.collective.schedules import Schedule
@@ -164,9 +171,11 @@ class BucketRunner:
 
             finish, runner = reduction.finish, self._mesh.programs
             if runner and program and reduction.loops:
-                runner.table[FIRST_BUFFER] = values.ctypes.data
-                runner.table[FIRST_BUFFER + 1] = states.ctypes.data
-                runner.run(program, reduction.loops.divisor)
+                table = self._mesh.table
+                table.words[FIRST_BUFFER] = values.ctypes.data
+                table.words[FIRST_BUFFER + 1] = states.ctypes.data
+                table.floats[DIVISOR] = reduction.loops.divisor
+                runner.run(program)
             else:
                 links = self._routes.links_for(states)
                 execute(plan, links, values, states, reduction.combine, finish if spreads else None)

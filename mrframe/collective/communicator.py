@@ -2,7 +2,6 @@
 
 from concurrent.futures import Future
 from contextlib import suppress
-from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from mrframe.collective.agreement import CallGuard, Signature, summary
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
-from mrframe.collective.operands import unpack
+from mrframe.collective.operands import snapshot, unpack
 from mrframe.collective.prepared import Op
 from mrframe.collective.reducing import ReduceCollectives
 from mrframe.collective.routes import Routes
@@ -38,6 +37,7 @@ class Communicator:
         self._guard = CallGuard(mesh)
         self._routes = Routes(mesh)
         self._reducing = ReduceCollectives(mesh, self._guard, self._routes)
+        self._replay = self._reducing.replays.run
         self._moving = MoveCollectives(mesh, self._guard, self._routes)
 
     def _connect_gpus(self, transport: str) -> None:
@@ -88,10 +88,14 @@ class Communicator:
     ) -> Any:
         """Combine `x` across the ranks, element by element. Every rank gets the same bits.
 
-        `op` is "sum", "prod", "min", "max", "mean" or a `Monoid`. `weight` is this rank's in a
-        mean, such as the size of its batch. `algorithm` is "auto", "ring", "halving_doubling",
-        "recursive_doubling", "tree" or "hierarchical".
+        `op` is "sum", "prod", "min", "max", "mean", "and", "or", "xor" or a `Monoid`. `weight` is
+        this rank's in a mean, such as the size of its batch. `algorithm` is "auto", "ring",
+        "halving_doubling", "recursive_doubling", "tree" or "hierarchical". The ranks must agree on
+        `name`, which tells apart calls of equal shapes.
         """
+        plain = weight is None and type(op) is type(algorithm) is str
+        if plain and (result := self._replay(x, op, out, algorithm, name)) is not None:
+            return result
         return self._reducing.elementwise("all_reduce", x, op, out, weight, algorithm, name)
 
     def all_reduce_async(
@@ -102,12 +106,21 @@ class Communicator:
         out: Any = None,
         weight: float | None = None,
         algorithm: str = "auto",
+        name: str | None = None,
     ) -> Future[Any]:
-        """Start an `all_reduce` and return at once. Leave `x` and `out` alone until it is done.
+        """Start an `all_reduce` and return at once. Leave the arrays alone until it is done.
 
         Calls run in the order in which they were made, blocking ones included.
         """
-        call: Any = partial(self.all_reduce, x, op, out=out, weight=weight, algorithm=algorithm)
+        given, held = out, snapshot(x)  # the caller may reuse a list, if not the arrays in it
+        x, out = held, held if out is x else snapshot(out)
+        options: dict[str, Any] = {"weight": weight, "algorithm": algorithm, "name": name}
+
+        def reduce() -> Any:
+            result = self.all_reduce(x, op, out=out, **options)
+            return result if given is None else given
+
+        call = reduce
         if self._routes.gpu is not None:
             # Another library's stream is known only to this thread, and taking its arrays orders
             # CuPy's after it. Whatever is wrong with them, the call itself will say.

@@ -22,7 +22,7 @@ class Network(NamedTuple):
     combining: float = inf  # bytes a second
 
 
-SHM = Network(latency=3e-6, bandwidth=20e9, combining=50e9)
+SHM = Network(latency=0.5e-6, bandwidth=10e9, combining=10e9)
 TCP = Network(latency=30e-6, bandwidth=1.25e9, combining=50e9)  # 10 Gbit/s, within a data centre
 
 # The model does not see that the ring talks only to neighbours and loads every link alike.

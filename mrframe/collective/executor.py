@@ -98,7 +98,9 @@ def make_plan(schedule: Schedule, bounds: Sequence[int], itemsize: int, scale: i
         return [Segment(peer, at, min(at + segment, stop), is_written, role) for at in starts]
 
     moves = []
-    for at, ((send, receive), roles) in enumerate(zip(schedule.steps, _roles(schedule), strict=True)):
+    for at, ((send, receive), roles) in enumerate(
+        zip(schedule.steps, _roles(schedule), strict=True)
+    ):
         outgoing = segments(send.peer, send.chunks, roles[0]) if send else []
         incoming = segments(receive.peer, receive.chunks, roles[1]) if receive else []
         merge = receive.merge if receive else Merge.REPLACE

@@ -6,6 +6,7 @@ NumPy's C API says they are, and a tensor describes itself through DLPack's C ex
 
 import ctypes
 import sys
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def _mixed(digest: Any, word: int) -> Any:
     return folded_multiply(digest ^ np.uint64(word), np.uint64(0x9E37_79B9_7F4A_7C15)) + digest
 
 
-def _read(items: int, known: int, addresses: int, room: int) -> int:
+def _read(known: int, addresses: int, room: int, items: int) -> int:
     told, found, count = pointer(known, np.int64), pointer(addresses, np.int64), _list_size(items)
     if count > room:
         return UNUSABLE
@@ -62,7 +63,10 @@ def _read(items: int, known: int, addresses: int, room: int) -> int:
             if fields[_DL_DEVICE] & _LOW_HALF != _DL_CPU or not fields[_DL_DATA]:
                 return UNUSABLE
             found[index] = fields[_DL_DATA] + fields[_DL_OFFSET]
-            ndim, shape = fields[_DL_NDIM_AND_DTYPE] & _LOW_HALF, pointer(fields[_DL_SHAPE], np.int64)
+            ndim, shape = (
+                fields[_DL_NDIM_AND_DTYPE] & _LOW_HALF,
+                pointer(fields[_DL_SHAPE], np.int64),
+            )
             stride = 1
             for axis in range(ndim - 1, -1, -1):
                 if pointer(fields[_DL_STRIDES], np.int64)[axis] != stride:
@@ -78,17 +82,16 @@ def _read(items: int, known: int, addresses: int, room: int) -> int:
 
 
 class LayoutReader:
-    """Finds where arrays and CPU tensors are, if all are contiguous and can be written to."""
+    """Finds where arrays and CPU tensors are, if all are contiguous and can be written to.
+
+    `read(addresses, room, id(a_list))` stores up to `room` addresses. It returns a hash of the
+    arrays' kinds, dtypes and shapes, or `UNUSABLE`.
+    """
 
     def __init__(self) -> None:
-        self._read = entry_point(_read, holds_gil=True)
         self._known = np.zeros(_DLTENSOR + _DL_OFFSET + 1, np.int64)
         self._known[_NDARRAY] = id(np.ndarray)
-        self._address: int = self._known.ctypes.data
-
-    def read(self, items: list[Any], addresses: int, room: int) -> int:
-        """Store up to `room` addresses. Returns a hash of the kinds, dtypes and shapes."""
-        return self._read(id(items), self._address, addresses, room)
+        self.read = partial(entry_point(_read, holds_gil=True), self._known.ctypes.data)
 
     def admit_tensors(self) -> None:
         """Recognise torch's tensors from now on, if torch is loaded and has the exchange API."""

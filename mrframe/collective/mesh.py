@@ -58,7 +58,7 @@ class Mesh:
         # Numba starts up with its first kernel. Now is better than while a peer's timeout runs.
         for function in (*shm.COMPILED, programs.interpret):
             entry_point(function)
-        self.layouts = LayoutReader()
+        self.layouts, self.table = LayoutReader(), programs.Table()
         self.rank, self.size = rank, len(addresses)
         nodes: dict[str, list[int]] = {}
         for member, address in enumerate(addresses):
@@ -95,7 +95,9 @@ class Mesh:
         shared = {p: shm.ShmLink(p, outboxes[rank], outboxes[p], watch, tries) for p in near}
         self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {**shared}
         # Either every rank has one or none has: a program's replies need a program to collect them.
-        self.programs = programs.ProgramRunner(shared, watch, tries) if near and not far else None
+        self.programs = None
+        if near and not far:
+            self.programs = programs.ProgramRunner(shared, self.table, watch, tries)
         landing = np.empty(SEGMENT_BYTES, np.uint8)  # shared: a rank borrows one message at a time
         for peer in far:
             self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)

@@ -71,6 +71,12 @@ def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec
     return OperandSpec(nest, leaves), [array for array, _ in pairs]
 
 
+def snapshot(x: Any) -> Any:
+    """`x`'s arrays in new lists and dicts."""
+    values: list[Any] = []
+    return _nested(_flatten(x, values), iter(values))
+
+
 def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """The arrays in `out`, once it is known that results of these shapes can be written to them."""
     spec, arrays = unpack(out, "out")

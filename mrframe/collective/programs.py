@@ -6,6 +6,7 @@ only when it has to sleep, or to wake a peer that sleeps.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ from mrframe.kernels.elementwise import Loops, combine
 
 MISMATCH = 0  # the signal of a rank that has seen two calls differ
 
-# Operations besides a link's: copy within this rank, and stop unless all the signals matched.
-COPY, CHECK = -1, -2
+# Operations besides a link's: copy within this rank, stop unless all the signals matched, and set
+# the table's divisor.
+COPY, CHECK, _SET_DIVISOR = -1, -2, -3
 NO_LOOP = -1
 
 # A table of addresses starts with the call's signal and a mean's divisor. The buffers follow.
@@ -61,6 +63,10 @@ class Instruction(NamedTuple):
 _INSTRUCTION_WORDS = len(Instruction._fields)
 
 
+def set_divisor(count: int) -> Instruction:
+    return Instruction(_SET_DIVISOR, size=count)
+
+
 def translate(
     plan: Plan, itemsize: int, loops: Loops, source: Place, target: Place
 ) -> Iterator[Instruction]:
@@ -71,7 +77,9 @@ def translate(
         return Place(buffer, offset + start * itemsize)
 
     for send, receive, merge, final in plan:
-        if send is not None and send.role is not Role.REPLY:  # which went back in its request's slot
+        if (
+            send is not None and send.role is not Role.REPLY
+        ):  # which went back in its request's slot
             operation = tickets.REQUEST if send.role is Role.REQUEST else tickets.SEND
             size = (send.stop - send.start) * itemsize
             yield Instruction(operation, send.peer, *place(send.start, send.written), size=size)
@@ -99,7 +107,7 @@ class Program:
         self.length = len(self.code)
 
 
-def interpret(code: int, length: int, table: int, first: int, links: int, tries: int) -> int:
+def interpret(table: int, links: int, tries: int, code: int, first: int, length: int) -> int:
     """Run instructions from `first` on. `links` has the address of each peer's link."""
     addresses, link_of = pointer(table, np.int64), pointer(links, np.int64)
     for at in range(first, length):
@@ -109,6 +117,9 @@ def interpret(code: int, length: int, table: int, first: int, links: int, tries:
         size, loop, theirs_first = words[6], words[7], words[8]
         if operation == COPY:
             copy_bytes(target, source, size)
+            continue
+        if operation == _SET_DIVISOR:
+            pointer(table, np.float64)[DIVISOR] = size
             continue
         if operation == CHECK:
             if addresses[SIGNAL] == MISMATCH:
@@ -139,29 +150,30 @@ def interpret(code: int, length: int, table: int, first: int, links: int, tries:
     return _DONE
 
 
+class Table:
+    """The signal, divisor and addresses that a rank's next program is to use."""
+
+    def __init__(self) -> None:
+        words = np.zeros(FIRST_BUFFER + MOST_BUFFERS, np.int64)
+        self.address: int = words.ctypes.data
+        self.words: Any = words.data  # quicker to index than the array
+        self.floats: Any = words.view(np.float64).data
+
+
 class ProgramRunner:
-    """Runs programs over one rank's links, which are all through shared memory.
+    """Runs programs over one rank's links, which are all through shared memory."""
 
-    `table` has the addresses that the next program is to use, and `table_address` is its own.
-    """
-
-    def __init__(self, links: Mapping[int, ShmLink], watch: Watchdog, tries: int) -> None:
-        self._interpret = entry_point(interpret)
-        self._links, self._watch, self._tries = links, watch, tries
+    def __init__(self, links: Mapping[int, ShmLink], table: Table, watch: Watchdog, tries: int):
+        self._links, self._table, self._watch = links, table, watch
         addresses = [links[peer].address if peer in links else 0 for peer in range(len(links) + 1)]
         self._addresses = np.array(addresses, np.int64)
-        self._links_address: int = self._addresses.ctypes.data
-        words = np.zeros(FIRST_BUFFER + MOST_BUFFERS, np.int64)
-        self.table_address: int = words.ctypes.data
-        self.table: Any = words.data  # quicker to index than the array
-        self._floats: Any = words.view(np.float64).data
+        constants = table.address, self._addresses.ctypes.data, tries
+        self._interpret = partial(entry_point(interpret), *constants)
 
-    def run(self, program: Program, divisor: float) -> bool:
+    def run(self, program: Program) -> bool:
         """False if the program checks that the ranks agree, and they do not."""
-        self._floats[DIVISOR] = divisor
-        code, length, at = program.address, program.length, 0
-        table, links = self.table_address, self._links_address
-        while stop := self._interpret(code, length, table, at, links, self._tries):
+        at = 0
+        while stop := self._interpret(program.address, at, program.length):
             at, reason = divmod(stop, 1 << _REASON_BITS)
             operation, peer = program.code[at, :2].tolist()
             if reason == _DISAGREED:

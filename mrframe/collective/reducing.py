@@ -34,10 +34,10 @@ class ReduceCollectives:
         self._mesh, self._guard, self._routes = mesh, guard, routes
         self._runner = BucketRunner(mesh, routes)
         self._prepare = lru_cache(REMEMBERED_CALLS)(partial(prepare, mesh.rank, mesh.topology))
-        self._replays = Replays(mesh, guard)
         # Which rank overflows is an accident of the schedule, so none of them warns.
         self._quietly = contextvars.copy_context().run
         self._quietly(np.seterr, all="ignore")
+        self.replays = Replays(mesh, guard, self._quietly)
 
     def elementwise(
         self,
@@ -53,11 +53,6 @@ class ReduceCollectives:
     ) -> Any:
         """`all_reduce`, `reduce`, `scan` or `exscan`: those whose result has the shape of `x`."""
         with self._guard.begin(name):
-            if label is not None and not isinstance(label, str):
-                raise UsageError(f"name must be a string, not {label!r}")
-            repeatable = type(op) is type(algorithm) is str and weight is None
-            if repeatable and (result := self._replays.run(x, op, out, algorithm, label)) is not None:
-                return result
             spec, sources = unpack(x)
             if name == "reduce":
                 root = self._mesh.checked_root(root)
@@ -73,8 +68,8 @@ class ReduceCollectives:
                 call.check_out(targets)
                 sources = unaliased(sources, targets)
 
-            if repeatable:
-                self._replays.record(call)
+            if type(op) is type(algorithm) is str and weight is None:
+                self.replays.record(call, x, op, out, algorithm)
             self._guard.agree(call.signature if label is None else call.signature.labelled(label))
             weights = None if weight is None else self._share_weights(weight)
             filled = targets if call.has_result else None

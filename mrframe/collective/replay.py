@@ -3,19 +3,25 @@
 Training makes the same few calls again and again. The first of each takes the general path, which
 checks it, and is recorded under the layout of its arrays. A later one only reads their addresses.
 Both paths send the same messages, so the ranks need not take the same one.
+
+Programs need shared memory. Over other links, a call is replayed if it is one plan on one array.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from mrframe.collective import tickets
 from mrframe.collective.agreement import CallGuard
 from mrframe.collective.buckets import SHARED_BUCKET_BYTES, instructions
+from mrframe.collective.executor import execute
 from mrframe.collective.layouts import UNUSABLE
 from mrframe.collective.mesh import Mesh
-from mrframe.collective.prepared import REMEMBERED_CALLS, PreparedCall
+from mrframe.collective.prepared import PreparedCall
 from mrframe.collective.programs import (
     CHECK,
     COPY,
@@ -24,29 +30,34 @@ from mrframe.collective.programs import (
     Instruction,
     Place,
     Program,
+    set_divisor,
 )
 from mrframe.kernels.atomics import WORD
 
-# In the table of addresses: the memory of shared buckets, the sources, and any other targets.
-_STAGE, _FIRST_ARRAY = FIRST_BUFFER, FIRST_BUFFER + 1
-_MOST_ARRAYS = (MOST_BUFFERS - 1) // 2
+_MOST_RECORDED = 1024
 
-_NEW, _IN_PLACE = "new", "in place"  # where the results go, unless to arrays of their own
-Form = type | tuple[Any, ...] | None  # list or tuple, a dict's keys, or None for one array
+# In the table, after the two buffers of a bucket's own program: the memory of shared buckets, the
+# call's sources, and its targets if they are other arrays.
+_STAGE, _FIRST_ARRAY = FIRST_BUFFER + 2, FIRST_BUFFER + 3
+_MOST_ARRAYS = (MOST_BUFFERS - 3) // 2
+
+Container = type | tuple[Any, ...] | None  # list or tuple, a dict's keys, or None for one array
+_NEW, _IN_PLACE = "new", "in place"
+# The container of x, how many arrays it has, and that of out or where else the results go.
+Form = tuple[Container, int, Container | str]
+_ONE_IN_PLACE: Form = (None, 1, _IN_PLACE)
 
 
-class Replay:
-    """The program of one recorded call."""
+class OverlapCheck:
+    """Tells whether arrays of given sizes overlap, at the addresses that are in the table now."""
 
-    def __init__(self, call: PreparedCall, program: Program, sizes: list[int]) -> None:
-        self.call, self.program = call, program
-        self.may_overlap = len(sizes) > 1
-        self._sizes = np.array(sizes, np.int64)  # in bytes, of the arrays that must not overlap
+    def __init__(self, table: Any, sizes: list[int]) -> None:
+        self._addresses = table[_FIRST_ARRAY : _FIRST_ARRAY + len(sizes)]
+        self._sizes = np.array(sizes, np.int64)
         self._known_apart = b""
 
-    def overlaps(self, table: Any) -> bool:
-        addresses = table[_FIRST_ARRAY : _FIRST_ARRAY + len(self._sizes)].tobytes()
-        if addresses == self._known_apart:
+    def __call__(self) -> bool:
+        if (addresses := self._addresses.tobytes()) == self._known_apart:
             return False
         starts = np.frombuffer(addresses, np.int64)
         if (np.sort(starts)[1:] < np.sort(starts + self._sizes)[:-1]).any():
@@ -55,72 +66,90 @@ class Replay:
         return False
 
 
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """A recorded call."""
+
+    call: PreparedCall
+    program: Program | None = None
+    overlaps: OverlapCheck | None = None
+
+
 class Replays:
     """One rank's recorded all-reduces of arrays or tensors, and flat lists and dicts of them."""
 
-    def __init__(self, mesh: Mesh, guard: CallGuard) -> None:
-        self._mesh, self._guard, self._read = mesh, guard, mesh.layouts.read
+    def __init__(self, mesh: Mesh, guard: CallGuard, quietly: Callable[..., Any]) -> None:
+        self._mesh, self._guard, self._quietly = mesh, guard, quietly
         self._recorded: dict[object, Replay | None] = {}
-        self._missed: tuple[Any, ...] | None = None
+        self._addresses = mesh.table.address + WORD * _FIRST_ARRAY
+        self._read = partial(mesh.layouts.read, self._addresses, _MOST_ARRAYS)
         self._stage = np.empty(SHARED_BUCKET_BYTES, np.uint8)
-        self._stage_address: int = self._stage.ctypes.data
-        self._divisor = float(mesh.size)
+        mesh.table.words[_STAGE] = self._stage.ctypes.data
 
     def run(self, x: Any, op: object, out: Any, algorithm: object, label: str | None) -> Any:
         """The call's result, or None if it must take the general path."""
-        self._missed = None
-        if (runner := self._mesh.programs) is None:
-            return None
-        form, arrays = (None, [x]) if type(x) is np.ndarray else _opened(x)
-        count = len(arrays)
-        destination: object = _IN_PLACE if out is x else _NEW
-        if out is not x and out is not None:
-            destination, targets = _opened(out)
-            arrays += targets
-        first = runner.table_address + WORD * _FIRST_ARRAY
-        if (layout := self._read(arrays, first, _MOST_ARRAYS)) == UNUSABLE:
-            self._mesh.layouts.admit_tensors()
-            return None
-        key = form, destination, layout, count, op, algorithm
-        if (replay := self._recorded.get(key)) is None:
-            self._missed = None if key in self._recorded else key
-            return None
+        guard = self._guard.begin("all_reduce")
+        try:
+            # `arrays` keeps them alive, whatever another thread does to the caller's list.
+            form, arrays = (
+                (_ONE_IN_PLACE, [x]) if out is x and type(x) is ndarray else _open(x, out)
+            )
+            replay = self._recorded.get((self._read(id(arrays)), form, op, algorithm))
+            if replay is None or (replay.overlaps and replay.overlaps()):
+                guard.release()
+                return None
+            call = replay.call
+            signature = call.signature if label is None else call.signature.labelled(label)
+            if out is None:
+                targets, count = call.allocate(), len(arrays)
+                self._mesh.layouts.read(self._addresses + WORD * count, count, id(targets))
+                out = call.spec.build(targets)
+        except BaseException as error:
+            guard.__exit__(None, error, None)
+            raise
 
-        call = replay.call
-        if replay.may_overlap and replay.overlaps(runner.table):
-            return None
-        if out is None:
-            self._read(targets := call.allocate(), first + WORD * count, count)
-        runner.table[_STAGE] = self._stage_address
-        signature = call.signature if label is None else call.signature.labelled(label)
-        self._guard.agree_and_run(signature, replay.program, self._divisor)
-        return call.spec.build(targets) if out is None else out
+        if replay.program is not None:
+            guard.replay(signature, replay.program)
+            return out
+        _, how, plan, _, _ = call.buckets[0]
+        with guard:
+            guard.agree(signature)
+            source = x.ravel()
+            target = source if out is x else out.ravel()
+            self._quietly(execute, plan, self._mesh.links, source, target, how.combine, how.finish)
+        return out
 
-    def record(self, call: PreparedCall) -> None:
-        """Keep the call that `run` has just not known, now that it has been checked."""
-        if (key := self._missed) is None:
+    def record(self, call: PreparedCall, x: Any, op: object, out: Any, algorithm: object) -> None:
+        """Keep a call whose arguments the general path has checked."""
+        self._mesh.layouts.admit_tensors()
+        form, arrays = _open(x, out)
+        key = (layout := self._read(id(arrays))), form, op, algorithm
+        if layout == UNUSABLE or key in self._recorded:
             return
-        if len(self._recorded) >= 4 * REMEMBERED_CALLS:
+        if len(self._recorded) >= _MOST_RECORDED:
             self._recorded.clear()
-        compiled = all(how.direct and how.loops for how in call.reductions)
-        self._recorded[key] = self._compile(call, *key[:2]) if compiled else None
+        self._recorded[key] = self._replay_of(call, form, arrays)
 
-    def _compile(self, call: PreparedCall, form: Form, destination: Any) -> Replay:
-        count = len(call.spec.leaves)
-        sources = targets = _positions(form, count)
+    def _replay_of(self, call: PreparedCall, form: Form, arrays: list[Any]) -> Replay | None:
+        container, count, destination = form
+        sources = targets = _positions(container, count)
         if destination is not _IN_PLACE:
             targets = [count + position for position in _positions(destination, count)]
-        sizes = {
-            position: int(np.prod(shape)) * dtype.itemsize
-            for positions in (sources, targets)
-            for position, (shape, dtype, _) in zip(positions, call.spec.leaves, strict=True)
-        }
-        program = Program(self._instructions(call, sources, targets))
-        return Replay(call, program, [] if destination is _NEW else [sizes[p] for p in sorted(sizes)])
+        overlaps = None
+        if destination is not _NEW and len(arrays) > 1:
+            overlaps = OverlapCheck(self._mesh.table.words, [array.nbytes for array in arrays])
+
+        if self._mesh.programs and all(how.direct and how.loops for how in call.reductions):
+            return Replay(call, Program(self._instructions(call, sources, targets)), overlaps)
+        # The layout does not tell apart dtypes that differ only in a unit, so numbers alone.
+        numbers = all(type(array) is ndarray and array.dtype.kind in "biufc" for array in arrays)
+        one_plan = len(call.buckets) == 1 and call.buckets[0].direct
+        return Replay(call, None, overlaps) if numbers and one_plan and container is None else None
 
     def _instructions(
         self, call: PreparedCall, sources: list[int], targets: list[int]
     ) -> Iterator[Instruction]:
+        yield set_divisor(self._mesh.size)
         for to, source in self._guard.rounds:
             yield Instruction(tickets.SEND_SIGNAL, to)
             yield Instruction(tickets.RECEIVE_SIGNAL, source)
@@ -141,14 +170,23 @@ class Replays:
             yield from (Instruction(COPY, 0, *stage, *b, size) for _, stage, b, size in copies)
 
 
-def _opened(x: Any) -> tuple[Form, list[Any]]:
+def _open(x: Any, out: Any) -> tuple[Form, list[Any]]:
+    """A call's form, and the items of `x` followed by those of another `out`."""
+    container, arrays = _items(x)
+    if out is x or out is None:
+        return (container, len(arrays), _NEW if out is None else _IN_PLACE), arrays
+    destination, targets = _items(out)
+    return (container, len(arrays), destination), arrays + targets
+
+
+def _items(x: Any) -> tuple[Container, list[Any]]:
     if type(x) is list or type(x) is tuple:
         return type(x), list(x)
     return (tuple(x), list(x.values())) if isinstance(x, dict) else (None, [x])
 
 
-def _positions(form: Any, count: int) -> list[int]:
+def _positions(container: object, count: int) -> list[int]:
     """Where each of the call's arrays is among those given. A call sorts a dict's keys."""
-    if isinstance(form, tuple):
-        return sorted(range(count), key=lambda position: repr(form[position]))
+    if isinstance(container, tuple):
+        return sorted(range(count), key=lambda position: repr(container[position]))
     return list(range(count))

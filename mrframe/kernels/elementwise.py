@@ -135,7 +135,9 @@ def _divided(builder: Any, total: Any, divisor: Any) -> Any:
     vector = total.type
 
     def repeated(number: Any) -> Any:
-        first = builder.insert_element(vector(None), builder.fptrunc(number, vector.element), I32(0))
+        first = builder.insert_element(
+            vector(None), builder.fptrunc(number, vector.element), I32(0)
+        )
         return builder.shuffle_vector(first, first, ir.VectorType(I32, vector.count)(None))
 
     mantissa = builder.and_(builder.bitcast(divisor, I64), I64(_MANTISSA))

@@ -153,6 +153,7 @@ def test_an_exception_in_the_middle_of_a_call_reaches_the_others(transport):
 
 def test_a_link_that_loses_data_ends_the_call_at_the_timeout(transport):
     def run(comm):
+        comm._mesh.programs = None  # which would not call `send`
         comm._mesh.links[1 - comm.rank].send = lambda data: False
         hear_out(comm, [0, 1])
         return str(caught(comm.all_reduce, 1))

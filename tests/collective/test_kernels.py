@@ -41,7 +41,7 @@ def test_on_arm_the_atomics_are_acquires_and_releases(monkeypatch):
     arm = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
 
     def instructions(kernel, arity):
-        compiled = numba.njit([(numba.int64,) * arity], no_cpython_wrapper=True)(kernel)
+        compiled = numba.njit([(numba.int64,) * arity], no_cpython_wrapper=True)(kernel.py_func)
         (source,) = compiled.inspect_llvm().values()
         module = llvm.parse_assembly(source)
         module.triple, module.data_layout = arm.triple, str(arm.target_data)

@@ -117,13 +117,13 @@ def test_fused_arrays_may_need_staging_and_have_any_layout(dtype):
 def test_small_arrays_are_fused_into_one_message():
     def check(comm):
         link, lengths = comm._mesh.links[1 - comm.rank], []
-        send = link.send
+        send, comm._mesh.programs = link.send, None
         link.send = lambda data: lengths.append(len(data)) or send(data)
-        totals = comm.all_reduce([np.full(10, float(i)) for i in range(100)])
+        totals = comm.all_reduce([np.full(5, float(i)) for i in range(100)])
         assert [total[0] for total in totals] == list(range(0, 200, 2))
         return lengths
 
-    assert on_ranks(2, check) == [[1000]] * 2
+    assert on_ranks(2, check) == [[500]] * 2
 
 
 def test_memory_that_x_and_out_share_is_reduced_once(tiny_segments):

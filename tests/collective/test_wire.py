@@ -26,7 +26,7 @@ def ring(comm, length):
 @pytest.mark.parametrize("size", [2, 3, 5, 8])
 def test_the_ring_takes_2p_minus_2_steps_to_the_next_rank_only(size, transport):
     def count(comm):
-        sent = []
+        sent, comm._mesh.programs = [], None  # a program would not call `send`
         for peer, link in comm._mesh.links.items():
 
             def send(data, peer=peer, send=link.send):
