@@ -120,7 +120,7 @@ class CallGuard:
             )
         if (failure := self._watch.failure) is not None:
             self._busy.release()
-            raise CollectiveError(f"{name} needs a new group, as {failure}", failure.ranks)
+            raise self._watch.error(f"{name} needs a new group, as {failure}", failure.ranks)
         self._watch.doing = name
         self._agreeing = self._in_step = False
         return self
@@ -183,7 +183,7 @@ class CallGuard:
         execute(plan, self._mesh.links_for(gathered), gathered, gathered)
         signatures = gathered.tolist()
         if (error := disagreement(signatures)) is not None:
-            raise self.unanimous(error)
+            raise self.unanimous(self._watch.error(str(error), error.ranks))
         return own.spec or next(other.spec for other in signatures if other.spec)
 
 

@@ -1,15 +1,17 @@
 """`Communicator`, the public interface to the collectives."""
 
+from collections.abc import Hashable
 from concurrent.futures import Future
 from contextlib import suppress
+from numbers import Integral, Real
 from typing import Any, NoReturn, Self
-
-import numpy as np
+from weakref import WeakSet
 
 from mrframe.collective.agreement import CallGuard, Signature, summary
+from mrframe.collective.handshake import Listener
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
-from mrframe.collective.operands import snapshot, unpack
+from mrframe.collective.operands import Opaque, map_leaves, unpack
 from mrframe.collective.prepared import Op
 from mrframe.collective.reducing import ReduceCollectives
 from mrframe.collective.routes import Routes
@@ -38,27 +40,40 @@ class Communicator:
         self._routes = Routes(mesh)
         self._reducing = ReduceCollectives(mesh, self._guard, self._routes)
         self._replay = self._reducing.replays.run
+        self._subgroups: WeakSet[Communicator] = WeakSet()
         self._moving = MoveCollectives(mesh, self._guard, self._routes)
 
     def _connect_gpus(self, transport: str) -> None:
         """Join the ranks' current devices too. Every rank calls this before anything else."""
         from mrframe.collective.cuda.transports import DeviceLinks
 
-        def share(value: Any) -> list[Any]:
-            box = np.empty((), object)
-            box[()] = value
-            return list(self.all_gather(box))
-
         watch, timeout = self._mesh.watch, self._mesh.watch.timeout
         watch.timeout = max(timeout, 2 * LEAST_TIME_TO_CONNECT)  # CUDA and NCCL start slowly
         try:
-            self._routes.gpu = DeviceLinks(self._mesh, transport, share)
+            self._routes.gpu = DeviceLinks(self._mesh, transport, self._share)
             self.barrier()  # a rank that left at once would fail those that are still connecting
         except BaseException as error:
             watch.leave(f"rank {self.rank} raised {summary(error)}", [self.rank])
             self.close()
             raise
         watch.timeout, self._guard.on_success = timeout, self._routes.gpu.complete
+
+    def _share(self, value: Any, name: str = "all_gather") -> list[Any]:
+        """Every rank's `value`, which may be anything that can be pickled."""
+        return list(self._moving.gather(name, Opaque(value), None))
+
+    def _finish(self) -> None:
+        """Wait for the calls that were started, here and in the subgroups."""
+        self._guard.background.finish()
+        for subgroup in list(self._subgroups):
+            subgroup._finish()
+
+    def _end_run(self, reason: str) -> None:
+        """Tell the peers that this rank has ended its part of a `Group.run`, and how."""
+        self._mesh.mailbox.end_run(f"rank {self.rank} {reason}")
+        self._mesh.watch.end_run(f"rank {self.rank} {reason}")
+        for subgroup in list(self._subgroups):
+            subgroup._end_run(reason)
 
     @property
     def rank(self) -> int:
@@ -112,8 +127,8 @@ class Communicator:
 
         Calls run in the order in which they were made, blocking ones included.
         """
-        given, held = out, snapshot(x)  # the caller may reuse a list, if not the arrays in it
-        x, out = held, held if out is x else snapshot(out)
+        given, held = out, map_leaves(x)  # the caller may reuse a list, if not the arrays in it
+        x, out = held, held if out is x else map_leaves(out)
         options: dict[str, Any] = {"weight": weight, "algorithm": algorithm, "name": name}
 
         def reduce() -> Any:
@@ -157,17 +172,63 @@ class Communicator:
         """Rank r gets `x[r]` of `root`'s `x`. The others pass one like it, or None."""
         return self._moving.scatter(x, root, out)
 
-    def gather(self, x: Any, *, root: int = 0, out: Any = None) -> Any:
-        """`root` gets every rank's `x`, stacked on a new first axis. The others get None."""
-        return self._moving.gather("gather", x, out, root)
+    def gather(self, x: Any, *, root: int = 0, out: Any = None, concatenate: bool = False) -> Any:
+        """As `all_gather`, but only `root` gets the result. The others get None."""
+        gather = self._moving.concatenate if concatenate else self._moving.gather
+        return gather("gather", x, out, root)
 
-    def all_gather(self, x: Any, *, out: Any = None) -> Any:
-        """Every rank gets every rank's `x`, stacked on a new first axis."""
-        return self._moving.gather("all_gather", x, out)
+    def all_gather(self, x: Any, *, out: Any = None, concatenate: bool = False) -> Any:
+        """Every rank gets every rank's `x`, stacked on a new first axis.
 
-    def all_to_all(self, x: Any, *, out: Any = None) -> Any:
-        """Row j of rank r's result is row r of rank j's `x`."""
-        return self._moving.all_to_all(x, out)
+        With `concatenate` they are joined on their own first axis, whose length may differ by rank.
+        """
+        gather = self._moving.concatenate if concatenate else self._moving.gather
+        return gather("all_gather", x, out)
+
+    def all_to_all(self, x: Any, *, out: Any = None, uneven: bool = False) -> Any:
+        """Row j of rank r's result is row r of rank j's `x`.
+
+        With `uneven`, `x` and the result are lists of arrays, whose lengths may differ.
+        """
+        return self._moving.uneven_all_to_all(x, out) if uneven else self._moving.all_to_all(x, out)
+
+    def send(self, x: Any, rank: int, *, tag: int = 0) -> None:
+        """Send `x` to one rank, without waiting for it to call `recv`. The others take no part.
+
+        `x` is an array, a tensor, or anything else that can be pickled.
+        """
+        mailbox = self._mesh.mailbox
+        mailbox.wait(mailbox.send(x, self._mesh.checked_peer(rank), _checked_tag(tag)))
+
+    def recv(self, rank: int, *, tag: int = 0) -> Any:
+        """The next thing that `rank` has sent to this rank with this tag."""
+        mailbox, peer = self._mesh.mailbox, self._mesh.checked_peer(rank)
+        return mailbox.wait(mailbox.receive(peer, _checked_tag(tag))).load()
+
+    def split(self, colour: Hashable, *, key: float = 0) -> "Communicator | None":
+        """A communicator for the ranks that pass an equal `colour`; None for those that pass None.
+
+        They are numbered by `key`, and then as they are here. It closes with this one, or sooner.
+        """
+        if not isinstance(key, Real):
+            with self._guard.begin("split"):
+                raise UsageError(f"key must be a number, not {key!r}")
+        listener = Listener(*self._mesh.address[:2])
+        try:
+            offers = self._share((colour, key, listener.address), "split")
+            if colour is None:
+                return None
+            alike = [
+                rank for rank, offer in enumerate(offers) if rank == self.rank or offer[0] == colour
+            ]
+            members = {rank: offers[rank][2] for rank in sorted(alike, key=lambda r: offers[r][1])}
+            subgroup = Communicator(self._mesh.subgroup(listener, members))
+        finally:
+            listener.close()
+        if self._routes.gpu is not None:
+            subgroup._connect_gpus(self._mesh.asked_transport)
+        self._subgroups.add(subgroup)
+        return subgroup
 
     def barrier(self) -> None:
         """Return once every rank has called this."""
@@ -177,6 +238,8 @@ class Communicator:
     def close(self) -> None:
         """Finish the calls that were started, and leave the group."""
         self._guard.background.finish()
+        for subgroup in list(self._subgroups):
+            subgroup.close()
         self._mesh.close()
         if self._routes.gpu is not None:
             self._routes.gpu.close()
@@ -192,3 +255,9 @@ class Communicator:
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Communicator cannot leave the process that joined its group")
+
+
+def _checked_tag(tag: object) -> int:
+    if not isinstance(tag, Integral):
+        raise UsageError(f"tag must be an integer, not {tag!r}")
+    return int(tag)

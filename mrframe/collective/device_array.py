@@ -38,6 +38,10 @@ class DeviceArray:
     def from_host(cls, array: NDArray[Any]) -> Self:
         return cls(cupy().asarray(array.view(_storage(array.dtype)[0])), array.dtype)
 
+    def to_host(self) -> NDArray[Any]:
+        host: NDArray[Any] = self.raw.get()
+        return host.view(self.dtype)
+
     @property
     def flags(self) -> Flags:
         return Flags(self.raw.flags.c_contiguous)

@@ -23,7 +23,10 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 _PROOF_BYTES = 32
 _MOST_STRANGERS = 64  # unproven connections kept open; the oldest makes way, so none can block
 
-Purpose = Literal["local", "line", "data"]  # Unix; a remote pair's TCP control and data sockets
+# A pair's control socket and that for its messages, within a node; and between nodes, with data's.
+Purpose = Literal["local", "local mail", "line", "mail", "data"]
+LOCAL: tuple[Purpose, ...] = ("local", "local mail")  # Unix sockets
+REMOTE: tuple[Purpose, ...] = ("line", "mail", "data")  # TCP sockets
 Channel = tuple[int, Purpose]  # the peer, and what the socket is for
 
 
@@ -100,7 +103,7 @@ def shake_hands(
             for (peer, purpose), connection in sockets.items():
                 if peer < rank:
                     _expect(connection, proof(peer, rank, purpose))
-                if purpose != "local":
+                if purpose in REMOTE:
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         except OSError as error:
             message = (
@@ -112,7 +115,7 @@ def shake_hands(
 
 
 def _dial(address: Address, purpose: Purpose, own_host: str, timeout: float) -> socket.socket:
-    if purpose != "local":
+    if purpose in REMOTE:
         return socket.create_connection((address.host, address.port), timeout, (own_host, 0))
     connection = socket.socket(socket.AF_UNIX)
     try:

@@ -1,5 +1,6 @@
 """Connect a rank to all the others: by shared memory within a node, and by TCP between nodes."""
 
+import hmac
 import os
 import socket
 import weakref
@@ -14,8 +15,9 @@ from numpy.typing import NDArray
 from mrframe.collective import cost, programs, shm, tcp
 from mrframe.collective.errors import CollectiveError
 from mrframe.collective.executor import SEGMENT_BYTES, Link
-from mrframe.collective.handshake import Address, Channel, Listener, shake_hands
+from mrframe.collective.handshake import LOCAL, REMOTE, Address, Channel, Listener, shake_hands
 from mrframe.collective.layouts import LayoutReader
+from mrframe.collective.mailbox import Mailbox
 from mrframe.collective.pickled import pickled_links
 from mrframe.collective.watchdog import Watchdog
 from mrframe.errors import UsageError
@@ -60,6 +62,7 @@ class Mesh:
             entry_point(function)
         self.layouts, self.table = LayoutReader(), programs.Table()
         self.rank, self.size = rank, len(addresses)
+        self.address, self.secret, self.asked_transport = addresses[rank], secret, transport
         nodes: dict[str, list[int]] = {}
         for member, address in enumerate(addresses):
             nodes.setdefault(address.node, []).append(member)
@@ -71,8 +74,8 @@ class Mesh:
         far = [peer for peer in range(self.size) if peer != rank and peer not in near]
         by_memory = transport != "tcp" and (len(nodes) < self.size or self.size == 1)
         self.transport = "tcp" if not by_memory else "shm" if len(nodes) == 1 else "shm+tcp"
-        channels: list[Channel] = [(peer, "local") for peer in near]
-        channels += [(peer, purpose) for peer in far for purpose in ("line", "data")]
+        channels: list[Channel] = [(peer, purpose) for peer in near for purpose in LOCAL]
+        channels += [(peer, purpose) for peer in far for purpose in REMOTE]
         patience = min(max(timeout, LEAST_TIME_TO_CONNECT), _LONGEST_SOCKET_TIMEOUT)
 
         with ExitStack() as on_failure:
@@ -89,8 +92,11 @@ class Mesh:
             outboxes = _share_outboxes(rank, {peer: sockets[peer, "local"] for peer in near})
             self._sockets = on_failure.pop_all()
 
-        lines = {peer: line for (peer, purpose), line in sockets.items() if purpose != "data"}
-        self.watch = watch = Watchdog(rank, lines, float(timeout))
+        def sockets_for(*purposes: str) -> dict[int, socket.socket]:
+            return {peer: one for (peer, purpose), one in sockets.items() if purpose in purposes}
+
+        self.watch = watch = Watchdog(rank, sockets_for("local", "line"), float(timeout))
+        self.mailbox = Mailbox(sockets_for("local mail", "mail"), watch)
         tries = 1 if len(here) > _cores() else _TRIES
         shared = {p: shm.ShmLink(p, outboxes[rank], outboxes[p], watch, tries) for p in near}
         self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {**shared}
@@ -103,13 +109,28 @@ class Mesh:
             self.links[peer] = tcp.TcpLink(peer, sockets[peer, "data"], watch, landing)
         self._object_links = pickled_links(self.links)
         # Also at exit, so that a rank which simply ends is not taken for one that died.
-        self._hang_up = weakref.finalize(self, _hang_up, watch, self._sockets)
+        self._hang_up = weakref.finalize(self, _hang_up, watch, self.mailbox, self._sockets)
         _open.add(self)
 
-    def checked_root(self, root: object) -> int:
-        if not isinstance(root, int | np.integer) or not 0 <= root < self.size:
-            raise UsageError(f"root must be a rank from 0 to {self.size - 1}, not {root!r}")
-        return int(root)
+    def checked_rank(self, rank: object, name: str = "root") -> int:
+        if not isinstance(rank, int | np.integer) or not 0 <= rank < self.size:
+            raise UsageError(f"{name} must be a rank from 0 to {self.size - 1}, not {rank!r}")
+        return int(rank)
+
+    def checked_peer(self, rank: object) -> int:
+        if (peer := self.checked_rank(rank, "the peer")) == self.rank:
+            raise UsageError(f"rank {peer} cannot exchange messages with itself")
+        return peer
+
+    def subgroup(self, listener: Listener, addresses: Mapping[int, Address]) -> "Mesh":
+        """Connect some of the ranks anew, numbered in the order of `addresses`."""
+        # Listeners' paths are random, so this secret serves once. It never crosses the network.
+        secret = hmac.digest(self.secret, repr(list(addresses.values())).encode(), "sha256")
+        rank, watch = list(addresses).index(self.rank), self.watch
+        options: dict[str, Any] = {"timeout": watch.timeout, "transport": self.asked_transport}
+        mesh = Mesh(listener, rank, list(addresses.values()), secret, **options)
+        mesh.watch.members = [watch.members[r] if watch.members else r for r in addresses]
+        return mesh
 
     def links_for(self, array: NDArray[Any]) -> Mapping[int, Link]:
         return self._object_links if array.dtype.hasobject else self.links
@@ -120,8 +141,9 @@ class Mesh:
         self.links.clear()  # which unmaps the outboxes
 
 
-def _hang_up(watch: Watchdog, sockets: ExitStack) -> None:
+def _hang_up(watch: Watchdog, mailbox: Mailbox, sockets: ExitStack) -> None:
     watch.leave(f"rank {watch.rank} has left the group", [watch.rank])
+    mailbox.close()
     sockets.close()
 
 

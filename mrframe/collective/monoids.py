@@ -1,6 +1,7 @@
 """Any `Monoid` as a reduction: each element of the result folds that element of every rank."""
 
 import copy
+from contextlib import suppress
 from functools import partial
 from numbers import Number
 from types import FunctionType
@@ -14,19 +15,29 @@ from mrframe.algebra.monoid import Monoid
 from mrframe.collective.executor import SEGMENT_BYTES
 from mrframe.collective.operands import BFLOAT16, Array, dtype_name
 from mrframe.collective.reductions import Reduction, narrow, widen
-from mrframe.errors import UsageError
+from mrframe.errors import CompileError, UsageError
 from mrframe.kernels import columns
 from mrframe.kernels.compiling.capture import fingerprint
+from mrframe.kernels.compiling.tuples import leaves
 from mrframe.kernels.folding.binding import bind, kernel_of
 
 _OBJECT = np.dtype(object)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, np.generic)
+_ONE_AT_A_TIME = (
+    "an array gives one value at a time, each to a state of its own; to fold whole vectors or rows "
+    "into one state, use mr.Accumulator"
+)
 
 
 def monoid_reduction(monoid: Monoid, dtype: np.dtype[Any]) -> Reduction:
     if len(monoid.columns) > 1:
-        raise UsageError(f"{monoid} takes several columns, but an array gives one value at a time")
-    return CompiledReduction(monoid, dtype) if monoid.compiled else PythonReduction(monoid)
+        raise UsageError(f"{monoid} takes several columns, but {_ONE_AT_A_TIME}")
+    try:
+        return CompiledReduction(monoid, dtype) if monoid.compiled else PythonReduction(monoid)
+    except CompileError as error:
+        if any(isinstance(leaf, np.ndarray) for _, leaf in leaves(monoid.identity)):
+            error.args = (f"{error}. Note that {_ONE_AT_A_TIME}",)
+        raise
 
 
 def describe_monoid(monoid: Monoid) -> str:
@@ -160,6 +171,10 @@ class PythonReduction(_MonoidReduction):
         self._monoid = monoid
         self.combine = np.frompyfunc(monoid.combine, 2, 1)
 
+    def check_operand(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if shape and not dtype.hasobject and _broadcasts(self._monoid, shape[-1]):
+            raise UsageError(f"{self._monoid} takes whole vectors, but {_ONE_AT_A_TIME}")
+
     def lift(self, values: Array, states: Array) -> None:
         items = _widened(values).ravel().tolist()
         if values.dtype.hasobject:  # `combine` may change a state, and a value may be its state
@@ -173,6 +188,21 @@ class PythonReduction(_MonoidReduction):
 
     def present(self, results: Array) -> Array:
         return _numeric(results)
+
+
+def _broadcasts(monoid: Monoid, length: int) -> bool:
+    """Whether a monoid takes a number for a vector of this length, filling its state with it."""
+    for path, empty in leaves(monoid.identity):
+        if isinstance(empty, np.ndarray) and length > 1 and empty.shape[-1:] == (length,):
+            with suppress(Exception):  # whatever it raises, it does not take both
+                of_number, of_vector = (
+                    dict(leaves(monoid._step()(monoid._empty(), value)))[path]
+                    for value in (2, np.full(length, 2))
+                )
+                filled = np.all(of_number != empty) and len(np.unique(of_number)) == 1
+                if filled and np.array_equal(of_number, of_vector):
+                    return True
+    return False
 
 
 def _widened(values: Array) -> Array:

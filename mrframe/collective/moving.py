@@ -1,8 +1,9 @@
 """The collectives that move data without combining it: as bytes, or pickled if it is objects."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ import numpy as np
 from mrframe.collective import schedules
 from mrframe.collective.agreement import CallGuard, Signature
 from mrframe.collective.device_array import DeviceArray
-from mrframe.collective.executor import SEGMENT_BYTES, execute, plan_of
+from mrframe.collective.executor import SEGMENT_BYTES, exchange, execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
     ON_DEVICE,
     Array,
+    Opaque,
     OperandSpec,
     allocate,
+    as_text,
+    boxed,
+    map_leaves,
     require_dtype,
     require_place,
     unaliased,
@@ -40,6 +45,8 @@ class MoveCollectives:
         with self._guard.begin("broadcast"):
             root = self._checked_sender(root, x)
             like = out if x is None else x
+            if out is None and type(x) is not np.ndarray:
+                like = map_leaves(x, _boxed_unless_exact)
             spec, sources = (None, []) if like is None else unpack(like)
             targets = []
             if spec is not None and out is not None:
@@ -56,7 +63,11 @@ class MoveCollectives:
                     if self._rank == root and sources[leaf] is not array:
                         array[...] = sources[leaf]
                     self._spread(_flat(array), root)
-        return spec.build(targets) if out is None else out
+        if out is not None:
+            return out
+        for leaf, (_, _, kind) in enumerate(spec.leaves):
+            targets[leaf] = boxed(targets[leaf].item()) if kind == "number" else targets[leaf]
+        return spec.build(targets)
 
     def _spread(self, flat: Array, root: int) -> None:
         # A chain takes longer to fill than a tree, but then every link carries the array once.
@@ -93,8 +104,9 @@ class MoveCollectives:
     def gather(self, name: str, x: Any, out: Any, root: Any = None) -> Any:
         """`gather` or `all_gather`."""
         with self._guard.begin(name):
-            root = self._mesh.checked_root(root) if name == "gather" else None
-            spec, (source,) = unpack(x, nested=False)
+            root = self._mesh.checked_rank(root) if name == "gather" else None
+            text = out is None and isinstance(x, str | bytes)  # whose length may differ by rank
+            spec, (source,) = unpack(Opaque(x) if text else x, nested=False)
             if root not in (None, self._rank):
                 self._agree(name, spec, root)
                 self._run(schedules.gather, source, source, root)
@@ -107,6 +119,35 @@ class MoveCollectives:
                     self._run(schedules.ring_all_gather, array, array)
                 else:
                     self._run(schedules.gather, array, array, root)
+        return spec.build([as_text(target) if text else target]) if out is None else out
+
+    def concatenate(self, name: str, x: Any, out: Any, root: Any = None) -> Any:
+        """`gather` or `all_gather` of arrays whose lengths may differ."""
+        rank, size = self._rank, self._size
+        with self._guard.begin(name):
+            root = self._mesh.checked_rank(root) if name == "gather" else None
+            spec, (source,) = self._ragged(name, [x], ["x"])
+            self._agree(name, spec, root, "concatenate")
+            lengths = np.full(size, len(source), np.int64)
+            self._run(schedules.ring_all_gather, lengths, lengths)
+
+        # Only now can `out` be checked, so the ranks agree again.
+        with self._guard.begin(name):
+            if root not in (None, rank):
+                self._agree(name, spec, root, "concatenate")
+                self._run(schedules.gather, source, source, root)
+                return None
+            rows = [0, *accumulate(lengths.tolist())]
+            target = _target(out, (rows[-1], *source.shape[1:]), *spec.leaves[0][1:])
+            self._agree(name, spec, root, "concatenate")
+            with _contiguous(target) as array:
+                array[rows[rank] : rows[rank + 1]] = source
+                width = len(_flat(array)) // max(rows[-1], 1)
+                bounds = tuple(row * width for row in rows)
+                if root is None:
+                    self._run(schedules.ring_all_gather, array, array, bounds=bounds)
+                else:
+                    self._run(schedules.gather, array, array, root, bounds=bounds)
         return spec.build([target]) if out is None else out
 
     def all_to_all(self, x: Any, out: Any) -> Any:
@@ -120,24 +161,79 @@ class MoveCollectives:
                 self._run(schedules.all_to_all, source, array)
         return spec.build([target]) if out is None else out
 
-    def _agree(self, name: str, spec: OperandSpec | None, root: int | None = None) -> OperandSpec:
+    def uneven_all_to_all(self, parts: Any, out: Any) -> Any:
+        rank, size, name = self._rank, self._size, "all_to_all"
+        with self._guard.begin(name):
+            for given in (parts, *([] if out is None else [out])):
+                if not isinstance(given, list | tuple) or len(given) != size:
+                    raise UsageError(
+                        f"uneven=True takes a list of {size} arrays, one for each rank"
+                    )
+            spec, sources = self._ragged(name, parts, [f"x[{peer}]" for peer in range(size)])
+            self._agree(name, spec, None, "uneven")
+            lengths = np.array([len(source) for source in sources], np.int64)
+            self._run(schedules.all_to_all, lengths.copy(), lengths)
+
+        with self._guard.begin(name):
+            (_, *row), dtype, kind = spec.leaves[0]
+            shapes = [(length, *row) for length in lengths.tolist()]
+            targets = [_target(None, shape, dtype, kind) for shape in shapes if out is None]
+            if out is not None:
+                targets = unpack_out(out, (list, tuple(range(size)), (None,) * size), shapes)
+                for target in targets:
+                    require_place(target, kind in ON_DEVICE)
+                    require_dtype(target, dtype)
+                sources = unaliased(sources, targets)
+            self._agree(name, spec, None, "uneven")
+            targets[rank][...] = sources[rank]
+            for peer in (send.peer for send, _ in schedules.all_to_all(rank, size).steps if send):
+                with _contiguous(targets[peer]) as array:
+                    links, scale = self._routes.links_for(array), self._routes.scale_for(array)
+                    exchange(links, peer, _flat(sources[peer]), peer, _flat(array), scale)
+        return [spec.build([target]) for target in targets] if out is None else out
+
+    def _ragged(
+        self, name: str, parts: Sequence[Any], paths: Sequence[str]
+    ) -> tuple[OperandSpec, list[Array]]:
+        """The parts' arrays, and the spec that they share, in which -1 stands for any length."""
+        specs, arrays = [], []
+        for part, path in zip(parts, paths, strict=True):
+            spec, (array,) = unpack(part, path, nested=False)
+            if not array.ndim:
+                raise UsageError(f"{name} joins arrays on their first axis, and {path} has none")
+            specs.append(OperandSpec(None, (((-1, *array.shape[1:]), *spec.leaves[0][1:]),)))
+            arrays.append(array)
+            if (theirs := specs[-1].facts()["x"]) != (first := specs[0].facts()["x"]):
+                raise UsageError(
+                    f"parts may differ only in length, but {path} is {theirs}, and x[0] is {first}"
+                )
+        return specs[0], arrays
+
+    def _agree(
+        self, name: str, spec: OperandSpec | None, root: int | None = None, flag: str = ""
+    ) -> OperandSpec:
         if spec is not None:
             self._routes.admit(spec)
-        agreed = self._guard.agree(_signature(name, spec, root))
+        agreed = self._guard.agree(_signature(name, spec, root, flag))
         assert agreed is not None  # the root always has one
         return agreed
 
     def _run(
-        self, schedule: Callable[..., Schedule], source: Array, target: Array, *root: int
+        self,
+        schedule: Callable[..., Schedule],
+        source: Array,
+        target: Array,
+        *root: int,
+        bounds: tuple[int, ...] | None = None,
     ) -> None:
         reading = _flat(source)
         writing = reading if target is source else _flat(target)
         place, scale = (self._rank, self._size, *root), self._routes.scale_for(reading)
-        plan = plan_of(schedule, place, len(reading), reading.itemsize, scale)
+        plan = plan_of(schedule, place, bounds or len(reading), reading.itemsize, scale)
         execute(plan, self._routes.links_for(reading), reading, writing)
 
     def _checked_sender(self, root: Any, x: Any) -> int:
-        sender = self._mesh.checked_root(root)
+        sender = self._mesh.checked_rank(root)
         if sender == self._rank and x is None:
             raise UsageError(f"rank {sender} is the root, so it must pass x")
         return sender
@@ -152,8 +248,16 @@ class MoveCollectives:
 
 
 @lru_cache(maxsize=256)
-def _signature(name: str, spec: OperandSpec | None, root: int | None) -> Signature:
-    return Signature(name, {} if root is None else {"root": str(root)}, spec)
+def _signature(name: str, spec: OperandSpec | None, root: int | None, flag: str) -> Signature:
+    options = ({} if root is None else {"root": str(root)}) | ({flag: "True"} if flag else {})
+    return Signature(name, options, spec)
+
+
+def _boxed_unless_exact(value: Any) -> Any:
+    """Text, and a subclass of a number, go as objects: an array would not give them back."""
+    changes = isinstance(value, str | bytes | bytearray | int | float | complex)
+    exact = isinstance(value, np.generic) or type(value) in (bool, int, float, complex)
+    return Opaque(value) if changes and not exact else value
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:

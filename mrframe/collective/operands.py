@@ -4,7 +4,8 @@ An array is NumPy's or, for memory on a GPU, a `DeviceArray`, which passes for o
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,8 +17,11 @@ from mrframe.errors import UsageError
 from mrframe.kernels.cuda.device import as_cupy, current_gpu, is_on_device, is_tensor
 
 Array = NDArray[Any]
-# A value is anything else: a number, say.
-Kind = Literal["array", "tensor", "value", "device_array", "device_tensor"]
+# A number is one of Python's own, and a value is anything else: a NumPy scalar or a string, say.
+Kind = Literal["array", "tensor", "number", "none", "value", "device_array", "device_tensor"]
+_NOT_ARRAYS = ("number", "none", "value")
+_KINDS: dict[type, Kind] = {bool: "number", int: "number", float: "number", complex: "number"}
+_KINDS[type(None)] = "none"
 ON_DEVICE = ("device_array", "device_tensor")
 # None for a single array; else a list, tuple or dict type, the keys, and a nest for each key.
 Nest = tuple[type, tuple[Any, ...], tuple[Any, ...]] | None
@@ -36,6 +40,10 @@ class OperandSpec(NamedTuple):
     def on_device(self) -> bool:
         return any(kind in ON_DEVICE for _, _, kind in self.leaves)
 
+    def path(self, leaf: int, name: str = "x") -> str:
+        """How the user would index the operand to get one of its arrays."""
+        return list(_paths(self.nest, name))[leaf]
+
     def facts(self) -> dict[str, str]:
         """What ranks must agree on. One may pass a tensor where another passes an array."""
         described = (
@@ -52,6 +60,13 @@ class OperandSpec(NamedTuple):
         return _nested(self.nest, values)
 
 
+@dataclass(frozen=True)
+class Opaque:
+    """Marks a value that is to travel as one Python object, whatever NumPy would make of it."""
+
+    value: Any
+
+
 def allocate(shape: int | tuple[int, ...], dtype: Any, on_device: bool) -> Any:
     return DeviceArray.empty(shape, dtype) if on_device else np.empty(shape, dtype)
 
@@ -64,17 +79,30 @@ def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec
     """The arrays in `x`. Unless `nested`, a list is one array, as NumPy would take it."""
     if type(x) is np.ndarray and x.dtype.kind != "V":  # the usual case, in a third of the time
         return OperandSpec(None, ((x.shape, x.dtype, "array"),)), [x]
-    values: list[Any] = [] if nested else [x]
+    values: list[Any] = [] if nested else [_stacked(x, name)]
     nest = _flatten(x, values) if nested else None
-    pairs = [_unwrap(value, name) for value in values]
+    try:
+        pairs = [_unwrap(value, name) for value in values]
+    except UsageError:  # again, to say which item it is
+        pairs = list(map(_unwrap, values, _paths(nest, name)))
     leaves = tuple([(array.shape, array.dtype, kind) for array, kind in pairs])
     return OperandSpec(nest, leaves), [array for array, _ in pairs]
 
 
-def snapshot(x: Any) -> Any:
-    """`x`'s arrays in new lists and dicts."""
+def _stacked(x: Any, name: str) -> Any:
+    """A list of tensors as one tensor, which NumPy would make an array of."""
+    if not isinstance(x, list | tuple) or not x or not all(map(is_tensor, x)):
+        return x
+    try:
+        return sys.modules["torch"].stack([tensor.detach() for tensor in x])
+    except RuntimeError as error:
+        raise UsageError(f"the tensors of {name} cannot be stacked: {error}") from None
+
+
+def map_leaves(x: Any, change: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
+    """`x` in new lists and dicts, with `change` applied to what they hold."""
     values: list[Any] = []
-    return _nested(_flatten(x, values), iter(values))
+    return _nested(_flatten(x, values), map(change, values))
 
 
 def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
@@ -92,9 +120,8 @@ def unpack_out(out: Any, nest: Nest, shapes: Sequence[tuple[int, ...]]) -> list[
 
 def require_writable(spec: OperandSpec, arrays: Sequence[Array]) -> None:
     for index, array in enumerate(arrays):
-        if spec.leaves[index][2] == "value" or not array.flags.writeable:
-            path = list(_paths(spec.nest, "out"))[index]
-            raise UsageError(f"{path} is not an array that can be written to")
+        if spec.leaves[index][2] in _NOT_ARRAYS or not array.flags.writeable:
+            raise UsageError(f"{spec.path(index, 'out')} is not an array that can be written to")
 
 
 def require_dtype(out: Array, dtype: np.dtype[Any]) -> None:
@@ -152,6 +179,8 @@ def _coincide(a: Array, b: Array) -> bool:
 def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     if type(value) is np.ndarray and value.dtype.kind != "V":
         return value, "array"
+    if type(value) is Opaque:
+        return boxed(value.value), "value"
     if is_on_device(value):
         return _unwrap_device(value, name)
     try:
@@ -163,11 +192,33 @@ def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError("its mask would be lost")
         array = np.asarray(value)
+        if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
+            exact = np.array(value, object)  # NumPy's text drops zeros from its end
+            array = array if _loses_nothing(exact, array) else exact
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{name} cannot be used as an array in host memory: {error}") from None
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
         array = array.view(BFLOAT16)
-    return array, "array" if isinstance(value, np.ndarray) else "value"
+    return array, "array" if isinstance(value, np.ndarray) else _KINDS.get(type(value), "value")
+
+
+def _loses_nothing(objects: Array, typed: Array) -> bool:
+    return bool(objects.tolist() == typed.tolist())
+
+
+def boxed(value: Any) -> Array:
+    """An array of no dimensions that holds `value` as it is."""
+    box = np.empty((), object)
+    box[()] = value
+    return box
+
+
+def as_text(objects: Array) -> Array:
+    """An array of strings or of bytes as NumPy's text, if that holds them exactly."""
+    alike = set(map(type, objects.flat)) in ({str}, {bytes})
+    return (
+        typed if alike and _loses_nothing(objects, typed := np.array(objects.tolist())) else objects
+    )
 
 
 def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:
@@ -195,7 +246,7 @@ def wrap(array: Any, kind: Kind) -> Any:
         import ml_dtypes
 
         data = data.view(ml_dtypes.bfloat16)
-    return data[()] if kind == "value" else data
+    return data[()] if kind in _NOT_ARRAYS else data
 
 
 def wrap_result(array: Array, kind: Kind) -> Any:

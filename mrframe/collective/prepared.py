@@ -100,7 +100,16 @@ def prepare(
 
         return device_reduction(op, count, scale, dtype)
 
-    reductions = [reduction_of(dtype, kind in ON_DEVICE) for _, dtype, kind in spec.leaves]
+    reductions = []
+    for leaf, (shape, dtype, kind) in enumerate(spec.leaves):
+        try:
+            reductions.append(reduction_of(dtype, kind in ON_DEVICE))
+            reductions[-1].check_operand(shape, dtype)
+        except UsageError as error:
+            if kind == "none":
+                raise UsageError(f"{spec.path(leaf)} is None, which cannot be reduced") from None
+            error.args = (f"{spec.path(leaf)}: {error}",) if spec.nest else error.args
+            raise
     lengths = [math.prod(shape) for shape, _, _ in spec.leaves]
     spreads, scatters = name == "all_reduce" and size > 1, name == "reduce_scatter"
     buckets = [] if scatters else fill_buckets(lengths, reductions, schedule_for, spreads)

@@ -55,7 +55,7 @@ class ReduceCollectives:
         with self._guard.begin(name):
             spec, sources = unpack(x)
             if name == "reduce":
-                root = self._mesh.checked_root(root)
+                root = self._mesh.checked_rank(root)
                 out = out if root == self._mesh.rank else None
             call = self._call(name, spec, op, weight, algorithm, root)
             if out is None:

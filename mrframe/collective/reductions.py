@@ -62,6 +62,9 @@ class Reduction(ABC):
     def weighted(self, weights: "Weights") -> "Reduction":
         return WeightedMean(self, weights)
 
+    def check_operand(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:  # noqa: B027
+        """Refuse an operand of which the reduction would make nonsense."""
+
     def check_out(self, out: Array) -> None:
         require_dtype(out, self.result)
 

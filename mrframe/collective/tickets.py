@@ -8,7 +8,7 @@ Every operation waits for something, may use a slot, and then posts a word:
     SEND        a free slot of its own      fill it                    the ticket
     RECEIVE     its ticket at the peer      read it where it lies      zero
     REQUEST     as SEND, for a message that the peer will answer
-    REPLY       as RECEIVE                  overwrite it with results  the ticket, marked as answered
+    REPLY       as RECEIVE                  overwrite it with results  the ticket, as answered
     COLLECT     its request's answer        read the results           zero
 
 A reply saves a copy, and moves each cache line between two cores once instead of twice.

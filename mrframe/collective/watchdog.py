@@ -17,7 +17,7 @@ import os
 import select
 import socket
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from math import ceil, inf
 from time import monotonic
@@ -68,6 +68,7 @@ class Watchdog:
         self.calls = 0  # completed so far
         self.run = 0
         self.doing = "a collective"
+        self.members: Sequence[int] = ()  # of a subgroup, as the whole group numbers them
         self.failure: CollectiveError | None = None
         self.stalled: list[int] = []
         self.backlog: PendingSend | None = None
@@ -178,7 +179,14 @@ class Watchdog:
 
     def _raise(self, reason: str, culprits: list[int], *, stalled: bool = False) -> NoReturn:
         self.leave(reason, culprits, stalled=stalled)
-        raise CollectiveError(f"{self.doing} failed: {reason}", culprits)
+        raise self.error(f"{self.doing} failed: {reason}", culprits)
+
+    def error(self, message: str, culprits: Sequence[int]) -> CollectiveError:
+        """An error that, in a subgroup, also says who its culprits are in the whole group."""
+        if self.members and culprits:
+            outside = name_ranks(self.members[rank] for rank in culprits)
+            message += f" (this subgroup's {name_ranks(culprits)}: {outside} of the whole group)"
+        return CollectiveError(message, culprits)
 
     def leave(self, reason: str, culprits: list[int], *, stalled: bool = False) -> None:
         """Make no more calls, and tell the peers why. Only the first reason counts."""

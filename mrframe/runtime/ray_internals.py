@@ -53,6 +53,11 @@ def in_worker() -> bool:
     return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
 
 
+def logs_folder() -> str:
+    """Where this node's Ray keeps its logs, which outlast the processes that write them."""
+    return str(ray.get_runtime_context().worker.node.get_logs_dir_path())
+
+
 def forget_token() -> None:
     """So that Ray reads its token from the environment again."""
     import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache()

@@ -71,7 +71,7 @@ MISTAKES = {
     "or a Monoid, not ['sum']": lambda c: c.all_reduce(X, ["sum"]),
     "algorithm must be one of": lambda c: c.all_reduce(X, algorithm=None),
     "does not apply to bool": lambda c: c.all_reduce(X > 0),
-    "does not apply to object": lambda c: c.all_reduce(None),
+    "x is None": lambda c: c.all_reduce(None),
     "takes numbers, not <U1": lambda c: c.all_reduce("a", mr.Var()),
     "needs a range or edges": lambda c: c.all_reduce(X, mr.Histogram()),
     "mask would be lost": lambda c: c.all_reduce(np.ma.masked_array(X)),

@@ -1,5 +1,6 @@
 """Groups of real Ray actors."""
 
+import ctypes
 import io
 import os
 import signal
@@ -144,6 +145,63 @@ def test_a_stalled_rank_is_named_and_stopped():
         assert_all_gone(pids)
 
 
+def test_a_rank_that_crashes_leaves_its_prints_and_its_stack(capsys):
+    def read_nowhere(comm):
+        if comm.rank == 1:
+            print("early")
+            time.sleep(0.3)
+            print("last words", end="")
+            ctypes.string_at(0)
+
+    with mr.Group(2) as group:
+        group.run(lambda comm: comm.rank and print("an earlier run"))
+        with pytest.raises(mr.CollectiveError, match="rank 1 died"):
+            group.run(read_nowhere)
+    printed = capsys.readouterr()
+    assert printed.out == "an earlier run\nearly\nlast words"
+    assert "Segmentation fault" in printed.err and "in read_nowhere" in printed.err
+
+
+@pytest.mark.parametrize(("grace", "saved"), [(0, False), (60, True)])
+def test_grace_is_how_long_the_others_have_after_a_failure(grace, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("mrframe.runtime.ranks.group.GRACE_SECONDS", 60 - grace)
+
+    def train(comm):
+        if comm.rank == 1:
+            raise ValueError("a bad batch")
+        caught(comm.barrier)
+        time.sleep(1 if saved else 30)
+        (tmp_path / "checkpoint").touch()
+
+    with mr.Group(2, grace=grace) as group, pytest.raises(mr.TaskError, match="a bad batch"):
+        group.run(train)
+    assert (tmp_path / "checkpoint").exists() == saved
+
+
+def test_messages_and_subgroups_end_with_the_run(group):
+    def first(comm):
+        comm.state["pair"] = pair = comm.split(comm.rank % 2)
+        if comm.rank == 0:
+            comm.send("never received", 1)
+        comm.barrier()
+        if comm.rank == 1:
+            return str(caught(comm.recv, 3)), str(caught(pair.barrier))
+        return None
+
+    def second(comm):
+        if comm.rank == 0:
+            comm.send("of this run", 1)
+        total = comm.state["pair"].all_reduce(comm.rank) if comm.rank % 2 == 0 else None
+        return comm.recv(0) if comm.rank == 1 else total
+
+    assert group.run(first)[1] == (
+        "recv failed: rank 3 returned without making this call",
+        "barrier failed: rank 1 returned without making this call "
+        "(this subgroup's rank 1: rank 3 of the whole group)",
+    )
+    assert group.run(second) == [2, "of this run", 2, None]
+
+
 def test_ring_all_reduce():
     stacked = rows(3, (2, 5), np.float32)
     same(mr.ring_all_reduce(stacked), stacked.sum(0))
@@ -174,6 +232,7 @@ def test_a_group_that_cannot_be_placed_is_refused_with_the_reason(monkeypatch):
         (lambda: mr.Group(2, transport="rdma"), "auto, shm, tcp, not 'rdma'"),
         (lambda: mr.Group(2, device="tpu"), "not 'tpu'"),
         (lambda: mr.Group(2, cpus_per_rank=-1), "cpus_per_rank must be"),
+        (lambda: mr.Group(2, grace=-1), "grace must be"),
         (lambda: mr.join_group("g", 2, 2), "from 0 to 1, not 2"),
         (lambda: mr.join_group(None, 0, 2), "name must be a string"),
         (lambda: mr.ring_all_reduce(np.ones((0, 3))), "a row for each rank"),
@@ -213,5 +272,37 @@ def test_joining_from_ones_own_actors():
         while ray.get(desk.__ray_ready__.remote()):
             time.sleep(0.02)
     assert totals(("g", 0, 2), ("g", 1, 2)) == [3, 3]
+    for trainer in trainers:
+        ray.kill(trainer)
+
+
+@pytest.mark.parametrize("first_to_retry", [0, 1])
+def test_a_rank_that_is_killed_while_it_joins_does_not_spoil_the_retry(first_to_retry):
+    @ray.remote(num_cpus=0)
+    class Trainer:
+        def total(self, name, rank, size):
+            with mr.join_group(name, rank, size) as comm:
+                return comm.all_reduce(rank + 1)
+
+        def pid(self):
+            return os.getpid()
+
+    def has_arrived(rank):
+        def look(desk):
+            return "retried" in desk._pending and rank in desk._pending["retried"].present
+
+        return ray.get(ray.get_actor("mrframe-rendezvous").__ray_call__.remote(look))
+
+    victim, *trainers = (Trainer.remote() for _ in range(3))
+    assert ray.get(trainers[0].total.remote("to own the rendezvous", 0, 1)) == 1
+    pid = ray.get(victim.pid.remote())
+    victim.total.remote("retried", 1, 2)
+    wait_until(lambda: has_arrived(1))
+    os.kill(pid, signal.SIGKILL)
+    assert_all_gone([pid])
+    totals = [trainers[0].total.remote("retried", first_to_retry, 2)]
+    wait_until(lambda: has_arrived(first_to_retry))
+    totals.append(trainers[1].total.remote("retried", 1 - first_to_retry, 2))
+    assert ray.get(totals) == [3, 3]
     for trainer in trainers:
         ray.kill(trainer)

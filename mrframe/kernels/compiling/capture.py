@@ -18,6 +18,7 @@ import numba
 import numpy as np
 
 from mrframe.kernels.compiling import cache
+from mrframe.kernels.compiling.truncation import CheckingCompiler
 from mrframe.kernels.compiling.tuples import leaves, map_leaves
 
 # Numba has its own versions of these packages' functions, and cannot compile theirs.
@@ -77,9 +78,9 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
 class FunctionCloner:
     """Clones functions and their callees as jitted ones, with symbols unique to one module."""
 
-    def __init__(self, module: str, **options: Any) -> None:
-        self._module = module
-        self._options = options
+    def __init__(self, module: str, *, checks_stores: bool = False, **options: Any) -> None:
+        self._module, self._options = module, options
+        self._users_options = {"pipeline_class": CheckingCompiler} if checks_stores else {}
         self._copies: dict[Any, Any] = {}
 
     def __call__(self, value: Any, names: tuple[str, ...] = ()) -> Any:
@@ -102,7 +103,8 @@ class FunctionCloner:
         twin.__kwdefaults__ = function.__kwdefaults__
         twin.__qualname__ = f"{function.__name__}_{len(self._copies)}"
         # Registered before its references are followed, since they may lead back to it.
-        compiled = self._copies[function] = numba.njit(**self._options)(twin)
+        checks = {} if _is_built_in(function) else self._users_options
+        compiled = self._copies[function] = numba.njit(**self._options, **checks)(twin)
         for name in names:
             if name in function.__globals__:
                 scope.setdefault(name, self(function.__globals__[name], names))

@@ -4,6 +4,7 @@ Numba cannot cache a closure, so every loop is a module of its own in the cache 
 fingerprint of the functions and their types. The functions are put into it before it runs.
 """
 
+import re
 import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -21,6 +22,7 @@ from mrframe.kernels.compiling.capture import FunctionCloner, fingerprint
 from mrframe.kernels.compiling.jit import UNWRAPPED
 from mrframe.kernels.compiling.state_layout import StateLayout
 
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")  # which Numba adds if colorama is installed
 _loaded: dict[str, ModuleType] = {}
 
 
@@ -79,7 +81,10 @@ class Functions:
                 function = context.resolve_value_type(getattr(module, role))
                 signature = context.resolve_function_type(function, positional, keywords)
         except Exception as error:  # Numba raises many kinds, not all of them its own
-            raise self.error(role, _gist(error)) from error
+            reason = _gist(error)
+            if isinstance(error, AttributeError) and self.layout.has_integer_arrays:
+                reason += "; so it does if floats are added in place to an array of integers"
+            raise self.error(role, reason, getattr(error, "loc", None)) from error
         if signature is None:
             raise self.error(role, f"it cannot take {positional}")
         return TypedExpr(self.call(role, *(a.source for a in arguments)), signature.return_type)
@@ -91,9 +96,16 @@ class Functions:
             raise self.error(role, f"it returns {type_}, but {reason}")
         return source
 
-    def error(self, role: str, reason: str) -> CompileError:
-        """A CompileError for this role. One with no function is blamed on the first role's."""
-        name = function_name(self._plain.get(role, self._plain[self.roles[0]]))
+    def error(self, role: str, reason: str, place: Any = None) -> CompileError:
+        """A CompileError for this role. One with no function is blamed on the first role's.
+
+        It gives the line of Numba's `place`, or else that at which the function begins.
+        """
+        function = self._plain.get(role, self._plain[self.roles[0]])
+        if (code := getattr(function, "__code__", None)) is not None:
+            inside = getattr(place, "filename", None) == code.co_filename
+            reason += f" ({code.co_filename}, line {place.line if inside else code.co_firstlineno})"
+        name = function_name(function)
         return CompileError(f"cannot compile {name}, the {role} of {self._owner}: {reason}")
 
     def load(
@@ -120,7 +132,8 @@ class Functions:
 
     def _module(self, name: str) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
-        clone = FunctionCloner(name, boundscheck=True, **UNWRAPPED)
+        integers = self.layout.has_integer_arrays
+        clone = FunctionCloner(name, checks_stores=integers, boundscheck=True, **UNWRAPPED)
         functions = {role: clone(function) for role, function in self._plain.items()}
         vars(module).update(functions, **self.layout.classes)
         return module
@@ -133,6 +146,10 @@ def _type_of(value: Any) -> Any:
 
 def _gist(error: Exception) -> str:
     """Numba's first lines of substance; the whole report stays in the error's cause."""
-    lines = [line.strip(" >") for line in str(error).splitlines() if line.strip()]
-    first, *rest = [line for line in lines if not line.startswith("Failed in")] or [repr(error)]
+    lines = [line.strip(" >") for line in _COLOURS.sub("", str(error)).splitlines() if line.strip()]
+    first, *rest = [line for line in lines if not line.startswith("Failed in")] or [
+        "no reason given"
+    ]
+    if isinstance(error, AssertionError | AttributeError):
+        return f"Numba stopped with {type(error).__name__} ({first})"
     return f"{first} {rest[0]}" if first.endswith(":") and rest else first

@@ -65,7 +65,7 @@ def kernel(function: F) -> F:
 
 @memoized
 def entry_point(function: Callable[..., int], *, holds_gil: bool = False) -> Callable[..., int]:
-    """Compile a function or helper of integers, for calls so short that dispatch would double them."""
+    """Compile a function of integers, for calls so short that dispatch would double them."""
     function = getattr(function, "py_func", function)
     arguments = (types.int64,) * len(signature_of(function).parameters)
     with cache_folder.lock(f"{function.__module__}.{function.__name__}"):

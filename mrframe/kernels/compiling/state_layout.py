@@ -41,6 +41,7 @@ class StateLayout:
         for path, leaf in found.items():
             self._blank[_field(path)] = leaf
         self.has_arrays = bool(self._arrays)
+        self.has_integer_arrays = any(leaf.dtype.kind in "iu" for leaf in self._arrays.values())
         self.classes: dict[str, type] = {}  # the named tuples that generated code constructs
         self._assemble(lambda path: "", self._tuple_source)
         geometry, self._places = [self.dtype.itemsize], {}

@@ -15,6 +15,7 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from mrframe.kernels.compiling.truncation import TRUNCATED
 from mrframe.kernels.cuda.values import (
     BOOL,
     INT64,
@@ -322,7 +323,10 @@ def _slice(body: Body, owner: Value, bounds: slice) -> Value:
 
 def set_item(body: Body, owner: Value, index: Value, value: Value) -> None:
     array = _writable(_array(owner))
-    place, code = _place(body, index, array.size), cast(number(body, value), array.dtype).code
+    place, stored = _place(body, index, array.size), number(body, value)
+    if array.dtype.kind in "iu" and stored.dtype.kind == "f":
+        body.fail(ValueError, TRUNCATED, when=f"floor({stored.code}) != {stored.code}")
+    code = cast(stored, array.dtype).code
     line = "{}.add({}, {});" if array.counters else "{}[{}] = {};"
     body.lines.append(line.format(array.code, place, code))
 

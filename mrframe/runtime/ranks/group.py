@@ -1,6 +1,5 @@
 """`Group` and `join_group`. Ray starts, places and connects the ranks, but never carries data."""
 
-import sys
 import threading
 import time
 import weakref
@@ -25,16 +24,16 @@ from mrframe.kernels.cuda.device import check_device, require_gpu
 from mrframe.runtime import devices, serialization
 from mrframe.runtime.connection import Connection
 from mrframe.runtime.ranks import gang, rendezvous
-from mrframe.runtime.ranks.rank import Rank, RankOutput, RankResult, listen
+from mrframe.runtime.ranks.output import STREAMS, OutputFiles, RankOutput
+from mrframe.runtime.ranks.rank import Rank, RankResult, listen
 from mrframe.runtime.session import ensure_ray
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 START_SECONDS = 120
-# Once a rank has raised or died, the others have this long to end the run before they are stopped.
 GRACE_SECONDS = 5
-# And this long if a collective has failed, but every rank that has ended so far caught the error.
+# How long ranks have to end a run in which a collective has failed, if all so far caught the error.
 RECOVERY_SECONDS = 60
 
 
@@ -48,6 +47,9 @@ class Group:
     shared memory within a node and TCP between nodes. A rank reserves `cpus_per_rank` CPUs; with
     none it shares them, so that a group can outnumber the CPUs and run beside other jobs.
 
+    Once a rank has raised or died, the others have `grace` seconds (by default 5) to end the run,
+    in which they might save a checkpoint. Then they are stopped.
+
     With `device="cuda"` each rank has a GPU, or a share of one if there are too few, and the
     collectives take arrays on it.
     """
@@ -60,12 +62,16 @@ class Group:
         timeout: float = 60,
         transport: str = "auto",
         cpus_per_rank: float = 0,
+        grace: float | None = None,
     ) -> None:
         self._size = _checked_size(size)
         check_options(timeout, transport)
         check_device(device)
         if not isinstance(cpus_per_rank, int | float) or not 0 <= cpus_per_rank < inf:
             raise UsageError(f"cpus_per_rank must be a number, 0 or more, not {cpus_per_rank!r}")
+        self._grace = GRACE_SECONDS if grace is None else grace
+        if not isinstance(self._grace, int | float) or not 0 <= self._grace < inf:
+            raise UsageError(f"grace must be a number of seconds, 0 or more, not {grace!r}")
         self._options = {"timeout": timeout, "transport": transport, "device": device}
         self._running = threading.Lock()
         self._connected = False
@@ -81,6 +87,7 @@ class Group:
                 place = PlacementGroupSchedulingStrategy(bundles, index)
                 self._ranks.append(_Rank.options(scheduling_strategy=place, **resources).remote())
             self._connect(numbering=True)
+            self._outputs = _answers([rank.output_files.remote() for rank in self._ranks])
         except BaseException:
             self.close()
             raise
@@ -128,7 +135,8 @@ class Group:
                 if not self._connected:
                     self._connect()
                 stored = cycle([ray.put(job) for job in jobs])
-                run = _RunMonitor([rank.run.remote(next(stored)) for rank in self._ranks])
+                streams = [rank.run.remote(next(stored)) for rank in self._ranks]
+                run = _RunMonitor(streams, self._outputs, self._grace)
             except BaseException as error:  # Ctrl-C, say: there is no telling where the ranks are
                 self._why_closed = str(error) or type(error).__name__
                 self.close()
@@ -162,7 +170,9 @@ _Rank: Any = ray.remote(Rank)
 class _RunMonitor:
     """Follows the ranks through one run, printing what they print, until it is known to be over."""
 
-    def __init__(self, streams: Sequence[Any]) -> None:
+    def __init__(self, streams: Sequence[Any], outputs: list[OutputFiles], grace: float) -> None:
+        self._outputs, self._grace = outputs, grace
+        self._relayed = [dict.fromkeys(STREAMS, 0) for _ in streams]  # bytes, by rank
         self.outcomes: dict[int, RankResult] = {}
         self._dead: dict[int, Exception] = {}
         self._open = {stream: rank for rank, stream in enumerate(streams)}
@@ -178,9 +188,12 @@ class _RunMonitor:
             event = ray.get(next(stream))
         except ray.exceptions.RayError as error:
             self._dead[rank] = error
+            for output in self._outputs[rank].fetch_rest(self._relayed[rank]):
+                output.print()
         else:
             if isinstance(event, RankOutput):
-                print(event.text, end="", file=getattr(sys, event.stream), flush=True)
+                self._relayed[rank][event.stream] += len(event.data)
+                event.print()
                 return
             self.outcomes[rank] = event
         del self._open[stream]
@@ -189,8 +202,9 @@ class _RunMonitor:
         outcomes = self.outcomes.values()
         if self._dead or any(outcome.failure for outcome in outcomes):
             stalled = {rank for outcome in outcomes for rank in outcome.stalled}
-            return 0 if stalled.issuperset(self._open.values()) else GRACE_SECONDS
-        return RECOVERY_SECONDS if any(outcome.stalled for outcome in outcomes) else inf
+            return 0 if stalled.issuperset(self._open.values()) else self._grace
+        recovery = max(RECOVERY_SECONDS, self._grace)
+        return recovery if any(outcome.stalled for outcome in outcomes) else inf
 
     def error(self) -> Error | None:
         """The first cause, rather than what it did to the other ranks."""

@@ -1,7 +1,5 @@
 """The worker side of a `Group`."""
 
-import io
-import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
@@ -16,16 +14,9 @@ from mrframe.collective.handshake import Address, Listener
 from mrframe.collective.mesh import Mesh
 from mrframe.runtime import serialization
 from mrframe.runtime.failure import Failure
+from mrframe.runtime.ranks.output import OutputCapture, OutputFiles, RankOutput
 
 RELAY_SECONDS = 0.1  # between batches of printed text
-
-
-@dataclass(frozen=True)
-class RankOutput:
-    """Text that a rank has printed, on its way to the driver."""
-
-    stream: str  # "stdout" or "stderr"
-    text: str
 
 
 @dataclass(frozen=True)
@@ -50,11 +41,10 @@ class Rank:
         self._comm: Communicator | None = None
         # Always the same thread, so that thread-local settings last from run to run.
         self._thread = ThreadPoolExecutor(1, "mrframe-rank")
-        self._captures = _OutputCapture("stdout"), _OutputCapture("stderr")
-        sys.stdout, sys.stderr = (
-            io.TextIOWrapper(capture, "utf-8", "backslashreplace", write_through=True)
-            for capture in self._captures
-        )
+        self._output = OutputCapture()
+
+    def output_files(self) -> OutputFiles:
+        return self._output.files
 
     def listen(self) -> Address:
         if self._comm is not None:
@@ -73,10 +63,9 @@ class Rank:
     def run(self, job: serialization.Payload) -> Iterator[RankOutput | RankResult]:
         running = self._thread.submit(self._run, job)
         while not wait([running], RELAY_SECONDS).done:
-            for capture in self._captures:
-                yield from capture.take(whole_lines=True)
-        for capture in self._captures:
-            yield from capture.take(whole_lines=False)
+            yield from self._output.take(whole_lines=True)
+        yield from self._output.take(whole_lines=False)
+        self._output.clear()
         yield running.result()
 
     def _run(self, job: serialization.Payload) -> RankResult:
@@ -89,37 +78,12 @@ class Rank:
             try:
                 value = function(comm, *args, **kwargs)
             finally:
-                comm._guard.background.finish()
+                comm._finish()
             result = serialization.dumps_result(value)
         except BaseException as error:
             ending = f"raised {summary(error)}"
             failure = Failure.capture(error, f"on rank {comm.rank}")
         self._state = comm.state
-        watch = comm._mesh.watch
-        watch.end_run(f"rank {comm.rank} {ending}")
-        return RankResult(result, failure, watch.failure, watch.stalled)
-
-
-class _OutputCapture(io.RawIOBase):
-    """A stream that buffers what a rank prints until it can be sent to the driver."""
-
-    def __init__(self, stream: str) -> None:
-        self.name = stream
-        self._printed = bytearray()
-
-    def write(self, data: Any) -> int:
-        self._printed += data
-        return len(data)
-
-    def writable(self) -> bool:
-        return True
-
-    def fileno(self) -> int:
-        return 1 if self.name == "stdout" else 2
-
-    def take(self, *, whole_lines: bool) -> Iterator[RankOutput]:
-        text = bytes(self._printed)
-        cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 if whole_lines else len(text)
-        del self._printed[:cut]  # the rank's thread only ever appends
-        if cut:
-            yield RankOutput(self.name, text[:cut].decode(errors="replace"))
+        comm._end_run(ending)
+        watch, mailbox = comm._mesh.watch, comm._mesh.mailbox
+        return RankResult(result, failure, watch.failure or mailbox.failure, watch.stalled)

@@ -1,7 +1,9 @@
 """The rendezvous for `join_group`: ranks exchange addresses through one named Ray actor."""
 
 import asyncio
+import socket
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,7 @@ from mrframe.collective.handshake import Address, new_secret
 
 START_SECONDS = 60  # for Ray to start the actor, beyond the time that the ranks are given
 _RETRY_SECONDS = 0.05
+_PROBE_SECONDS = 1
 _LONGEST_WAIT = 86_400
 
 Membership = tuple[list[Address], bytes]  # everyone's address, by rank, and the secret
@@ -41,6 +44,11 @@ class Rendezvous:
     ) -> Membership | CollectiveError:
         group = self._pending.setdefault(name, _PendingGroup(settings))
         present = group.present
+        if settings != group.settings or rank in present or len(present) + 1 == size:
+            # Before deciding anything, forget the ranks that were killed while they waited.
+            for member in _gone(present):
+                del present[member]
+            group.settings = group.settings if present else settings
 
         def tell_all(answer: Membership | CollectiveError) -> None:
             self._pending.pop(name).answer.set_result(answer)
@@ -56,9 +64,27 @@ class Rendezvous:
                 tell_all(([present[member] for member in range(size)], new_secret()))
         await asyncio.wait([group.answer], timeout=seconds)
         if not group.answer.done():
+            if present.get(rank) != address:  # it was forgotten, so its timeout is nobody's
+                return CollectiveError(f"rank {rank} could not be reached", [rank])
             absent = sorted(set(range(size)) - set(present))
             tell_all(CollectiveError(f"{name_ranks(absent)} did not join in time", absent))
         return group.answer.result()
+
+
+def _gone(present: Mapping[int, Address]) -> list[int]:
+    """The ranks whose node has died, or that no longer listen for their peers."""
+    dead_nodes = {node["NodeID"] for node in ray.nodes() if not node["Alive"]} if present else set()
+
+    def is_gone(address: Address) -> bool:
+        if address.node in dead_nodes:
+            return True
+        try:
+            socket.create_connection((address.host, address.port), _PROBE_SECONDS).close()
+        except OSError as error:
+            return isinstance(error, ConnectionRefusedError)
+        return False
+
+    return [rank for rank, address in present.items() if is_gone(address)]
 
 
 def meet(
