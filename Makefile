@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo check test lint soak bench clean
+.PHONY: demo check test test-torch lint soak bench clean
 
 demo: $(VENV)/.has-core
 	$(BIN)/python jobs/sample_data.py build/sample.parquet
@@ -15,6 +15,9 @@ check: $(VENV)/.has-test
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+test-torch: $(VENV)/.has-test-torch
+	$(BIN)/python -m pytest -q tests/torch
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

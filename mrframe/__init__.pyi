@@ -1,5 +1,6 @@
 from . import arrays as arrays
 from . import linalg as linalg
+from .accumulator import Accumulator as Accumulator
 from .algebra.compose import compose as compose
 from .algebra.containers import Collect as Collect
 from .algebra.containers import Concat as Concat

@@ -1,8 +1,9 @@
 """Write a plan's rows: each task writes a part, and the driver commits them together."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Map
 
 Target = str | os.PathLike[str]
+Parts = tuple[list[Location], list[pa.Schema]]  # the files that were written, and their columns
 
 
 def suffixes_of(path: Target) -> tuple[str, str | None]:
@@ -49,15 +51,42 @@ def write(
     single: bool = False,
 ) -> None:
     """One file if asked, or if the path ends as one of this format does; otherwise a folder."""
+    _write(partial(_parts, plan, options), format, path, filesystem, overwrite, single)
+
+
+def write_batches(
+    batches: Sequence[pa.RecordBatch],
+    format: Format,
+    path: Target,
+    filesystem: FileSystem,
+    overwrite: bool,
+) -> None:
+    """As `write`, for rows that this process holds."""
+
+    def parts_of(writer: Write) -> Parts:
+        (((name, schemas),),) = writer(iter(batches))
+        return [writer.staging / name] if name else [], schemas
+
+    _write(parts_of, format, path, filesystem, overwrite, False)
+
+
+def _write(
+    parts_of: Callable[[Write], Parts],
+    format: Format,
+    path: Target,
+    filesystem: FileSystem,
+    overwrite: bool,
+    single: bool,
+) -> None:
     target, (suffix, compression) = locate(path, filesystem), suffixes_of(path)
     single = single or suffix in format.suffixes or compression is not None
     if compression and not format.compressible:
         raise OutputError(f"cannot write {target}: Parquet is compressed inside, so use .parquet")
     with Output(target, overwrite) as output:
         writer = Write(format, output.staging, whole=not single)
-        parts, schemas = _parts(plan, options, writer)
+        parts, schemas = parts_of(writer)
         if not all(format.agrees(schema, schemas[0]) for schema in schemas):
-            parts, schemas = _parts(plan, options, replace(writer, schema=_common(schemas)))
+            parts, schemas = parts_of(replace(writer, schema=_common(schemas)))
         with output.writing():
             if single and not format.compressible and len(parts) == 1:
                 output.commit_file(parts[0])
@@ -70,7 +99,7 @@ def write(
             output.commit_folder(parts, format.suffixes[0])
 
 
-def _parts(plan: Plan, options: Options, writer: Write) -> tuple[list[Location], list[pa.Schema]]:
+def _parts(plan: Plan, options: Options, writer: Write) -> Parts:
     parts: list[Part] = list(chain.from_iterable(actions.collect(Map(plan, writer), options)))
     written = [part for part in parts if part.name]
     schemas = [schema for part in written or parts for schema in part.schemas]

@@ -67,13 +67,16 @@ class AsyncCalls:
     def start(self, call: Callable[[], Any]) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # cancelling would put this rank out of step
-        self._executor.submit(self._run, call, future)
-        self.last = future
+        self.last = self._executor.submit(self._run, call, future)  # ends after its callbacks
         return future
+
+    def is_current(self) -> bool:
+        """Whether the caller is one of the calls, or a callback of one."""
+        return threading.get_ident() == self._thread
 
     def finish(self) -> None:
         """Wait for the calls that were started, unless the caller is one of them."""
-        if self.last is not None and threading.get_ident() != self._thread:
+        if self.last is not None and not self.is_current():
             wait([self.last])
             self.last, self._watch.spin_seconds = None, SPIN_SECONDS
 

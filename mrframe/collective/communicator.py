@@ -1,6 +1,7 @@
 """`Communicator`, the public interface to the collectives."""
 
-from collections.abc import Hashable
+import copy
+from collections.abc import Hashable, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from numbers import Integral, Real
@@ -8,10 +9,10 @@ from typing import Any, NoReturn, Self
 from weakref import WeakSet
 
 from mrframe.collective.agreement import CallGuard, Signature, summary
-from mrframe.collective.handshake import Listener
+from mrframe.collective.handshake import Address, Listener
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
-from mrframe.collective.operands import Opaque, map_leaves, unpack
+from mrframe.collective.operands import Mergeable, Opaque, map_leaves, unpack
 from mrframe.collective.prepared import Op
 from mrframe.collective.reducing import ReduceCollectives
 from mrframe.collective.routes import Routes
@@ -62,6 +63,15 @@ class Communicator:
         """Every rank's `value`, which may be anything that can be pickled."""
         return list(self._moving.gather(name, Opaque(value), None))
 
+    def _refuse(self, name: str, reason: str) -> NoReturn:
+        """Raise a `UsageError` in place of a call, of which the other ranks learn."""
+        with self._guard.begin(name):
+            raise UsageError(reason)
+
+    def _subgroup(self, listener: Listener, addresses: Mapping[int, Address]) -> "Communicator":
+        self._subgroups.add(subgroup := Communicator(self._mesh.subgroup(listener, addresses)))
+        return subgroup
+
     def _finish(self) -> None:
         """Wait for the calls that were started, here and in the subgroups."""
         self._guard.background.finish()
@@ -107,10 +117,14 @@ class Communicator:
         this rank's in a mean, such as the size of its batch. `algorithm` is "auto", "ring",
         "halving_doubling", "recursive_doubling", "tree" or "hierarchical". The ranks must agree on
         `name`, which tells apart calls of equal shapes.
+
+        An `Accumulator` gives a new one, which has seen the rows of all the ranks, in rank order.
         """
         plain = weight is None and type(op) is type(algorithm) is str
         if plain and (result := self._replay(x, op, out, algorithm, name)) is not None:
             return result
+        if isinstance(x, Mergeable):
+            return self._moving.merge("all_reduce", x, out, plain and op == "sum", name, None)
         return self._reducing.elementwise("all_reduce", x, op, out, weight, algorithm, name)
 
     def all_reduce_async(
@@ -128,6 +142,8 @@ class Communicator:
         Calls run in the order in which they were made, blocking ones included.
         """
         given, held = out, map_leaves(x)  # the caller may reuse a list, if not the arrays in it
+        if isinstance(x, Mergeable) and out is None:
+            held = copy.copy(x)  # and may go on updating an accumulator
         x, out = held, held if out is x else map_leaves(out)
         options: dict[str, Any] = {"weight": weight, "algorithm": algorithm, "name": name}
 
@@ -148,6 +164,8 @@ class Communicator:
         self, x: Any, op: Op = "sum", *, root: int = 0, out: Any = None, weight: float | None = None
     ) -> Any:
         """As `all_reduce`, but only `root` gets the result. The others get None."""
+        if isinstance(x, Mergeable):
+            return self._moving.merge("reduce", x, out, weight is None and op == "sum", None, root)
         return self._reducing.elementwise("reduce", x, op, out, weight, root=root)
 
     def reduce_scatter(
@@ -211,8 +229,7 @@ class Communicator:
         They are numbered by `key`, and then as they are here. It closes with this one, or sooner.
         """
         if not isinstance(key, Real):
-            with self._guard.begin("split"):
-                raise UsageError(f"key must be a number, not {key!r}")
+            self._refuse("split", f"key must be a number, not {key!r}")
         listener = Listener(*self._mesh.address[:2])
         try:
             offers = self._share((colour, key, listener.address), "split")
@@ -222,12 +239,11 @@ class Communicator:
                 rank for rank, offer in enumerate(offers) if rank == self.rank or offer[0] == colour
             ]
             members = {rank: offers[rank][2] for rank in sorted(alike, key=lambda r: offers[r][1])}
-            subgroup = Communicator(self._mesh.subgroup(listener, members))
+            subgroup = self._subgroup(listener, members)
         finally:
             listener.close()
         if self._routes.gpu is not None:
             subgroup._connect_gpus(self._mesh.asked_transport)
-        self._subgroups.add(subgroup)
         return subgroup
 
     def barrier(self) -> None:

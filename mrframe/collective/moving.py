@@ -1,5 +1,6 @@
 """The collectives that move data without combining it: as bytes, or pickled if it is objects."""
 
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -16,6 +17,7 @@ from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
     ON_DEVICE,
     Array,
+    Mergeable,
     Opaque,
     OperandSpec,
     allocate,
@@ -120,6 +122,26 @@ class MoveCollectives:
                 else:
                     self._run(schedules.gather, array, array, root)
         return spec.build([as_text(target) if text else target]) if out is None else out
+
+    def merge(self, name: str, x: Mergeable, out: Any, unused: bool, label: Any, root: Any) -> Any:
+        """`reduce` or `all_reduce` of an accumulator. A rank with a result merges all states."""
+        with self._guard.begin(name):
+            if not unused or (out is not None and out is not x):
+                raise UsageError("an Accumulator takes no op or weight, and no out but itself")
+            root = self._mesh.checked_rank(root) if name == "reduce" else None
+            signature = Signature(name, {"root": str(root), **x._definition()})
+            try:
+                states = np.full(self._size, boxed(x._packed()))
+            except (pickle.PicklingError, TypeError, AttributeError) as error:
+                raise UsageError(f"the states cannot be pickled: {error}") from None
+            self._guard.agree(signature if label is None else signature.labelled(label))
+            if root is None:
+                self._run(schedules.ring_all_gather, states, states)
+            else:
+                self._run(
+                    schedules.gather, own := states if root == self._rank else states[:1], own, root
+                )
+        return x._merged(states.tolist(), in_place=out is x) if root in (None, self._rank) else None
 
     def concatenate(self, name: str, x: Any, out: Any, root: Any = None) -> Any:
         """`gather` or `all_gather` of arrays whose lengths may differ."""

@@ -4,9 +4,10 @@ An array is NumPy's or, for memory on a GPU, a `DeviceArray`, which passes for o
 """
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -58,6 +59,22 @@ class OperandSpec(NamedTuple):
             return wrap(arrays[0], self.leaves[0][2])
         values = (wrap(array, leaf[2]) for array, leaf in zip(arrays, self.leaves, strict=True))
         return _nested(self.nest, values)
+
+
+class Mergeable(ABC):
+    """An operand that is reduced as a whole, by merging every rank's state in rank order."""
+
+    @abstractmethod
+    def _definition(self) -> dict[str, str]:
+        """What the ranks must agree on."""
+
+    @abstractmethod
+    def _packed(self) -> bytes:
+        """Its state."""
+
+    @abstractmethod
+    def _merged(self, packed: Sequence[bytes], *, in_place: bool) -> Self:
+        """One like it, or itself, with the merge of these states in place of its own."""
 
 
 @dataclass(frozen=True)

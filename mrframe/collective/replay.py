@@ -33,6 +33,7 @@ from mrframe.collective.programs import (
     set_divisor,
 )
 from mrframe.kernels.atomics import WORD
+from mrframe.kernels.cuda.device import is_tensor
 
 _MOST_RECORDED = 1024
 
@@ -48,15 +49,23 @@ Form = tuple[Container, int, Container | str]
 _ONE_IN_PLACE: Form = (None, 1, _IN_PLACE)
 
 
-class OverlapCheck:
-    """Tells whether arrays of given sizes overlap, at the addresses that are in the table now."""
+class HazardCheck:
+    """Finds what a layout does not show, and what would make a replay wrong.
 
-    def __init__(self, table: Any, sizes: list[int]) -> None:
+    Arrays that are written to may overlap. And a tensor may hold the negative of its value, though
+    torch makes such a view contiguous only if it has one element.
+    """
+
+    def __init__(self, table: Any, arrays: list[Any], *, written: bool) -> None:
+        sizes = [array.nbytes for array in arrays] if written and len(arrays) > 1 else []
         self._addresses = table[_FIRST_ARRAY : _FIRST_ARRAY + len(sizes)]
-        self._sizes = np.array(sizes, np.int64)
-        self._known_apart = b""
+        self._sizes, self._known_apart = np.array(sizes, np.int64), b""
+        self._singles = [at for at, x in enumerate(arrays) if is_tensor(x) and x.numel() == 1]
+        self.needed = bool(sizes or self._singles)
 
-    def __call__(self) -> bool:
+    def __call__(self, arrays: list[Any]) -> bool:
+        if self._singles and any(arrays[at].is_neg() for at in self._singles):
+            return True
         if (addresses := self._addresses.tobytes()) == self._known_apart:
             return False
         starts = np.frombuffer(addresses, np.int64)
@@ -72,7 +81,7 @@ class Replay:
 
     call: PreparedCall
     program: Program | None = None
-    overlaps: OverlapCheck | None = None
+    hazards: HazardCheck | None = None
 
 
 class Replays:
@@ -95,7 +104,7 @@ class Replays:
                 (_ONE_IN_PLACE, [x]) if out is x and type(x) is ndarray else _open(x, out)
             )
             replay = self._recorded.get((self._read(id(arrays)), form, op, algorithm))
-            if replay is None or (replay.overlaps and replay.overlaps()):
+            if replay is None or (replay.hazards and replay.hazards(arrays)):
                 guard.release()
                 return None
             call = replay.call
@@ -135,16 +144,15 @@ class Replays:
         sources = targets = _positions(container, count)
         if destination is not _IN_PLACE:
             targets = [count + position for position in _positions(destination, count)]
-        overlaps = None
-        if destination is not _NEW and len(arrays) > 1:
-            overlaps = OverlapCheck(self._mesh.table.words, [array.nbytes for array in arrays])
+        check = HazardCheck(self._mesh.table.words, arrays, written=destination is not _NEW)
+        hazards = check if check.needed else None
 
         if self._mesh.programs and all(how.direct and how.loops for how in call.reductions):
-            return Replay(call, Program(self._instructions(call, sources, targets)), overlaps)
+            return Replay(call, Program(self._instructions(call, sources, targets)), hazards)
         # The layout does not tell apart dtypes that differ only in a unit, so numbers alone.
         numbers = all(type(array) is ndarray and array.dtype.kind in "biufc" for array in arrays)
         one_plan = len(call.buckets) == 1 and call.buckets[0].direct
-        return Replay(call, None, overlaps) if numbers and one_plan and container is None else None
+        return Replay(call, None, hazards) if numbers and one_plan and container is None else None
 
     def _instructions(
         self, call: PreparedCall, sources: list[int], targets: list[int]

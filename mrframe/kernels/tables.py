@@ -12,6 +12,7 @@ from mrframe.algebra.builtin import is_list, is_number
 from mrframe.algebra.categories import OrderedCategories, is_ordered_dictionary, value_type
 from mrframe.errors import UsageError
 from mrframe.kernels import columns
+from mrframe.kernels.cuda.device import is_tensor
 
 SHORT_BATCH_ROWS = 1 << 10  # copying one costs less than Python's handling of it
 
@@ -220,7 +221,16 @@ def _is_plain_list(array: pa.Array) -> bool:
     )
 
 
+def from_tensor(tensor: Any) -> NDArray[Any]:
+    """A torch tensor's values, outside autograd. NumPy has no bfloat16, so that is float32."""
+    tensor = tensor.detach()
+    array: NDArray[Any] = (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+    return array
+
+
 def _array(values: Any) -> Any:
+    if is_tensor(values):
+        values = from_tensor(values)
     if isinstance(values, np.ndarray) and values.ndim > 1:
         rows = _array(values.reshape(-1, *values.shape[2:]))
         return pa.FixedSizeListArray.from_arrays(rows, values.shape[1])

@@ -23,6 +23,7 @@ class BoundAggregates:
     """An aggregation's keys and aggregates, bound to the types of its input.
 
     With `ragged=False` every aggregate runs as its definition says, and so has a `FoldKernel`.
+    With `keyed=True` the states are those of many groups, even if there are no keys.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class BoundAggregates:
         schema: pa.Schema,
         *,
         ragged: bool = True,
+        keyed: bool = False,
     ) -> None:
         self.key_names, self.names, self.schema = list(key_names), list(aggregates), schema
         self._key_types = [schema.field(name).type for name in key_names] or [pa.null()]
@@ -39,7 +41,7 @@ class BoundAggregates:
         self.factories = [
             BufferFactory(
                 bind(monoid, [schema.field(name).type for name in monoid.columns]),
-                keyed=bool(key_names),
+                keyed=keyed or bool(key_names),
                 ragged=ragged,
             )
             for monoid in aggregates.values()

@@ -15,17 +15,19 @@ from mrframe.kernels import columns, tables
 from mrframe.kernels.python_values import require_whole_times, to_python
 from mrframe.operators.nested import is_fragile, is_none, rebuilt
 
-BatchFormat = Literal["arrow", "numpy", "pandas"]
+BatchFormat = Literal["arrow", "numpy", "pandas", "torch"]
 Converter = Callable[[pa.Table], Any]
 
 
 def converter(format: BatchFormat) -> Converter:
     if not isinstance(format, str) or format not in _CONVERTERS:
-        raise UsageError(f"format must be 'arrow', 'numpy' or 'pandas', not {format!r}")
+        raise UsageError(f"format must be 'arrow', 'numpy', 'pandas' or 'torch', not {format!r}")
     if format == "pandas" and find_spec("pandas") is None:
         raise UsageError(
             "a DataFrame needs pandas, which is not installed; an Arrow table does not"
         )
+    if format == "torch" and find_spec("torch") is None:
+        raise UsageError("tensors need torch, which is not installed; NumPy's arrays do not")
     return partial(_converted, format)
 
 
@@ -74,6 +76,8 @@ def _is_na(value: Any) -> bool:
 def _converted(format: BatchFormat, table: pa.Table) -> Any:
     try:
         return _CONVERTERS[format](tables.exported(table))
+    except UsageError:
+        raise
     except (ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise UsageError(f"{format} cannot hold these rows, so cast them first: {error}") from None
 
@@ -83,6 +87,17 @@ def _numpy(table: pa.Table) -> dict[str, Any]:
         for chunk in column.chunks:
             require_whole_times(chunk)
     return tables.to_numpy(_decoded(table))  # Arrow cannot join up every two dictionaries
+
+
+def _torch(table: pa.Table) -> dict[str, Any]:
+    import torch
+
+    arrays = _numpy(table)
+    for name, array in arrays.items():
+        vectors = pa.types.is_fixed_size_list(table[name].type)
+        if np.ma.isMA(array) or (vectors and table[name].null_count):
+            raise UsageError(f"a tensor cannot hold the nulls in {name!r}: fill or filter them")
+    return {n: torch.from_numpy(a) if a.dtype.kind in "biuf" else a for n, a in arrays.items()}
 
 
 def _pandas(table: pa.Table) -> Any:
@@ -135,4 +150,5 @@ _CONVERTERS: dict[BatchFormat, Converter] = {
     "arrow": lambda table: table,
     "numpy": _numpy,
     "pandas": _pandas,
+    "torch": _torch,
 }

@@ -92,37 +92,36 @@ class ResumableAggregation(KeyedAggregation):
                 own_keys = Keys(run.partials.keys.data.copy(), run.partials.keys.offsets)
                 runs.append(run._replace(partials=Partials(own_keys, states)))
         runs += [run for shard in shards for run in shard.contents]
-        if self.writing is None:
-            return Reducer(bound)(runs)
+        return (Reducer(bound) if self.writing is None else self._state_reducer(schema))(runs)
+
+    def _state_reducer(self, schema: pa.Schema) -> Reducer:
         description = describe(self) | {
             "id": self.writing,
             "input_schema": base64.b64encode(schema.serialize()).decode(),
         }
-        return _StateReducer(bound, self.aggregates, json.dumps(description))(runs)
+        return _StateReducer(self._bind(schema), self.aggregates, json.dumps(description))
 
     def _load(self, saved: StatesFile, schema: pa.Schema) -> Iterator[Partials]:
         then, now = self._bind(saved.schema), self._bind(schema)
-        current_metrics.get().files.append(saved.file)
+        if (metrics := current_metrics.get(None)) is not None:
+            metrics.files.append(saved.file)
         with saved.file.reading(), saved.file.open_for_arrow() as data:
             reader = pq.ParquetFile(data, page_checksum_verification=True)
             for batch in reader.iter_batches(BATCH_STATES, use_threads=False):
                 states = []
                 for i, (name, monoid) in enumerate(self.aggregates.items()):
-                    old, new = (
-                        monoid._input_types([given.field(c).type for c in monoid.columns])
-                        for given in (saved.schema, schema)
-                    )
-                    types = list(zip(old, new, strict=True))
                     try:
-                        column, before = batch[name], then.factories[i]
+                        column = batch[name]
                         if saved.version == 1:
-                            column = from_version_1(column, before, old)
-                        states.append(_widened(column, monoid, before, now.factories[i], types))
+                            column = from_version_1(
+                                column, then.factories[i], _inputs(monoid, then)
+                            )
+                        states.append(widened(column, i, monoid, then, now))
                     except (ValueError, TypeError, KeyError, pa.ArrowException) as error:
                         cannot = f"the states of {name} in {saved.file.path} do not fit {monoid}"
                         raise InputError(f"{cannot}: {error}") from None
                 arrays = [columns.cast(batch[key], schema.field(key).type) for key in self.keys]
-                yield Partials(keys.encode(arrays), states)
+                yield Partials(keys.encode(arrays or [pa.nulls(len(batch))]), states)
 
 
 class _StateReducer(Reducer):
@@ -136,7 +135,7 @@ class _StateReducer(Reducer):
 
     def _batch(self, keys: Keys, states: GroupsAccumulator) -> pa.RecordBatch:
         arrays = [
-            *self._bound.decode(keys),
+            *self._bound.decode(keys)[: len(self._bound.key_names)],
             *map(to_column, states.packed(), self._aggregates.values()),
         ]
         names, metadata = (
@@ -177,10 +176,17 @@ def inspect(file: File, wanted: dict[str, Any]) -> StatesFile:
     return StatesFile(file, schema, version)
 
 
-def _widened(
-    column: pa.Array, monoid: Monoid, then: Any, now: Any, types: list[tuple[Any, Any]]
+def _inputs(monoid: Monoid, bound: BoundAggregates) -> list[pa.DataType]:
+    return monoid._input_types([bound.schema.field(name).type for name in monoid.columns])
+
+
+def widened(
+    column: pa.Array, index: int, monoid: Monoid, narrow: BoundAggregates, wide: BoundAggregates
 ) -> Any:
-    """States that were folded from columns of some types, as if those had been the wider ones."""
+    """One aggregate's states, folded from `narrow`'s types, as if those had been `wide`'s."""
+    then: Any = narrow.factories[index]
+    now: Any = wide.factories[index]
+    types = zip(_inputs(monoid, narrow), _inputs(monoid, wide), strict=True)
     buffer, ids = now(), np.arange(len(column), dtype=np.int32)
     changed = [(old, new) for old, new in types if old != new]
     if any(pa.types.is_null(old) for old, _ in changed):  # every row was skipped

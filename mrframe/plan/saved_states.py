@@ -44,7 +44,7 @@ def giving_states(plan: Plan) -> Plan:
     return replace(_resumable(plan, "write_states"), writing=uuid.uuid4().hex)
 
 
-def resumed(plan: Plan, paths: Paths, filesystem: FileSystem) -> Plan:
+def resumed(plan: Plan, paths: Paths, filesystem: FileSystem) -> ResumableReduce:
     plan = _resumable(plan, "merge_states")
     wanted = describe(plan.shuffle())
     found = (inspect(file, wanted) for file in find_files(patterns_of(paths, filesystem)))

@@ -53,6 +53,12 @@ def dumps(value: Any) -> Payload:
     return dumps_around(value, ())[0]
 
 
+def dumps_whole(value: Any) -> bytes:
+    """A pickle for another worker, in which classes that it cannot import travel by value."""
+    with _registry_lock:
+        return bytes(cloudpickle.dumps(value))
+
+
 def dumps_around(value: Any, kind: Any) -> tuple[Payload, list[Any]]:
     """A payload with gaps where the value had objects of that class, and those objects."""
     with _registry_lock:

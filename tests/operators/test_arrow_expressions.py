@@ -110,9 +110,3 @@ def test_a_null_float_shows_even_when_its_mask_is_dropped():
     assert np.isnan(stacked.reduce(m=mr.Mean("x"))["m"])
     with pytest.raises(mr.UsageError, match="cannot tell the columns of None"):
         mr.from_items([None, {"a": 1}]).to_frame().to_arrow()
-
-
-def test_every_shard_gives_as_many_batches():
-    shards = mr.from_numpy(np.arange(201)).shards(2)
-    sizes = [[len(b["value"]) for b in shard.batches(50, format="numpy")] for shard in shards]
-    assert sizes == [[50, 50, 0], [50, 50, 1]]

@@ -185,5 +185,5 @@ def test_a_value_that_a_format_cannot_hold_is_refused(times):
 
 @pytest.mark.parametrize("format", ["polars", None, ["pandas"]])
 def test_an_unknown_format_is_refused(format):
-    with pytest.raises(mr.UsageError, match="format must be 'arrow', 'numpy' or 'pandas'"):
+    with pytest.raises(mr.UsageError, match="format must be 'arrow', 'numpy', 'pandas' or 'torch'"):
         mr.from_arrow(TABLE).map_batches(len, format=format)
