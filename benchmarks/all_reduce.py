@@ -25,8 +25,8 @@ SIZES = [KIB, 16 * KIB, 128 * KIB, MIB, 16 * MIB, 64 * MIB, 256 * MIB]
 # Ranks, contender, peer, the least ratio of the peer's time to the contender's, and at which sizes.
 TARGETS = [
     (2, "mrframe", "MPICH", 2.0, [64 * MIB]),
-    (2, "mrframe", "MPICH", 1.3, [MIB, 16 * MIB]),
-    (2, "mrframe", "MPICH", 1 / 6, [KIB]),
+    (2, "mrframe", "MPICH tuned", 1.5, SIZES[3:]),
+    (2, "mrframe", "MPICH tuned", 1.0, [KIB]),
     (2, "mrframe", "Gloo", 4.0, SIZES),
     (2, "mrframe tcp", "Gloo", 1.3, SIZES),
     (4, "mrframe ring", "MPICH", 1.0, [64 * MIB]),

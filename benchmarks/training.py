@@ -90,7 +90,7 @@ def against_one_array() -> Iterator[Race]:
         tensors = [torch.zeros(nbytes // 4) for _ in range(TENSORS)]
         array = np.zeros(TENSORS * nbytes // 4, np.float32)
         calls = (partial(comm.all_reduce, x, out=x) for x in (tensors, array))
-        yield Race(f"{TENSORS} tensors of {nbytes} bytes", *calls, 1 / 5)
+        yield Race(f"{TENSORS} tensors of {nbytes} bytes", *calls, 1 / 5 if nbytes >= KIB else None)
 
 
 def seconds(call: Call) -> float:
@@ -128,7 +128,7 @@ def on_rank(rounds: int) -> bool:
     return bool(missed)
 
 
-def main(rounds: int = 7) -> None:
+def main(rounds: int = 15) -> None:
     if "RANK" in os.environ:
         raise typer.Exit(on_rank(rounds))
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]

@@ -32,6 +32,7 @@ def test_links_lead_somewhere(page):
 def test_every_public_name_is_in_the_manual():
     manual = "\n".join(page.read_text() for page in PAGES)
     names = [*mr.__all__, *mr.arrays.__all__, *mr.linalg.__all__]
-    for owner in mr.Frame, mr.Records, mr.Group, mr.Communicator, mr.Shard, mr.Monoid, mr.Semiring:
+    classes = [mr.Frame, mr.Records, mr.Group, mr.Communicator, mr.Shard, mr.Accumulator]
+    for owner in *classes, mr.Monoid, mr.Semiring:
         names += [name for name in dir(owner) if not name.startswith("_")]
     assert [name for name in names if not re.search(rf"[`.]{name}\b", manual)] == []

@@ -1,14 +1,15 @@
 """`Communicator`, the public interface to the collectives."""
 
 import copy
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NoReturn, Self
 from weakref import WeakSet
 
 from mrframe.collective.agreement import CallGuard, Signature, summary
+from mrframe.collective.errors import CollectiveError
 from mrframe.collective.handshake import Address, Listener
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
@@ -77,6 +78,12 @@ class Communicator:
         self._guard.background.finish()
         for subgroup in list(self._subgroups):
             subgroup._finish()
+
+    def _failures(self) -> Iterator[CollectiveError]:
+        """Why this communicator, or a subgroup, is of no more use."""
+        yield from filter(None, [self._mesh.watch.failure])
+        for subgroup in list(self._subgroups):
+            yield from subgroup._failures()
 
     def _end_run(self, reason: str) -> None:
         """Tell the peers that this rank has ended its part of a `Group.run`, and how."""
@@ -216,12 +223,12 @@ class Communicator:
         `x` is an array, a tensor, or anything else that can be pickled.
         """
         mailbox = self._mesh.mailbox
-        mailbox.wait(mailbox.send(x, self._mesh.checked_peer(rank), _checked_tag(tag)))
+        mailbox.wait(mailbox.send(x, self._mesh.checked_peer(rank), tag))
 
     def recv(self, rank: int, *, tag: int = 0) -> Any:
         """The next thing that `rank` has sent to this rank with this tag."""
         mailbox, peer = self._mesh.mailbox, self._mesh.checked_peer(rank)
-        return mailbox.wait(mailbox.receive(peer, _checked_tag(tag))).load()
+        return mailbox.wait(mailbox.receive(peer, tag)).load()
 
     def split(self, colour: Hashable, *, key: float = 0) -> "Communicator | None":
         """A communicator for the ranks that pass an equal `colour`; None for those that pass None.
@@ -271,9 +278,3 @@ class Communicator:
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a Communicator cannot leave the process that joined its group")
-
-
-def _checked_tag(tag: object) -> int:
-    if not isinstance(tag, Integral):
-        raise UsageError(f"tag must be an integer, not {tag!r}")
-    return int(tag)

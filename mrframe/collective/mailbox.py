@@ -1,271 +1,268 @@
-"""Messages from one rank to another, apart from the collectives and their order.
+"""Send and receive messages, apart from the collectives and their order.
 
 Every two ranks have a socket for them. A thread reads what arrives and keeps it until it is asked
-for, so a send does not wait for its receive, and two ranks may both send first. A message is a
-pickle, with the memory of its arrays beside it.
+for, so a send does not wait for its receive, and two ranks may both send first. The thread also
+writes whatever the socket would not take at once.
 """
 
-import asyncio
-import io
-import json
 import os
-import pickle
-import selectors
+import select
 import socket
 import threading
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from mrframe.collective.device_array import DeviceArray
+from mrframe.collective import messages
 from mrframe.collective.errors import CollectiveError, name_ranks
-from mrframe.collective.operands import ON_DEVICE, Array, Kind, unpack, wrap
+from mrframe.collective.messages import Message
 from mrframe.collective.watchdog import CLOSE_LAG, Watchdog
 from mrframe.errors import UsageError
-from mrframe.kernels.cuda.device import is_on_device, is_tensor
 
 # With this much unreceived from one peer, the thread reads no more until a receive is waiting.
 MOST_UNRECEIVED_BYTES = 256 * 2**20
-_LENGTH_BYTES = 8
-
-
-class Message(NamedTuple):
-    """What has arrived from `peer`, during one `Group.run`."""
-
-    peer: int
-    tag: int
-    run: int
-    parts: list[Array]  # the pickle, and then its arrays' memory
-
-    def load(self) -> Any:
-        return pickle.loads(self.parts[0].data, buffers=[part.data for part in self.parts[1:]])
+_LEAVING = -(2**63)  # the tag of a notice that the sender will send no more, and why
+_FOR_GOOD = -1  # its run, unless the sender will be back for the next
 
 
 class Delivery(NamedTuple):
-    """A send or a receive that has begun."""
+    """A receive, or a send with the bytes that it has yet to write."""
 
     future: Future[Any]
-    peers: Sequence[int]  # whom it is waiting for
-    sending: bool
-
-
-class _Receive(NamedTuple):
     peers: Sequence[int]
     tag: int
     run: int
-    answer: asyncio.Future[Message]
+    unsent: deque[memoryview] | None = None
+
+
+class _Peer:
+    """The socket to one peer, and the messages that are on their way through it."""
+
+    def __init__(self, rank: int, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.rank, self.socket = rank, connection
+        self.sends: deque[Delivery] = deque()
+        self.held = 0  # bytes that have arrived and not been received
+        self.left: tuple[int, str] | None = None  # the run that it last ended, and how
+        self._expect()
+
+    def _expect(self) -> None:
+        self._decoding = messages.decode(self.rank)
+        self._room = next(self._decoding).data
+
+    def read(self) -> Message | None:
+        """Take what the socket has, up to the end of a message."""
+        try:
+            while count := self.socket.recv_into(self._room):
+                self._room = self._room[count:] or next(self._decoding).data
+        except BlockingIOError:
+            return None
+        except StopIteration as whole:
+            self._expect()
+            return whole.value  # type: ignore[no-any-return]
+        raise ConnectionError
+
+    def write(self) -> None:
+        with suppress(BlockingIOError):
+            while self.sends:
+                unsent = self.sends[0].unsent
+                while unsent:
+                    if rest := unsent[0][self.socket.send(unsent[0]) :]:
+                        unsent[0] = rest
+                    else:
+                        unsent.popleft()
+                self.sends.popleft().future.set_result(None)
+
+    def why_gone(self, run: int) -> str | None:
+        return self.left[1] if self.left and self.left[0] in (run, _FOR_GOOD) else None
 
 
 class Mailbox:
-    """One rank's messages. All its state belongs to its thread, which runs an event loop."""
+    """One rank's messages."""
 
     def __init__(self, sockets: Mapping[int, socket.socket], watch: Watchdog) -> None:
         self.failure: CollectiveError | None = None
-        self._sockets, self._watch, self._process = sockets, watch, os.getpid()
+        self._watch, self._process = watch, os.getpid()
+        self._peers = {rank: _Peer(rank, connection) for rank, connection in sockets.items()}
         self._arrived: list[Message] = []
-        self._held = dict.fromkeys(sockets, 0)  # bytes of those, by peer
-        self._waiting: list[_Receive] = []
-        self._departures: dict[int, tuple[int | None, str]] = {}  # the run, if only that, and why
-        self._turns = {peer: asyncio.Lock() for peer in sockets}
-        self._asked, self._closing = asyncio.Event(), asyncio.Event()
-        # Unlike epoll's, poll's list of sockets is not shared with a forked child.
-        self._loop = asyncio.SelectorEventLoop(selectors.PollSelector())
+        self._receives: list[Delivery] = []
+        self._lock = threading.RLock()  # a future's callback, or a finalizer, may come back in
+        self._closed = False
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
         self._thread = threading.Thread(target=self._serve, name="mrframe-mailbox", daemon=True)
         self._thread.start()
 
     def send(self, x: Any, peer: int, tag: int) -> Delivery:
         """`x`'s arrays are in use until the delivery is done."""
-        parts = _pickled(x)
-        header = {"tag": tag, "run": self._watch.run, "sizes": [part.nbytes for part in parts]}
-        return Delivery(self._start("send", self._send, peer, header, parts), [peer], True)
+        run = self._begin("send", tag)
+        unsent = deque(messages.encode(x, tag, run))
+        with self._lock:
+            if reason := self._peers[peer].why_gone(run):
+                raise self._error("send", reason, [peer])
+            return self._post(Delivery(Future(), [peer], tag, run, unsent))
 
     def receive(self, peer: int | None, tag: int) -> Delivery:
         """The delivery's result is the next `Message` with this tag from `peer`, or from any."""
-        peers = list(self._sockets) if peer is None else [peer]
-        return Delivery(
-            self._start("recv", self._receive, peers, tag, self._watch.run), peers, False
-        )
+        peers = list(self._peers) if peer is None else [peer]
+        delivery = Delivery(Future(), peers, tag, self._begin("recv", tag))
+        with self._lock:
+            was_full = any(self._is_full(self._peers[rank]) for rank in peers)
+            self._receives.append(delivery)
+            self._match()
+        if was_full:
+            self._wake()
+        return delivery
 
     def wait(self, delivery: Delivery, timeout: float | None = None) -> Any:
-        future, peers, sending = delivery
         timeout = self._watch.timeout if timeout is None else timeout
         try:
-            with suppress(TimeoutError, CancelledError):
-                future.exception(min(timeout, threading.TIMEOUT_MAX))
+            with suppress(TimeoutError):
+                delivery.future.exception(min(timeout, threading.TIMEOUT_MAX))
         finally:
-            abandoned = future.cancel()
-        if not abandoned:
-            return future.result()
-        did = "took no message" if sending else "sent nothing"
-        reason = self._watch.failure or f"{name_ranks(peers)} {did} within {timeout:g} s"
-        raise self._error("send" if sending else "recv", str(reason), peers)
+            if not delivery.future.done():
+                self._abandon(delivery, timeout)
+        return delivery.future.result()
 
     def end_run(self, reason: str) -> None:
         """Tell the peers that no more messages will come in this run, and drop the unreceived."""
-        if self._failure() is None:
-            self._start("send", self._end_run, self._watch.run, reason)
+        with self._lock:
+            self._leave(run := self._watch.run, reason)
+            for message in [message for message in self._arrived if message.run <= run]:
+                self._take(message)
+        self._wake()
 
     def close(self) -> None:
         """Follows `Watchdog.leave`, and passes its reason on."""
         if os.getpid() == self._process:
-            self._loop.call_soon_threadsafe(self._closing.set)
+            with self._lock:
+                self._leave(_FOR_GOOD, reason := str(self._watch.failure))
+                self._closed = True
+                for peer in self._peers.values():
+                    self._lose(peer, reason)
+            self._wake()
             if threading.current_thread() is not self._thread:  # where a finalizer may run
-                self._thread.join(2 * CLOSE_LAG)
+                self._thread.join(CLOSE_LAG)
+        self._alarm.close()
+        self._bell.close()
 
-    def _failure(self) -> CollectiveError | None:
-        return self._watch.failure or self.failure
-
-    def _start(self, name: str, step: Callable[..., Coroutine[Any, Any, Any]], *args: Any) -> Any:
-        if (failure := self._failure()) is not None:
+    def _begin(self, name: str, tag: Any) -> int:
+        if not isinstance(tag, Integral) or not _LEAVING < int(tag) < 2**63:
+            raise UsageError(f"tag must be an integer of 64 bits, not {tag!r}")
+        if (failure := self._watch.failure or self.failure) is not None:
             raise self._watch.error(f"{name} needs a new group, as {failure}", failure.ranks)
-        return asyncio.run_coroutine_threadsafe(step(*args), self._loop)
+        return self._watch.run
+
+    def _abandon(self, delivery: Delivery, timeout: float) -> None:
+        future, peers, _, _, unsent = delivery
+        with self._lock:
+            if future.done():
+                return
+            if unsent is None:
+                reason = f"{name_ranks(peers)} sent nothing within {timeout:g} s"
+                future.set_exception(self._error("recv", reason, peers))
+                self._match()
+                return
+            # The caller may now change its arrays, so the peer must never get the rest.
+            self.failure = CollectiveError(f"a message to rank {peers[0]} was cut short", peers)
+            with suppress(OSError):
+                self._peers[peers[0]].socket.shutdown(socket.SHUT_WR)
+            reason = f"{name_ranks(peers)} took no message within {timeout:g} s"
+            self._lose(self._peers[peers[0]], reason)
 
     def _error(self, name: str, reason: str, culprits: Sequence[int]) -> CollectiveError:
         return self._watch.error(f"{name} failed: {reason}", culprits)
 
-    # On the thread
+    def _wake(self) -> None:
+        with suppress(OSError):
+            self._bell.send(b".")
 
     def _serve(self) -> None:
-        async def until_closed() -> None:
-            readers = [asyncio.create_task(self._read(peer)) for peer in self._sockets]
-            await self._closing.wait()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._leave(None, str(self._failure())), CLOSE_LAG)
-            for reader in readers:
-                reader.cancel()
+        while True:
+            with self._lock:
+                if self._closed:
+                    return
+                poll, watched = select.poll(), {}
+                poll.register(self._alarm, select.POLLIN)
+                for peer in self._peers.values():
+                    events = select.POLLIN * (not self._is_full(peer)) | select.POLLOUT * bool(
+                        peer.sends
+                    )
+                    if events and not peer.why_gone(_FOR_GOOD):
+                        poll.register(peer.socket, events)
+                        watched[peer.socket.fileno()] = peer
+            ready = poll.poll()
+            with self._lock:
+                for descriptor, events in () if self._closed else ready:
+                    if descriptor in watched:
+                        self._attend(watched[descriptor], events)
+                    else:
+                        self._alarm.recv(4096)
 
-        for connection in self._sockets.values():
-            connection.setblocking(False)
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(until_closed())
+    # The rest is called with the lock held.
 
-    async def _send(self, peer: int, header: dict[str, Any], parts: list[memoryview]) -> None:
-        with suppress(OSError):
-            if self._why_gone(peer, header["run"]) is None:
-                return await self._write(peer, header, parts)
-        raise self._error(
-            "send", self._why_gone(peer, header["run"]) or f"rank {peer} died", [peer]
-        )
-
-    async def _write(self, peer: int, header: dict[str, Any], parts: Sequence[Any] = ()) -> None:
-        text, connection = json.dumps(header).encode(), self._sockets[peer]
-        async with self._turns[peer]:
-            try:
-                for part in filter(len, (len(text).to_bytes(_LENGTH_BYTES) + text, *parts)):
-                    await self._loop.sock_sendall(connection, part)
-            except asyncio.CancelledError:  # the peer must not take what follows for the rest
-                self.failure = CollectiveError(f"a message to rank {peer} was cut short", [peer])
-                connection.shutdown(socket.SHUT_WR)
-                raise
-
-    async def _end_run(self, run: int, reason: str) -> None:
-        for index in reversed(range(len(self._arrived))):
-            if self._arrived[index].run <= run:
-                self._take(index)
-        self._asked.set()
-        await self._leave(run, reason)
-
-    async def _leave(self, run: int | None, reason: str) -> None:
-        notices = (self._write(peer, {"leaving": reason, "run": run}) for peer in self._sockets)
-        await asyncio.gather(*notices, return_exceptions=True)
-
-    async def _receive(self, peers: list[int], tag: int, run: int) -> Message:
-        self._waiting.append(_Receive(peers, tag, run, answer := self._loop.create_future()))
-        self._asked.set()
-        self._match()
-        return await answer
-
-    async def _read(self, peer: int) -> None:
-        async def exactly(count: int) -> Array:
-            room = (data := np.empty(count, np.uint8)).data
-            while room:
-                if not (got := await self._loop.sock_recv_into(self._sockets[peer], room)):
-                    raise ConnectionError
-                room = room[got:]
-            return data
-
-        reason = f"rank {peer} died"
+    def _attend(self, peer: _Peer, events: int) -> None:
+        with suppress(OSError):  # reading will find the end too, after the peer's last words
+            peer.write()
         try:
-            while True:
-                while self._is_full(peer):
-                    self._asked.clear()
-                    await self._asked.wait()
-                length = int.from_bytes((await exactly(_LENGTH_BYTES)).data)
-                header = json.loads((await exactly(length)).tobytes())
-                if "leaving" not in header:
-                    parts = [await exactly(size) for size in header["sizes"]]
-                    if header["run"] >= self._watch.run:
-                        self._arrived.append(Message(peer, header["tag"], header["run"], parts))
-                        self._held[peer] += sum(header["sizes"])
-                    del parts
-                elif header["run"] is None:
-                    reason = header["leaving"]
-                    break
-                else:
-                    self._departures[peer] = header["run"], header["leaving"]
-                self._match()
+            message = peer.read() if events != select.POLLOUT else None
         except OSError:
-            pass
+            return self._lose(peer, f"rank {peer.rank} died")
         except MemoryError:
-            reason = f"rank {self._watch.rank} has no memory for a message from rank {peer}"
-        except asyncio.CancelledError:
-            reason = str(self._failure())
-        self._departures[peer] = None, reason
+            return self._lose(peer, f"there is no memory for a message from rank {peer.rank}")
+        if message is None:
+            return None
+        if message.tag == _LEAVING and message.run == _FOR_GOOD:
+            return self._lose(peer, message.load())
+        if message.tag == _LEAVING:
+            peer.left = message.run, message.load()
+        elif message.run >= self._watch.run:
+            self._arrived.append(message)
+            peer.held += message.nbytes
+        return self._match()
+
+    def _post(self, send: Delivery) -> Delivery:
+        peer = self._peers[send.peers[0]]
+        peer.sends.append(send)
+        with suppress(OSError):
+            peer.write()
+        if peer.sends:
+            self._wake()
+        return send
+
+    def _leave(self, run: int, reason: str) -> None:
+        notice = messages.encode(reason, _LEAVING, run)
+        for peer in self._peers.values():
+            if not peer.why_gone(_FOR_GOOD):
+                self._post(Delivery(Future(), [peer.rank], _LEAVING, run, deque(notice)))
+
+    def _lose(self, peer: _Peer, reason: str) -> None:
+        peer.left = _FOR_GOOD, peer.why_gone(_FOR_GOOD) or reason
+        while peer.sends:
+            peer.sends.popleft().future.set_exception(self._error("send", reason, [peer.rank]))
         self._match()
 
-    def _is_full(self, peer: int) -> bool:
-        wanted = any(peer in receive.peers for receive in self._waiting)
-        return self._held[peer] >= MOST_UNRECEIVED_BYTES and not wanted
+    def _is_full(self, peer: _Peer) -> bool:
+        if peer.held < MOST_UNRECEIVED_BYTES:
+            return False
+        return not any(peer.rank in receive.peers for receive in self._receives)
 
     def _match(self) -> None:
         """Answer the receives that can be, in the order in which they were made."""
-        for peers, tag, run, answer in self._waiting:
-            if answer.done():
+        for future, peers, tag, run, _ in self._receives:
+            if future.done():
                 continue
-            for index, message in enumerate(self._arrived):
-                if message.peer in peers and (message.tag, message.run) == (tag, run):
-                    answer.set_result(self._take(index))
-                    break
-            else:
-                reasons = [self._why_gone(peer, run) for peer in peers]
-                if all(reasons):
-                    answer.set_exception(self._error("recv", "; ".join(map(str, reasons)), peers))
-        self._waiting = [receive for receive in self._waiting if not receive.answer.done()]
+            wanted = (m for m in self._arrived if m.tag == tag and m.run == run and m.peer in peers)
+            if (message := next(wanted, None)) is not None:
+                future.set_result(self._take(message))
+            elif all(reasons := [self._peers[peer].why_gone(run) for peer in peers]):
+                future.set_exception(self._error("recv", "; ".join(map(str, reasons)), peers))
+        self._receives = [receive for receive in self._receives if not receive.future.done()]
 
-    def _take(self, index: int) -> Message:
-        message = self._arrived.pop(index)
-        self._held[message.peer] -= sum(map(len, message.parts))
+    def _take(self, message: Message) -> Message:
+        del self._arrived[next(at for at, one in enumerate(self._arrived) if one is message)]
+        self._peers[message.peer].held -= message.nbytes
         return message
-
-    def _why_gone(self, peer: int, run: int) -> str | None:
-        ended, reason = self._departures.get(peer, (-1, ""))
-        return reason if ended in (None, run) else None
-
-
-class _Pickler(pickle.Pickler):
-    """Pickles tensors and device arrays as NumPy arrays, whose memory is sent where it lies."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is np.ndarray and not value.flags.writeable:  # or it would arrive so
-            return value.copy().__reduce_ex__(5)
-        if isinstance(value, type) or not (is_tensor(value) or is_on_device(value)):
-            return NotImplemented
-        spec, (array,) = unpack(value)
-        host = array.to_host() if isinstance(array, DeviceArray) else array
-        return _restored, (host, spec.leaves[0][2])
-
-
-def _restored(array: Array, kind: Kind) -> Any:
-    return wrap(DeviceArray.from_host(array) if kind in ON_DEVICE else array, kind)
-
-
-def _pickled(x: Any) -> list[memoryview]:
-    stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
-    try:
-        _Pickler(stream, 5, buffer_callback=buffers.append).dump(x)
-    except (pickle.PicklingError, TypeError, AttributeError) as error:
-        raise UsageError(f"x cannot be sent, as it cannot be pickled: {error}") from None
-    return [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]

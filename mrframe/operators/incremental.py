@@ -104,7 +104,7 @@ class IncrementalAggregation(ResumableAggregation):
             new_states = list(old_states)
             for index, (name, monoid) in enumerate(self.aggregates.items()):
                 # A Python monoid of the user's takes values of any type.
-                changed = any(states.schema.field(c) != schema.field(c) for c in monoid.columns)
+                changed = any(then.schema.field(c) != schema.field(c) for c in monoid.columns)
                 if changed and (monoid.compiled or type(monoid) is not Monoid):
                     column = to_column(old_states[index], monoid)
                     try:

@@ -8,7 +8,8 @@ import torch
 from torch import distributed
 
 from mrframe.collective.errors import CollectiveError
-from mrframe.collective.mailbox import Delivery, Mailbox, Message
+from mrframe.collective.mailbox import Delivery, Mailbox
+from mrframe.collective.messages import Message
 
 
 class Work(distributed.Work):  # type: ignore[misc]

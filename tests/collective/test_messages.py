@@ -62,7 +62,7 @@ def test_a_sender_that_runs_far_ahead_waits_for_its_receiver(monkeypatch):
                 comm.send(np.full(2**20, step), 1)
                 sent.append(step)
             return None
-        wait_until(lambda: sent and comm._mesh.mailbox._held[0])
+        wait_until(lambda: sent and comm._mesh.mailbox._peers[0].held)
         threading.Event().wait(0.2)
         return len(sent), [comm.recv(0)[-1] for _ in range(8)]
 
@@ -105,7 +105,6 @@ def test_a_send_that_times_out_is_never_taken_for_a_whole_message(monkeypatch):
             comm._mesh.watch.timeout = 60
             return caught(comm.recv, 0)
         error = caught(comm.send, np.ones(2**23), 1)
-        wait_until(lambda: comm._mesh.mailbox.failure)
         gave_up.set()
         return str(error), str(caught(comm.send, 1, 1))
 

@@ -95,6 +95,31 @@ def test_every_call_on_every_transport(cp, machine):
     assert set(on_gpus(cp, machine, the_family)) == {machine}
 
 
+def uneven_calls_and_subgroups(comm):
+    cp, rank, size = cupy(), comm.rank, comm.size
+    data = [rows(90 * peer, 2, seed=peer) for peer in range(size)]
+    mine = cp.asarray(data[rank])
+    same(comm.all_gather(mine, concatenate=True).get(), np.concatenate(data))
+    for peer, part in enumerate(comm.all_to_all([mine + p for p in range(size)], uneven=True)):
+        same(part.get(), data[peer] + rank)
+    comm.send({"rows": mine}, (rank + 1) % size)
+    same(comm.recv((rank - 1) % size)["rows"].get(), data[rank - 1])
+    bits = rows(size, 50, np.int32)
+    for op, ufunc in {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}.items():
+        same(comm.all_reduce(cp.asarray(bits[rank]), op).get(), ufunc.reduce(bits))
+        same(comm.all_reduce(cp.asarray(bits[rank] > 0), op).get(), ufunc.reduce(bits > 0))
+    with comm.split(rank % 2) as part:
+        same(part.all_reduce(cp.asarray(bits[rank])).get(), bits[rank % 2 :: 2].sum(0, np.int32))
+    return comm.all_reduce(mr.Accumulator(n=mr.Count()).update({"x": mine})).result()["n"]
+
+
+@pytest.mark.usefixtures("tiny_segments")
+@pytest.mark.parametrize("machine", list(MACHINES)[:3])
+def test_uneven_calls_messages_bitwise_ops_and_subgroups(cp, machine):
+    counts = on_gpus(cp, machine, uneven_calls_and_subgroups)
+    assert set(counts) == {90 * sum(range(len(counts)))}
+
+
 @pytest.mark.parametrize("machine", list(MACHINES)[:3])
 def test_more_than_a_slot_holds(cp, machine):
     def run(comm):

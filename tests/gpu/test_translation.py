@@ -94,6 +94,17 @@ def test_what_a_kernel_raises_reaches_the_caller(cp, value, kind, text):
     assert mr.arrays.reduce(cp.asarray(np.array([0, 1])), monoid).item() == failing(0) + failing(1)
 
 
+def test_a_fraction_is_not_stored_in_an_array_of_integers(cp):
+    def update(state, x):
+        state[0] += x
+        return state
+
+    monoid = mr.Monoid(np.zeros(2, int), lambda a, b: a + b, update=update, compiled=True)
+    assert mr.arrays.reduce(cp.asarray(np.array([1.0, 2.0])), monoid).get().tolist() == [3, 0]
+    with pytest.raises(ValueError, match="stored a fraction"):
+        mr.arrays.reduce(cp.asarray(np.array([1.0, 2.5])), monoid)
+
+
 def recursive(x):
     return 1 if x < 1 else recursive(x - 1)
 

@@ -11,7 +11,8 @@ from torch import distributed as dist
 
 from tests.support import python
 
-QUIET = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+# torch's store looks up the name of every address, even 127.0.0.1. No attempts: no DNS query.
+QUIET = {"RES_OPTIONS": "attempts:0", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
 def free_port():

@@ -18,7 +18,6 @@ pytestmark = pytest.mark.usefixtures("ray_session")
 
 
 def total(comm):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     mrframe.torch.init_process_group(comm)
     assert mrframe.torch.communicator() is comm and dist.get_backend() == "mrframe"
     x = torch.tensor([comm.rank + 1.0])

@@ -78,7 +78,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
 class FunctionCloner:
     """Clones functions and their callees as jitted ones, with symbols unique to one module."""
 
-    def __init__(self, module: str, *, checks_stores: bool = False, **options: Any) -> None:
+    def __init__(self, module: str, checks_stores: bool = False, /, **options: Any) -> None:
         self._module, self._options = module, options
         self._users_options = {"pipeline_class": CheckingCompiler} if checks_stores else {}
         self._copies: dict[Any, Any] = {}

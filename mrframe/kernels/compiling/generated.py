@@ -132,8 +132,8 @@ class Functions:
 
     def _module(self, name: str) -> ModuleType:
         module = sys.modules[name] = ModuleType(name)
-        integers = self.layout.has_integer_arrays
-        clone = FunctionCloner(name, checks_stores=integers, boundscheck=True, **UNWRAPPED)
+        checks_stores = self.layout.has_integer_arrays
+        clone = FunctionCloner(name, checks_stores, boundscheck=True, **UNWRAPPED)
         functions = {role: clone(function) for role, function in self._plain.items()}
         vars(module).update(functions, **self.layout.classes)
         return module

@@ -137,6 +137,8 @@ def elementwise(function: Any, body: Body, *values: Value, out: Array | None = N
             unequal = f"{other.size.code} != {first.size.code}"
             body.fail(ValueError, "the arrays' lengths differ", when=unequal)
     dtype = _result(function, *values)
+    if out and out.dtype.kind in "iu" and dtype.kind == "f":
+        raise Unsupported("it adds floats in place to an array of integers")
     out = _writable(out) if out else body.new_array(dtype, first.size, first.capacity)
     items = [Number(v.dtype, f"{v.code}[i]") if isinstance(v, Array) else v for v in values]
     result = Number(dtype, _formula(_ARITHMETIC[function], dtype, items))

@@ -80,10 +80,20 @@ class Rank:
             finally:
                 comm._finish()
             result = serialization.dumps_result(value)
-        except BaseException as error:
+        except BaseException as raised:
+            error = _unwrapped(raised, comm)
             ending = f"raised {summary(error)}"
             failure = Failure.capture(error, f"on rank {comm.rank}")
         self._state = comm.state
         comm._end_run(ending)
         watch, mailbox = comm._mesh.watch, comm._mesh.mailbox
         return RankResult(result, failure, watch.failure or mailbox.failure, watch.stalled)
+
+
+def _unwrapped(error: BaseException, comm: Communicator) -> BaseException:
+    """torch's C++ turns a `CollectiveError` into a `RuntimeError` that only quotes it."""
+    if type(error) is RuntimeError and CollectiveError.__name__ in str(error):
+        for failure in comm._failures():
+            if str(failure) in str(error):
+                return CollectiveError(f"a collective failed: {failure}", failure.ranks)
+    return error

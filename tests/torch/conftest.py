@@ -1,0 +1,5 @@
+import os
+
+from tests.torch.launch import QUIET
+
+os.environ |= QUIET  # before Ray starts, so that its workers have it too
