@@ -9,9 +9,11 @@ contenders take turns, round after round. Exits with 1 if a target is missed.
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -107,7 +109,7 @@ def seconds(call: Call) -> float:
     return timed(int(np.clip(ROUND_SECONDS / timed(3), 5, 3000)))
 
 
-def on_rank(rounds: int) -> bool:
+def on_rank(rounds: int) -> None:
     dist.init_process_group("mrframe")
     lines, missed = [], []
     for other, races in (("Gloo", against_gloo()), ("One array", against_one_array())):
@@ -125,12 +127,13 @@ def on_rank(rounds: int) -> bool:
     if dist.get_rank() == 0:
         print(*lines, *missed or ["Every speed target is met."], sep="\n")
     dist.destroy_process_group()
-    return bool(missed)
+    if missed:
+        Path(os.environ["MISSED"]).touch()
 
 
 def main(rounds: int = 15) -> None:
     if "RANK" in os.environ:
-        raise typer.Exit(on_rank(rounds))
+        return on_rank(rounds)
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
     command = [
         *torchrun,
@@ -140,7 +143,10 @@ def main(rounds: int = 15) -> None:
         f"--rounds={rounds}",
     ]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    raise typer.Exit(subprocess.run(command, env=environment).returncode)
+    with tempfile.TemporaryDirectory() as folder:  # a rank that exits with 1 is a crash to torchrun
+        missed = Path(folder, "missed")
+        subprocess.run(command, env=environment | {"MISSED": str(missed)}, check=True)
+        raise typer.Exit(missed.exists())
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from mrframe.io.npy import named_arrays
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.kernels.cuda.device import as_cupy, is_on_device, is_tensor
-from mrframe.operators.incremental import IncrementalAggregation, States
+from mrframe.operators.incremental import IncrementalAggregation, PartialStates
 from mrframe.plan.computed import with_inputs
 from mrframe.plan.keyed import ReduceByKey
 from mrframe.plan.nodes import Map, Read
@@ -53,7 +53,7 @@ class Accumulator(Mergeable):
         for monoid in aggregates.values():
             monoid._require_single_pass()
         self._aggregation = IncrementalAggregation(keys=rows.keys, aggregates=rows.aggregates)
-        self._states = States()
+        self._states = PartialStates()
 
     def update(self, rows: Any) -> Self:
         """Add rows: a dict of arrays or tensors, an Arrow table or batch, or a DataFrame.

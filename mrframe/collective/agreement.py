@@ -21,7 +21,7 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.executor import execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import OperandSpec
-from mrframe.collective.programs import MISMATCH, SIGNAL, Program
+from mrframe.collective.programs import MISMATCH, SIGNAL, ShmProgram
 from mrframe.collective.watchdog import SPIN_SECONDS, Watchdog
 from mrframe.errors import Error, UsageError
 
@@ -161,7 +161,7 @@ class CallGuard:
                 signal = MISMATCH
         return signature.spec if signal != MISMATCH else self._reconcile(signature)
 
-    def replay(self, signature: Signature, program: Program) -> None:
+    def replay(self, signature: Signature, program: ShmProgram) -> None:
         """Make the call that `begin` began, as a program that starts with the rounds of `agree`."""
         self._agreeing = True
         self._table[SIGNAL] = signature.fingerprint

@@ -31,9 +31,9 @@ from mrframe.collective.operands import Array, allocate
 from mrframe.collective.programs import (
     DIVISOR,
     FIRST_BUFFER,
-    Instruction,
     Place,
-    Program,
+    ShmInstruction,
+    ShmProgram,
     translate,
 )
 from mrframe.collective.reductions import Reduction, Weights
@@ -62,12 +62,12 @@ class Bucket(NamedTuple):
     reduction: Reduction
     plan: Plan
     direct: bool  # the plan can read the source and fill the target, if both are contiguous
-    program: Program | None  # the plan, from the first buffer to the second, if it has loops
+    program: ShmProgram | None  # the plan, from the first buffer to the second, if it has loops
 
 
 def instructions(
     plan: Plan, reduction: Reduction, spreads: bool, source: Place, target: Place
-) -> Iterator[Instruction]:
+) -> Iterator[ShmInstruction]:
     loops = reduction.loops
     assert loops is not None
     loops = loops if spreads else loops._replace(last=loops.combine)
@@ -92,13 +92,13 @@ def fill_buckets(
     @cache
     def plan_for(
         schedule: Schedule, length: int, reduction: Reduction
-    ) -> tuple[Plan, Program | None]:
+    ) -> tuple[Plan, ShmProgram | None]:
         bounds = chunk_bounds(length, schedule.chunks)
         plan = make_plan(schedule, bounds, reduction.state.itemsize, reduction.scale)
         if reduction.loops is None:
             return plan, None
         buffers = Place(FIRST_BUFFER), Place(FIRST_BUFFER + 1)
-        return plan, Program(instructions(plan, reduction, spreads, *buffers))
+        return plan, ShmProgram(instructions(plan, reduction, spreads, *buffers))
 
     def add(spans: list[Span], reduction: Reduction, schedule: Schedule) -> None:
         length = sum(stop - start for _, start, stop in spans)

@@ -13,7 +13,7 @@ from mrframe.collective.errors import CollectiveError
 from mrframe.collective.handshake import Address, Listener
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.collective.moving import MoveCollectives
-from mrframe.collective.operands import Mergeable, Opaque, map_leaves, unpack
+from mrframe.collective.operands import AsObject, Mergeable, map_leaves, unpack
 from mrframe.collective.prepared import Op
 from mrframe.collective.reducing import ReduceCollectives
 from mrframe.collective.routes import Routes
@@ -62,7 +62,7 @@ class Communicator:
 
     def _share(self, value: Any, name: str = "all_gather") -> list[Any]:
         """Every rank's `value`, which may be anything that can be pickled."""
-        return list(self._moving.gather(name, Opaque(value), None))
+        return list(self._moving.gather(name, AsObject(value), None))
 
     def _refuse(self, name: str, reason: str) -> NoReturn:
         """Raise a `UsageError` in place of a call, of which the other ranks learn."""

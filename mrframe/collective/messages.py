@@ -39,7 +39,7 @@ def encode(x: Any, tag: int, run: int) -> list[memoryview]:
     """The bytes to send, of which the later ones are the memory of `x`'s arrays."""
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     try:
-        _Pickler(stream, 5, buffer_callback=buffers.append).dump(x)
+        _ArrayPickler(stream, 5, buffer_callback=buffers.append).dump(x)
     except (pickle.PicklingError, TypeError, AttributeError) as error:
         raise UsageError(f"x cannot be sent, as it cannot be pickled: {error}") from None
     arrays = [buffer.raw() for buffer in buffers]
@@ -58,7 +58,7 @@ def decode(peer: int) -> Generator[Array, None, Message]:
     return Message(peer, tag, run, rest[-length:], arrays)
 
 
-class _Pickler(pickle.Pickler):
+class _ArrayPickler(pickle.Pickler):
     """Pickles tensors and device arrays as NumPy arrays, whose memory is sent where it lies."""
 
     def reducer_override(self, value: Any) -> Any:

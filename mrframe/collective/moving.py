@@ -17,8 +17,8 @@ from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
     ON_DEVICE,
     Array,
+    AsObject,
     Mergeable,
-    Opaque,
     OperandSpec,
     allocate,
     as_text,
@@ -108,7 +108,7 @@ class MoveCollectives:
         with self._guard.begin(name):
             root = self._mesh.checked_rank(root) if name == "gather" else None
             text = out is None and isinstance(x, str | bytes)  # whose length may differ by rank
-            spec, (source,) = unpack(Opaque(x) if text else x, nested=False)
+            spec, (source,) = unpack(AsObject(x) if text else x, nested=False)
             if root not in (None, self._rank):
                 self._agree(name, spec, root)
                 self._run(schedules.gather, source, source, root)
@@ -279,7 +279,7 @@ def _boxed_unless_exact(value: Any) -> Any:
     """Text, and a subclass of a number, go as objects: an array would not give them back."""
     changes = isinstance(value, str | bytes | bytearray | int | float | complex)
     exact = isinstance(value, np.generic) or type(value) in (bool, int, float, complex)
-    return Opaque(value) if changes and not exact else value
+    return AsObject(value) if changes and not exact else value
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:

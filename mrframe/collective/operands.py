@@ -78,7 +78,7 @@ class Mergeable(ABC):
 
 
 @dataclass(frozen=True)
-class Opaque:
+class AsObject:
     """Marks a value that is to travel as one Python object, whatever NumPy would make of it."""
 
     value: Any
@@ -196,7 +196,7 @@ def _coincide(a: Array, b: Array) -> bool:
 def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     if type(value) is np.ndarray and value.dtype.kind != "V":
         return value, "array"
-    if type(value) is Opaque:
+    if type(value) is AsObject:
         return boxed(value.value), "value"
     if is_on_device(value):
         return _unwrap_device(value, name)

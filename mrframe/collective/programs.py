@@ -29,6 +29,8 @@ MISMATCH = 0  # the signal of a rank that has seen two calls differ
 # the table's divisor.
 COPY, CHECK, _SET_DIVISOR = -1, -2, -3
 NO_LOOP = -1
+# Once the ranks have agreed, a peer is at work and a message is near, so a rank looks for longer.
+_DATA_PATIENCE = 30
 
 # A table of addresses starts with the call's signal and a mean's divisor. The buffers follow.
 SIGNAL, DIVISOR, FIRST_BUFFER = range(3)
@@ -46,7 +48,7 @@ class Place(NamedTuple):
     offset: int = 0  # in bytes
 
 
-class Instruction(NamedTuple):
+class ShmInstruction(NamedTuple):
     """One operation of a program. It reads `source` and, unless it sends, writes `target`."""
 
     operation: int
@@ -60,16 +62,16 @@ class Instruction(NamedTuple):
     theirs_first: int = 0
 
 
-_INSTRUCTION_WORDS = len(Instruction._fields)
+_INSTRUCTION_WORDS = len(ShmInstruction._fields)
 
 
-def set_divisor(count: int) -> Instruction:
-    return Instruction(_SET_DIVISOR, size=count)
+def set_divisor(count: int) -> ShmInstruction:
+    return ShmInstruction(_SET_DIVISOR, size=count)
 
 
 def translate(
     plan: Plan, itemsize: int, loops: Loops, source: Place, target: Place
-) -> Iterator[Instruction]:
+) -> Iterator[ShmInstruction]:
     """The instructions that do what `executor.execute` does with `plan`."""
 
     def place(start: int, written: bool) -> Place:
@@ -82,9 +84,9 @@ def translate(
         ):  # which went back in its request's slot
             operation = tickets.REQUEST if send.role is Role.REQUEST else tickets.SEND
             size = (send.stop - send.start) * itemsize
-            yield Instruction(operation, send.peer, *place(send.start, send.written), size=size)
+            yield ShmInstruction(operation, send.peer, *place(send.start, send.written), size=size)
         if receive is not None:
-            yield Instruction(
+            yield ShmInstruction(
                 _RECEIVING[receive.role],
                 receive.peer,
                 *place(receive.start, receive.written),
@@ -98,10 +100,10 @@ def translate(
 _RECEIVING = {Role.PLAIN: tickets.RECEIVE, Role.REQUEST: tickets.REPLY, Role.REPLY: tickets.COLLECT}
 
 
-class Program:
+class ShmProgram:
     """Instructions in the form that the interpreter reads."""
 
-    def __init__(self, instructions: Iterable[Instruction]) -> None:
+    def __init__(self, instructions: Iterable[ShmInstruction]) -> None:
         self.code: NDArray[np.int64] = np.array(list(instructions), np.int64)
         self.address: int = self.code.ctypes.data
         self.length = len(self.code)
@@ -126,7 +128,8 @@ def interpret(table: int, links: int, tries: int, code: int, first: int, length:
                 return at << _REASON_BITS | _DISAGREED
             continue
 
-        found = poll(link, operation, tries)
+        for_data = operation < tickets.SEND_SIGNAL and tries > 1
+        found = poll(link, operation, tries * _DATA_PATIENCE if for_data else tries)
         if found < 0:
             return at << _REASON_BITS | _BLOCKED
         if operation == tickets.SEND_SIGNAL:
@@ -170,7 +173,7 @@ class ProgramRunner:
         constants = table.address, self._addresses.ctypes.data, tries
         self._interpret = partial(entry_point(interpret), *constants)
 
-    def run(self, program: Program) -> bool:
+    def run(self, program: ShmProgram) -> bool:
         """False if the program checks that the ranks agree, and they do not."""
         at = 0
         while stop := self._interpret(program.address, at, program.length):

@@ -27,9 +27,9 @@ from mrframe.collective.programs import (
     COPY,
     FIRST_BUFFER,
     MOST_BUFFERS,
-    Instruction,
     Place,
-    Program,
+    ShmInstruction,
+    ShmProgram,
     set_divisor,
 )
 from mrframe.kernels.atomics import WORD
@@ -80,7 +80,7 @@ class Replay:
     """A recorded call."""
 
     call: PreparedCall
-    program: Program | None = None
+    program: ShmProgram | None = None
     hazards: HazardCheck | None = None
 
 
@@ -148,7 +148,7 @@ class Replays:
         hazards = check if check.needed else None
 
         if self._mesh.programs and all(how.direct and how.loops for how in call.reductions):
-            return Replay(call, Program(self._instructions(call, sources, targets)), hazards)
+            return Replay(call, ShmProgram(self._instructions(call, sources, targets)), hazards)
         # The layout does not tell apart dtypes that differ only in a unit, so numbers alone.
         numbers = all(type(array) is ndarray and array.dtype.kind in "biufc" for array in arrays)
         one_plan = len(call.buckets) == 1 and call.buckets[0].direct
@@ -156,12 +156,12 @@ class Replays:
 
     def _instructions(
         self, call: PreparedCall, sources: list[int], targets: list[int]
-    ) -> Iterator[Instruction]:
+    ) -> Iterator[ShmInstruction]:
         yield set_divisor(self._mesh.size)
         for to, source in self._guard.rounds:
-            yield Instruction(tickets.SEND_SIGNAL, to)
-            yield Instruction(tickets.RECEIVE_SIGNAL, source)
-        yield Instruction(CHECK)
+            yield ShmInstruction(tickets.SEND_SIGNAL, to)
+            yield ShmInstruction(tickets.RECEIVE_SIGNAL, source)
+        yield ShmInstruction(CHECK)
         for spans, reduction, plan, direct, _ in call.buckets:
             itemsize, staged = reduction.state.itemsize, 0
             copies = []
@@ -173,9 +173,9 @@ class Replays:
             if direct:
                 yield from instructions(plan, reduction, True, read, written)
                 continue
-            yield from (Instruction(COPY, 0, *a, *stage, size) for a, stage, _, size in copies)
+            yield from (ShmInstruction(COPY, 0, *a, *stage, size) for a, stage, _, size in copies)
             yield from instructions(plan, reduction, True, Place(_STAGE), Place(_STAGE))
-            yield from (Instruction(COPY, 0, *stage, *b, size) for _, stage, b, size in copies)
+            yield from (ShmInstruction(COPY, 0, *stage, *b, size) for _, stage, b, size in copies)
 
 
 def _open(x: Any, out: Any) -> tuple[Form, list[Any]]:

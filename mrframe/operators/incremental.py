@@ -22,7 +22,7 @@ from mrframe.operators.sizes import estimate_size
 from mrframe.operators.state_columns import to_column
 
 
-class States(NamedTuple):
+class PartialStates(NamedTuple):
     """Partial aggregates of consecutive runs of rows. Nothing ever changes them."""
 
     schema: pa.Schema | None = None  # of the rows; None until a batch has been seen
@@ -31,18 +31,18 @@ class States(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class IncrementalAggregation(ResumableAggregation):
-    """Folds, joins and finalizes `States`. With no keys, all rows are of one group."""
+    """Folds, joins and finalizes `PartialStates`. With no keys, all rows are of one group."""
 
     _bound: dict[pa.Schema, BoundAggregates] = field(default_factory=dict, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_bound": {}}  # compiled code stays in its process
 
-    def fold(self, batches: Iterator[pa.RecordBatch], before: States) -> States:
+    def fold(self, batches: Iterator[pa.RecordBatch], before: PartialStates) -> PartialStates:
         """`before`, and then the rows of these batches, which have one schema."""
         schema, had_rows, batches = self._unified(batches)
         if not had_rows:
-            return self.join([before, States(schema)])
+            return self.join([before, PartialStates(schema)])
         if before.partials and schema != before.schema:
             schema = self.widened([before.schema, schema]).schema
             batches = replace(self, schema=schema)._unified(batches).batches
@@ -51,13 +51,13 @@ class IncrementalAggregation(ResumableAggregation):
             new = [partials for (partials,), _ in combiner(batches)]
         else:
             new = [Partials(keys.encode([pa.nulls(1)]), combiner.total(batches))]
-        return self.join([before, States(schema, tuple(new))])
+        return self.join([before, PartialStates(schema, tuple(new))])
 
-    def join(self, parts: Sequence[States]) -> States:
+    def join(self, parts: Sequence[PartialStates]) -> PartialStates:
         """The states of all the parts' rows, in that order."""
         full = [part for part in parts if part.partials]
         if not full:
-            return next((part for part in parts if part.schema is not None), States())
+            return next((part for part in parts if part.schema is not None), PartialStates())
         schema = full[0].schema
         if any(part.schema != schema for part in full):
             schema = self.widened([part.schema for part in full]).schema
@@ -68,22 +68,22 @@ class IncrementalAggregation(ResumableAggregation):
             # Each stays under half the one before, so a state that grows is seldom copied.
             while len(kept) > 1 and _size(kept[-2]) <= 2 * _size(kept[-1]):
                 kept[-2:] = Reducer(self._bind(schema)).partials(_runs(kept[-2:]))
-        return States(schema, tuple(kept))
+        return PartialStates(schema, tuple(kept))
 
-    def load(self, saved: Sequence[StatesFile], schema: pa.Schema) -> States:
-        states = States(schema)
+    def load(self, saved: Sequence[StatesFile], schema: pa.Schema) -> PartialStates:
+        states = PartialStates(schema)
         for partials in (one for file in saved for one in self._load(file, schema)):
-            states = self.join([states, States(schema, (partials,))])
+            states = self.join([states, PartialStates(schema, (partials,))])
         return states
 
-    def saved_form(self, states: States) -> Iterator[pa.RecordBatch]:
+    def saved_form(self, states: PartialStates) -> Iterator[pa.RecordBatch]:
         return self._state_reducer(self._input_of(states))(_runs(states.partials))
 
-    def results_by_key(self, states: States) -> pa.Table:
+    def results_by_key(self, states: PartialStates) -> pa.Table:
         reducer = Reducer(self._bind(self._input_of(states)))
         return tables.exported(tables.concat(list(reducer(_runs(states.partials)))))
 
-    def results(self, states: States) -> dict[str, Any]:
+    def results(self, states: PartialStates) -> dict[str, Any]:
         totals = GroupsAccumulator(self._bind(self._input_of(states)))
         totals.extend(1)
         for run in _runs(states.partials):
@@ -91,10 +91,10 @@ class IncrementalAggregation(ResumableAggregation):
         results = [buffer.results()[0] for buffer in totals.buffers]
         return dict(zip(self.aggregates, results, strict=True))
 
-    def _input_of(self, states: States) -> pa.Schema:
+    def _input_of(self, states: PartialStates) -> pa.Schema:
         return self._schema_of([]) if states.schema is None else states.schema
 
-    def _retyped(self, states: States, schema: pa.Schema) -> Sequence[Partials]:
+    def _retyped(self, states: PartialStates, schema: pa.Schema) -> Sequence[Partials]:
         if states.schema == schema:
             return states.partials
         then, retyped = self._bind(states.schema), []

@@ -5,14 +5,12 @@ That is for Ray Train, whose workers form their group before they import anythin
 
 from typing import Any
 
-NAME = "mrframe"
-
 
 def register() -> None:
     from torch import distributed
 
-    if distributed.is_available() and NAME not in distributed.Backend.backend_list:
-        distributed.Backend.register_backend(NAME, _create, True, devices=["cpu", "cuda"])
+    if distributed.is_available() and "mrframe" not in distributed.Backend.backend_list:
+        distributed.Backend.register_backend("mrframe", _create, True, devices=["cpu", "cuda"])
 
 
 def _create(group: Any, options: Any) -> Any:

@@ -17,8 +17,7 @@ from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.handshake import Address, Listener, new_secret
 from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
 from mrframe.errors import UsageError
-from mrframe.torch.process_group import ProcessGroup
-from mrframe.torch.registration import NAME
+from mrframe.torch.process_group import NAME, ProcessGroup
 
 _adopting = threading.local()  # its `comm` is what the group that torch is about to create wraps
 

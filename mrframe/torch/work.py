@@ -12,7 +12,7 @@ from mrframe.collective.mailbox import Delivery, Mailbox
 from mrframe.collective.messages import Message
 
 
-class Work(distributed.Work):  # type: ignore[misc]
+class CollectiveWork(distributed.Work):  # type: ignore[misc]
     """A collective, which has ended if it has no `future`. Its result is `tensors`."""
 
     def __init__(self, tensors: list[Any], future: Future[Any] | None = None) -> None:
@@ -51,7 +51,7 @@ class Work(distributed.Work):  # type: ignore[misc]
         return outcome
 
 
-class MessageWork(Work):
+class MessageWork(CollectiveWork):
     """A send, or a receive, whose tensor is filled by `wait`."""
 
     def __init__(self, tensor: Any, mailbox: Mailbox, delivery: Delivery) -> None:
