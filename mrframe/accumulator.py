@@ -149,7 +149,8 @@ def _on_host(rows: Any) -> Any:
     def is_scalar(values: Any) -> bool:
         return np.isscalar(values) or getattr(values, "ndim", None) == 0
 
-    rows = named_arrays(rows) if isinstance(rows := host(rows), np.ndarray) else rows
+    rows = np.asarray(rows) if np.isscalar(rows) else host(rows)
+    rows = named_arrays(rows) if isinstance(rows, np.ndarray) else rows
     if not isinstance(rows, Mapping):
         return rows
     found = {name: host(values) for name, values in rows.items()}

@@ -108,11 +108,16 @@ def test_ranks_whose_aggregates_differ_are_told_how():
         seen = mr.Accumulator(h=mr.Histogram("x", bins=2, range=(0, 1 + comm.rank)))
         edges, op = caught(comm.all_reduce, seen), caught(comm.all_reduce, seen, "max")
         clash = mr.Accumulator("k").update({"k": ["a"] if comm.rank else [1]})
+        assert "x['a'] is an Accumulator, which goes alone" in str(caught(comm.scan, {"a": seen}))
         return str(edges), str(op), str(caught(comm.all_reduce, clash)), comm.all_reduce(1)
 
     for edges, op, clash, total in on_ranks(2, check):
         assert "ranks disagree" in edges and "'0.5', '1.0']" in edges and "'1.0', '2.0']" in edges
         assert "takes no op" in op and "column 'k' holds both" in clash and total == 2
+
+
+def test_a_lone_number_is_a_row():
+    assert mr.Accumulator(s=mr.Sum("value")).update(0.5).update(2).result() == {"s": 2.5}
 
 
 def test_types_widen_from_batch_to_batch():

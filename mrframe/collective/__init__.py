@@ -8,6 +8,7 @@ From the top down:
     replay                a repeated all-reduce, as one compiled program
     prepared              a reducing call's checked options, reductions and buckets
     agreement             the check that every rank made the same call
+    background            the thread on which non-blocking calls run
     operands              arrays, tensors, and lists and dicts of them
     layouts               the addresses and shapes of many arrays, read in compiled code
     reductions, monoids   an `op` bound to a dtype

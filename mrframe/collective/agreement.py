@@ -10,19 +10,18 @@ import copy
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from mrframe.collective import schedules
+from mrframe.collective.background import AsyncCalls
 from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.executor import execute, plan_of
 from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import OperandSpec
 from mrframe.collective.programs import MISMATCH, SIGNAL, ShmProgram
-from mrframe.collective.watchdog import SPIN_SECONDS, Watchdog
 from mrframe.errors import Error, UsageError
 
 _MOST_SHOWN = 3  # parties to a disagreement, and facts of each
@@ -53,42 +52,6 @@ class Signature:
 
 def _fingerprint(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 9 | 1
-
-
-class AsyncCalls:
-    """The thread on which a rank's non-blocking calls run, one after another."""
-
-    def __init__(self, watch: Watchdog) -> None:
-        self.last: Future[Any] | None = None
-        self._watch = watch
-        self._executor = ThreadPoolExecutor(1, "mrframe-collective")
-        self._thread: int | None = None
-
-    def start(self, call: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # cancelling would put this rank out of step
-        self.last = self._executor.submit(self._run, call, future)  # ends after its callbacks
-        return future
-
-    def is_current(self) -> bool:
-        """Whether the caller is one of the calls, or a callback of one."""
-        return threading.get_ident() == self._thread
-
-    def finish(self) -> None:
-        """Wait for the calls that were started, unless the caller is one of them."""
-        if self.last is not None and not self.is_current():
-            wait([self.last])
-            self.last, self._watch.spin_seconds = None, SPIN_SECONDS
-
-    def _run(self, call: Callable[[], Any], future: Future[Any]) -> None:
-        self._thread = threading.get_ident()
-        self._watch.spin_seconds = 0  # spinning would take the core from the work it overlaps
-        try:
-            result = call()
-        except BaseException as error:
-            future.set_exception(error)
-        else:
-            future.set_result(result)
 
 
 class CallGuard:

@@ -3,6 +3,7 @@
 import io
 import pickle
 import struct
+import sys
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -66,7 +67,16 @@ class _ArrayPickler(pickle.Pickler):
             return value.copy().__reduce_ex__(5)
         if isinstance(value, type) or not (is_tensor(value) or is_on_device(value)):
             return NotImplemented
-        spec, (array,) = unpack(value)
+        # A parameter, a sparse tensor and their like are more than their memory.
+        if is_tensor(value) and (type(value).__name__ != "Tensor" or value.requires_grad):
+            return NotImplemented
+        if is_tensor(value) and value.is_floating_point() and value.itemsize == 1:
+            # Neither NumPy nor torch's own pickle takes these.
+            return type(value).view, (value.view(sys.modules["torch"].uint8), value.dtype)
+        try:
+            spec, (array,) = unpack(value)
+        except UsageError:
+            return NotImplemented
         host = array.to_host() if isinstance(array, DeviceArray) else array
         return _restored, (host, spec.leaves[0][2])
 

@@ -196,6 +196,8 @@ def _coincide(a: Array, b: Array) -> bool:
 def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     if type(value) is np.ndarray and value.dtype.kind != "V":
         return value, "array"
+    if isinstance(value, Mergeable):
+        raise UsageError(f"{name} is an Accumulator, which goes alone to all_reduce or reduce")
     if type(value) is AsObject:
         return boxed(value.value), "value"
     if is_on_device(value):

@@ -53,7 +53,7 @@ class HazardCheck:
     """Finds what a layout does not show, and what would make a replay wrong.
 
     Arrays that are written to may overlap. And a tensor may hold the negative of its value, though
-    torch makes such a view contiguous only if it has one element.
+    torch's public functions make such a view contiguous only if it has one element.
     """
 
     def __init__(self, table: Any, arrays: list[Any], *, written: bool) -> None:

@@ -129,7 +129,8 @@ def _op(comm: Communicator, call: str, op: Any, tensors: Tensors) -> str:
         comm._refuse(call, f"the mrframe backend has no {op}")
     if name == "mean" and not all(t.is_floating_point() or t.is_complex() for t in tensors):
         comm._refuse(call, "ReduceOp.AVG takes floats, as integers cannot hold a mean")
-    return _OF_BOOLEANS.get(name, name) if tensors and tensors[0].dtype is torch.bool else name
+    booleans = all(tensor.dtype is torch.bool for tensor in tensors)
+    return _OF_BOOLEANS.get(name, name) if booleans else name
 
 
 def _require_one_each(

@@ -1,7 +1,8 @@
 """The process group: it takes torch's arguments apart, and runs a call now or later."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from datetime import timedelta
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -28,14 +29,15 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
         self.comm, self.owned = comm, owned
         self._name = self._description = ""
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> CollectiveWork:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+    def allreduce(self, tensors: Tensors, opts: Any = None, *, op: Any = None) -> CollectiveWork:
+        return self.allreduce_coalesced([_only(tensors)], opts if op is None else op)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> CollectiveWork:
         return self._run(opts, tensors, calls.all_reduce, list(tensors), _op(opts))
 
-    def reduce(self, tensors: Tensors, opts: Any) -> CollectiveWork:
-        return self._run(opts, tensors, calls.reduce, _only(tensors), _op(opts), opts.rootRank)
+    def reduce(self, tensors: Tensors, opts: Any = None, op: Any = None) -> CollectiveWork:
+        tensor, kind = _only(tensors), _op(opts if hasattr(opts, "reduceOp") else op)
+        return self._run(opts, [tensor], calls.reduce, tensor, kind, _root(opts))
 
     def reduce_scatter(
         self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None
@@ -54,8 +56,8 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
         each = partial(calls.reduce_scatter_single, op=_op(opts))
         return self._run(opts, outputs, partial(_in_turn, each), list(outputs), list(inputs))
 
-    def broadcast(self, tensors: Tensors, opts: Any) -> CollectiveWork:
-        return self._run(opts, tensors, calls.broadcast, _only(tensors), opts.rootRank)
+    def broadcast(self, tensors: Tensors, opts: Any = None) -> CollectiveWork:
+        return self._run(opts, [tensor := _only(tensors)], calls.broadcast, tensor, _root(opts))
 
     def allgather(
         self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
@@ -81,11 +83,11 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
 
     def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> CollectiveWork:
         parts, tensor = list(_only(outputs) if outputs else ()), _only(inputs)
-        return self._run(opts, parts or inputs, calls.gather, parts, tensor, opts.rootRank)
+        return self._run(opts, parts or inputs, calls.gather, parts, tensor, _root(opts))
 
     def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any) -> CollectiveWork:
         parts = list(_only(inputs) if inputs else ())
-        return self._run(opts, outputs, calls.scatter, _only(outputs), parts, opts.rootRank)
+        return self._run(opts, outputs, calls.scatter, _only(outputs), parts, _root(opts))
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> CollectiveWork:
         return self._run(opts, outputs, calls.all_to_all, list(outputs), list(inputs))
@@ -124,6 +126,17 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
 
     abort = shutdown
 
+    @property
+    def _device_types(self) -> list[Any]:
+        """torch asks where to put the tensors of objects and checkpoints, and prefers the CPU."""
+        return [torch.device("cpu"), *[torch.device("cuda")] * torch.cuda.is_available()]
+
+    @cached_property
+    def _other_backends(self) -> dict[str, str]:
+        """By device, from a backend such as "cpu:mrframe,cuda:nccl"."""
+        pairs = (pair.split(":") for pair in distributed.get_backend_config(self).split(","))
+        return {device: backend for device, backend in pairs if backend != NAME}
+
     def getBackendName(self) -> str:
         return NAME
 
@@ -144,11 +157,15 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
     ) -> CollectiveWork:
         comm, background = self.comm, self.comm._guard.background
         run = partial(call, comm, *arguments)
+        if results and (meant := self._other_backends.get(results[0].device.type)):
+            mixed = f"a group in Python cannot hand {results[0].device.type} tensors to {meant}"
+            comm._refuse("a collective", f"{mixed}: give each backend a group of its own")
         if results and results[0].is_cuda:
             run = partial(_on_stream, comm, torch.cuda.current_stream(results[0].device), run)
-        # A callback of one call may wait for another, as DDP's PowerSGD hook does.
-        if getattr(opts, "asyncOp", True) and not background.is_current():
-            return CollectiveWork(list(results), background.start(run))
+        if (seconds := getattr(opts, "timeout", timedelta(0)).total_seconds()) > 0:
+            run = partial(_within, comm, seconds, run)
+        if getattr(opts, "asyncOp", True):
+            return CollectiveWork(list(results), background.start(run), background)
         run()
         return CollectiveWork(list(results))
 
@@ -162,6 +179,16 @@ def _on_stream(comm: Communicator, stream: Any, run: Callable[[], None]) -> None
         stream.synchronize()
 
 
+def _within(comm: Communicator, seconds: float, run: Callable[[], None]) -> None:
+    comm._guard.background.finish()  # the earlier calls keep their own timeout
+    watch = comm._mesh.watch
+    usual, watch.timeout = watch.timeout, seconds
+    try:
+        run()
+    finally:
+        watch.timeout = usual
+
+
 def _in_turn(call: Callable[..., None], comm: Communicator, outputs: Any, inputs: Tensors) -> None:
     for output, tensor in zip(outputs, inputs, strict=True):
         call(comm, output, tensor)
@@ -171,6 +198,11 @@ def _op(opts: Any) -> Any:
     """The kind of reduction. In place of options, torch also takes a `ReduceOp`."""
     op = distributed.ReduceOp.SUM if opts is None else getattr(opts, "reduceOp", opts)
     return getattr(op, "op", op)
+
+
+def _root(opts: Any) -> Any:
+    """In place of options, torch also takes a rank."""
+    return getattr(opts, "rootRank", opts or 0)
 
 
 def _only(items: Any) -> Any:

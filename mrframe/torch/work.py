@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import distributed
 
+from mrframe.collective.background import AsyncCalls
 from mrframe.collective.errors import CollectiveError
 from mrframe.collective.mailbox import Delivery, Mailbox
 from mrframe.collective.messages import Message
@@ -15,12 +16,16 @@ from mrframe.collective.messages import Message
 class CollectiveWork(distributed.Work):  # type: ignore[misc]
     """A collective, which has ended if it has no `future`. Its result is `tensors`."""
 
-    def __init__(self, tensors: list[Any], future: Future[Any] | None = None) -> None:
+    def __init__(
+        self, tensors: list[Any], future: Future[Any] | None = None, queue: AsyncCalls | None = None
+    ) -> None:
         super().__init__()
-        self._tensors, self._future = tensors, future
+        self._tensors, self._future, self._queue = tensors, future, queue
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if self._future is not None:
+            if self._queue is not None and not self._future.done():
+                self._queue.catch_up()
             try:
                 self._future.result(timeout.total_seconds() if timeout else None)
             except TimeoutError:

@@ -53,6 +53,20 @@ def test_an_async_call_takes_a_lists_contents_when_it_is_made():
     on_ranks(2, check)
 
 
+def test_a_callback_may_wait_for_a_later_call_and_its_own_comes_after_that():
+    def check(comm):
+        may_run, results = threading.Event(), []
+        comm._guard.background.start(may_run.wait)
+        first, second = (comm.all_reduce_async(x) for x in (1, 1000))
+        if comm.rank:
+            may_run.set(), first.result()
+        first.add_done_callback(lambda _: results.extend([comm.all_reduce(10), second.result(60)]))
+        may_run.set(), comm.barrier()
+        return results
+
+    assert on_ranks(2, check) == [[20, 2000]] * 2
+
+
 def test_an_item_that_cannot_be_reduced_is_named_by_its_key():
     def check(comm):
         masked = np.ma.masked_array([1.0])
@@ -109,8 +123,13 @@ def add_to_all(state, value):
     return state
 
 
+def fill(state, value):
+    state.fill(state[0] + value)
+    return state
+
+
 @pytest.mark.usefixtures("in_process")
-@pytest.mark.parametrize("update", [add_to_first, add_to_all])
+@pytest.mark.parametrize("update", [add_to_first, add_to_all, fill])
 def test_an_identity_of_integers_does_not_truncate_floats(update):
     monoid = mr.Monoid(np.zeros(2, int), lambda a, b: a + b, update=update, compiled=True)
     frame = mr.from_numpy({"whole": np.array([1.0, 2.0]), "half": np.array([1.0, 2.5])})

@@ -1,5 +1,7 @@
 """Programs that any backend can run. Each takes its rank and the size, and returns its results."""
 
+import time
+
 import torch
 from torch import distributed as dist
 from torch import nn
@@ -201,6 +203,29 @@ def asynchronous(rank, size):
         work.wait()
     assert all(work.is_completed() for work in pending)
     return tensors, blocking, doubled.wait()
+
+
+@case
+def a_callback_that_makes_a_call_keeps_the_order(rank, size):
+    first, second, third = torch.ones(3), torch.full((3,), 1000.0), torch.full((3,), 10.0)
+    time.sleep(0.2 * rank)
+    pending = [dist.all_reduce(x, async_op=True) for x in (first, second)]
+    time.sleep(0.2 * rank)  # so that one rank's callback runs at once, and another's later
+    future = pending[0].get_future()
+    future.then(lambda _: dist.all_reduce(third, async_op=True).wait()).wait()
+    pending[1].wait()
+    return first, second, third
+
+
+@case
+def methods_of_the_group(rank, size):
+    world, (a, b, c) = dist.group.WORLD, torch.rand(3, 4)
+    for work in (world.broadcast(a, 1), world.broadcast([b]), world.allreduce(c, op=ReduceOp.MAX)):
+        work.wait()
+    small = torch.tensor([rank]).to(torch.float8_e4m3fn)
+    if rank < 2:
+        dist.send(small, 0) if rank else dist.recv(small, 1)
+    return a, b, c, small.float()
 
 
 @case

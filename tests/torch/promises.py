@@ -1,9 +1,12 @@
 """Programs that Gloo would hang in, crash in or get wrong. Each returns what its rank was told."""
 
+import shutil
+import tempfile
 from datetime import timedelta
 
 import torch
 from torch import distributed as dist
+from torch.distributed import checkpoint
 from torch.nn.parallel import DistributedDataParallel
 
 import mrframe as mr
@@ -65,6 +68,33 @@ def ddp_is_out_of_step(rank, size):
     return None
 
 
+def booleans_among_integers(rank, size):
+    tensors = [torch.tensor([True]), torch.tensor([3])]
+    return told(dist.group.WORLD.allreduce_coalesced(tensors).wait)
+
+
+def a_call_has_its_own_timeout(rank, size):
+    group = dist.new_group()
+    text = None if rank else str(caught(dist.barrier, group, timeout=timedelta(seconds=0.3)))
+    dist.barrier()
+    return text
+
+
+def backends_are_mixed(rank, size):
+    group = dist.new_group(backend="cpu:gloo,cuda:mrframe")
+    return told(dist.all_reduce, torch.ones(1), group=group)
+
+
+def a_checkpoint_is_saved_in_the_background(rank, size):
+    dist.broadcast_object_list(folder := [tempfile.mkdtemp() if rank == 0 else None])
+    options = {"checkpoint_id": folder[0], "process_group": dist.new_group()}
+    checkpoint.async_save({"x": torch.arange(3)}, **options).result()
+    checkpoint.load(loaded := {"x": torch.zeros(3, dtype=torch.int64)}, **options)
+    dist.barrier()
+    shutil.rmtree(folder[0], ignore_errors=True)
+    return loaded["x"].tolist()
+
+
 def metrics(rank, size):
     seen = mr.Accumulator(n=mr.Count(), most=mr.Max("loss"))
     if rank:
@@ -81,5 +111,9 @@ CASES = [
     message_differs,
     a_rank_of_a_subgroup_stalls,
     ddp_is_out_of_step,
+    booleans_among_integers,
+    a_call_has_its_own_timeout,
+    backends_are_mixed,
+    a_checkpoint_is_saved_in_the_background,
     metrics,
 ]

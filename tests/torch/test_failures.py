@@ -30,6 +30,8 @@ def by_rank(tmp_path_factory):
         ),
         ("splits_differ", "but the result has"),
         ("mean_of_integers", "ReduceOp.AVG takes floats"),
+        ("booleans_among_integers", "op 'sum' does not apply to bool"),
+        ("backends_are_mixed", "cannot hand cpu tensors to gloo"),
         ("ddp_is_out_of_step", "rank 1 called barrier()"),
     ],
 )
@@ -49,6 +51,14 @@ def test_a_subgroup_names_a_rank_as_torch_numbers_it(by_rank):
         "all_reduce failed: rank 1 did not take part within 0.5 s "
         "(this subgroup's rank 1: rank 2 of the whole group)"
     )
+
+
+def test_a_call_may_have_a_timeout_of_its_own(by_rank):
+    assert "did not take part within 0.3 s" in by_rank[0]["a_call_has_its_own_timeout"]
+
+
+def test_a_checkpoint_is_saved_in_the_background(by_rank):
+    assert [one["a_checkpoint_is_saved_in_the_background"] for one in by_rank] == [[0, 1, 2]] * 3
 
 
 def test_an_accumulator_is_merged_over_the_process_group(by_rank):

@@ -52,6 +52,13 @@ def test_tensors_are_sent_and_concatenated_as_tensors():
     assert whole.dtype == torch.bfloat16 and whole[:, 0].tolist() == [0, 1, 1]
 
 
+def test_a_model_and_a_sparse_tensor_are_sent_as_they_are():
+    sent = torch.nn.Linear(2, 2), torch.eye(2).to_sparse()
+    model, sparse = on_ranks(2, lambda c: c.recv(0) if c.rank else c.send(sent, 1))[1]
+    assert type(model.weight) is torch.nn.Parameter and torch.equal(model.weight, sent[0].weight)
+    assert sparse.is_sparse and torch.equal(sparse.to_dense(), torch.eye(2))
+
+
 def test_a_shard_gives_tensors_of_numbers_and_leaves_the_rest_as_arrays():
     rows = {"x": np.arange(6, dtype="f4").reshape(3, 2), "y": [True, False, True], "s": list("abc")}
     shards = mr.from_numpy(rows).shards(2)

@@ -48,7 +48,7 @@ def _require_whole(target: Any, value: Any) -> Any:
 
 @register_pass(mutates_CFG=False, analysis_only=False)
 class CheckStores(FunctionPass):  # type: ignore[misc]
-    """Calls `require_whole` before every store."""
+    """Calls `require_whole` before every `target[index] = value` and `target.fill(value)`."""
 
     _name = "mrframe_check_stores"
 
@@ -56,11 +56,19 @@ class CheckStores(FunctionPass):  # type: ignore[misc]
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
+        fills = {}  # the targets, by the variables that hold their `fill`
         for block in state.func_ir.blocks.values():
             statements, block.body = block.body, []
             for statement in statements:
+                value, operands = getattr(statement, "value", None), None
                 if isinstance(statement, ir.SetItem | ir.StaticSetItem):
-                    at, operands = statement.loc, [statement.target, statement.value]
+                    operands = [statement.target, value]
+                elif isinstance(value, ir.Expr) and value.op == "getattr" and value.attr == "fill":
+                    fills[statement.target.name] = value.value
+                elif isinstance(value, ir.Expr) and value.op == "call" and value.func.name in fills:
+                    operands = [fills[value.func.name], *value.args]
+                if operands is not None:
+                    at = statement.loc
                     check, result = (block.scope.make_temp(at) for _ in range(2))
                     block.append(ir.Assign(ir.Global("check", require_whole, at), check, at))
                     block.append(ir.Assign(ir.Expr.call(check, operands, (), at), result, at))
