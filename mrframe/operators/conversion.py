@@ -76,8 +76,6 @@ def _is_na(value: Any) -> bool:
 def _converted(format: BatchFormat, table: pa.Table) -> Any:
     try:
         return _CONVERTERS[format](tables.exported(table))
-    except UsageError:
-        raise
     except (ValueError, OverflowError, pa.ArrowNotImplementedError) as error:
         raise UsageError(f"{format} cannot hold these rows, so cast them first: {error}") from None
 
@@ -96,7 +94,7 @@ def _torch(table: pa.Table) -> dict[str, Any]:
     for name, array in arrays.items():
         vectors = pa.types.is_fixed_size_list(table[name].type)
         if np.ma.isMA(array) or (vectors and table[name].null_count):
-            raise UsageError(f"a tensor cannot hold the nulls in {name!r}: fill or filter them")
+            raise ValueError(f"{name!r} has nulls, which must be filled or filtered out")
     return {n: torch.from_numpy(a) if a.dtype.kind in "biuf" else a for n, a in arrays.items()}
 
 

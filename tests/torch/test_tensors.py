@@ -66,7 +66,7 @@ def test_a_shard_gives_tensors_of_numbers_and_leaves_the_rest_as_arrays():
     assert torch.equal(first["x"], torch.tensor([[0.0, 1.0]])) and first["y"].dtype == torch.bool
     assert first["s"].tolist() == ["a"] and empty["x"].shape == (0, 2)
     (shard,) = mr.from_arrow(pa.table({"y": [1, None]})).shards(1)
-    with pytest.raises(mr.UsageError, match="cannot hold the nulls in 'y'"):
+    with pytest.raises(mr.UsageError, match="'y' has nulls"):
         next(shard.batches(format="torch"))
 
 
