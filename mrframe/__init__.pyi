@@ -36,6 +36,9 @@ from .algebra.sums import KahanSum as KahanSum
 from .algebra.sums import Mean as Mean
 from .algebra.sums import Sum as Sum
 from .algebra.topk import TopK as TopK
+from .algebra.windows import Lag as Lag
+from .algebra.windows import Lead as Lead
+from .algebra.windows import Window as Window
 from .collective.communicator import Communicator as Communicator
 from .collective.errors import CollectiveError as CollectiveError
 from .errors import CompileError as CompileError
@@ -62,6 +65,7 @@ from .readers import from_arrow as from_arrow
 from .readers import from_items as from_items
 from .readers import from_numpy as from_numpy
 from .readers import from_pandas as from_pandas
+from .readers import from_ray as from_ray
 from .readers import read_arrow as read_arrow
 from .readers import read_csv as read_csv
 from .readers import read_json as read_json

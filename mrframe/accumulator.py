@@ -30,7 +30,7 @@ from mrframe.plan.computed import with_inputs
 from mrframe.plan.keyed import ReduceByKey
 from mrframe.plan.nodes import Map, Read
 from mrframe.plan.saved_states import resumed
-from mrframe.writers import Target
+from mrframe.writers import Target, WriteOptions
 
 
 class Accumulator(Mergeable):
@@ -96,7 +96,7 @@ class Accumulator(Mergeable):
     ) -> None:
         """Save the states, as a Frame's `write_states` does."""
         batches = replace(self._aggregation, writing=uuid.uuid4().hex).saved_form(self._states)
-        writers.write_batches(list(batches), Parquet(), path, filesystem, overwrite)
+        writers.write_batches(list(batches), Parquet(), WriteOptions(path, filesystem, overwrite))
 
     def merge_states(self, paths: Paths, *, filesystem: FileSystem = None) -> Self:
         """Add the rows behind saved states, an Accumulator's or a Frame's, before this one's."""

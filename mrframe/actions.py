@@ -46,11 +46,21 @@ def explain(plan: Plan, options: Options) -> str:
     return explaining.explain(plan, context)
 
 
-@contextmanager
-def _driver(plan: Plan, options: Options) -> Iterator[Driver]:
+def types_are_certain(plan: Plan) -> bool:
+    """Whether no source may yet find rows that its columns' types cannot hold."""
+    _refresh(plan)
+    return not any(source.provisional or source.open_ended for source in sources(plan))
+
+
+def _refresh(plan: Plan) -> None:
     for source in sources(plan):
         with changing(source):
             source.refresh()
+
+
+@contextmanager
+def _driver(plan: Plan, options: Options) -> Iterator[Driver]:
+    _refresh(plan)
     _ = plan.columns  # what is wrong with the plan is said before any worker starts
     if any(isinstance(node, Keyed) and node.device != "cpu" for node in plan.walk()):
         devices.require_cuda()

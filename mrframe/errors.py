@@ -70,3 +70,8 @@ def option(name: str) -> str:
     """As a message names it, for those who call the library and those who type a command."""
     flag = "type" if name == "types" else name.replace("_", "-")
     return f"{name}= (--{flag}{f' or --no-{flag}' * (name in ('header', 'totals'))})"
+
+
+def escaped(text: str) -> str:
+    """Escape control codes, so that those in the data do not reach the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import io
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ import mrframe  # for `Records`, whose module needs this one
 from mrframe import actions
 from mrframe.algebra.monoid import Monoid
 from mrframe.algebra.sums import Count
+from mrframe.algebra.windows import Shift, Window
 from mrframe.dataflow import (
     checked_count,
     checked_function,
@@ -19,10 +22,11 @@ from mrframe.dataflow import (
     is_typed,
 )
 from mrframe.dataset import Dataset
-from mrframe.errors import UsageError
+from mrframe.errors import InputError, UsageError
 from mrframe.expressions.builder import Expr, is_expression, node_of
 from mrframe.expressions.tree import AND, operands
 from mrframe.io.listing import Paths
+from mrframe.io.memory import TableSource
 from mrframe.io.storage import FileSystem
 from mrframe.kernels import tables
 from mrframe.operators.conversion import BatchFormat, converter
@@ -35,11 +39,20 @@ from mrframe.operators.semi_join import SemiJoiner
 from mrframe.operators.shuffle import PartitionFunction
 from mrframe.operators.sort import ByColumns
 from mrframe.operators.transforms import Rename, Select
-from mrframe.operators.words import Words
+from mrframe.operators.words import Tokens, Words
 from mrframe.options import KEEP
 from mrframe.plan.computed import with_inputs, without
-from mrframe.plan.keyed import Distinct, MapGroups, ReduceByKey, RepartitionByKey, Scan
-from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union
+from mrframe.plan.keyed import (
+    Distinct,
+    FirstRows,
+    MapGroups,
+    ReduceByKey,
+    RepartitionByKey,
+    Scan,
+    WindowedScan,
+)
+from mrframe.plan.node import Plan
+from mrframe.plan.nodes import Join, Map, Read, Repartition, Sort, Union
 from mrframe.shards import Shard, shards_of
 
 if TYPE_CHECKING:
@@ -47,8 +60,11 @@ if TYPE_CHECKING:
     import pyarrow.compute as pc
     from numpy.typing import NDArray
 
+    from mrframe.io.commit.output import WriteMode
     from mrframe.writers import Target
 
+
+PREVIEW_ROWS = 10
 
 Key = str | Expr
 Keys = Key | Sequence[Key] | Mapping[str, Key]  # a dict names the keys that it computes
@@ -66,6 +82,12 @@ class Frame(Dataset):
         """None if a function hides the names or the types; `cache()` gives a Frame that knows."""
         known = self._plan.columns
         return tables.exported_schema(pa.schema((known or {}).items())) if is_typed(known) else None
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The columns' names; None if a function hides them."""
+        known = self._plan.columns
+        return None if known is None else list(known)
 
     def select(self, /, *columns: Key | Sequence[Key], **expressions: Any) -> Frame:
         """Keep these columns, in this order, and then those that are named and computed here."""
@@ -97,13 +119,19 @@ class Frame(Dataset):
         return self._then(Evaluate(expressions=nodes))
 
     def words(
-        self, column: str = "line", *, lower: bool = False, keep: str | Sequence[str] = ()
+        self,
+        column: str = "line",
+        *,
+        lower: bool = False,
+        keep: str | Sequence[str] = (),
+        tokens: Tokens = "whitespace",
     ) -> Frame:
         """One column, "word": the text split as by `str.split`, after `str.lower` if asked.
 
-        The columns in `keep` stay too, with their values repeated for each word.
+        With `tokens="words"`, a word is a run of letters, digits and marks, with any apostrophes
+        inside it. The columns in `keep` stay too, with their values repeated for each word.
         """
-        return self._then(Words(column, lower, checked_names(keep, "keep") if keep else ()))
+        return self._then(Words(column, lower, checked_names(keep, "keep") if keep else (), tokens))
 
     def explode(self, column: str) -> Frame:
         """A row for each item of that column's lists, in order. A null or empty list gives none."""
@@ -112,14 +140,23 @@ class Frame(Dataset):
         return self._then(Explode(column))
 
     def map_batches(
-        self, function: Callable[[Any], Any], *, format: BatchFormat = "arrow"
+        self,
+        function: Callable[..., Any],
+        *,
+        format: BatchFormat = "arrow",
+        batch_size: int | None = None,
+        schema: pa.Schema | Mapping[str, Any] | None = None,
     ) -> Frame:
         """Apply `function` to batches of rows: Arrow tables, dicts of NumPy arrays or DataFrames.
 
-        It returns any of those, with any number of rows.
+        It returns or yields any of those, with any number of rows. A class that defines `__call__`
+        is made once in each worker, to hold a model or a connection. `schema` declares the results'
+        columns, so that later steps are checked before the job runs.
         """
-        function = checked_function(function, "map_batches")
-        return self._then(MapBatches(function, converter(format), self._options.allowed_errors))
+        function, errors = checked_function(function, "map_batches"), self._options.allowed_errors
+        rows = None if batch_size is None else checked_count(batch_size, "batch_size")
+        declared = None if schema is None else tables.declared_schema(schema)
+        return self._then(MapBatches(function, converter(format), errors, rows, declared))
 
     def reduce_by_key(self, keys: Keys, /, **aggregates: Monoid) -> Frame:
         """One row for each distinct key, in no set order, with a column for each aggregate.
@@ -152,11 +189,15 @@ class Frame(Dataset):
         """Run, and return the number of rows."""
         return int(self.reduce(rows=Count())["rows"])
 
-    def scan(self, keys: Keys = (), /, **aggregates: Monoid) -> Frame:
-        """Add running columns: each aggregate of this row and all before it with the same key."""
+    def scan(self, keys: Keys | Window = (), /, **aggregates: Monoid | Shift) -> Frame:
+        """Add running columns: each aggregate of this row and all before it with the same key.
+
+        Given a `Window`, it sorts each key's rows first, and takes `Lag` and `Lead` too. The keys
+        then come in no set order.
+        """
         return self._scan(keys, aggregates, exclusive=False)
 
-    def exclusive_scan(self, keys: Keys = (), /, **aggregates: Monoid) -> Frame:
+    def exclusive_scan(self, keys: Keys | Window = (), /, **aggregates: Monoid | Shift) -> Frame:
         """As `scan`, but without this row: a key's first row gets the identity's result."""
         return self._scan(keys, aggregates, exclusive=True)
 
@@ -215,9 +256,14 @@ class Frame(Dataset):
         sides = tuple(_frame(frame, "union")._plan for frame in (self, *others))
         return self._next(Union(sides, of_frames=True), *others)
 
-    def distinct(self) -> Frame:
-        """Each different row once, in no set order."""
-        return self._next(Distinct(self._plan, partitions=self._options.partitions))
+    def distinct(self, subset: Keys | None = None) -> Frame:
+        """Each different row once, in no set order; or the first of those with one `subset`."""
+        partitions = self._options.partitions
+        if subset is None:
+            return self._next(Distinct(self._plan, partitions=partitions))
+        rows = with_inputs(self._plan, subset, "distinct")
+        node = FirstRows(rows.plan, keys=rows.keys, partitions=partitions)
+        return self._next(without(node, rows.unnamed))
 
     def sort(self, keys: Keys, descending: bool | Sequence[bool] = False) -> Frame:
         """The rows in order of `keys`; ties stay in input order. `descending` may be one a key.
@@ -284,6 +330,26 @@ class Frame(Dataset):
         count = checked_count(count, "the number of shards")
         return shards_of(actions.store(self._plan, self._options), count)
 
+    def head(self, rows: int = PREVIEW_ROWS) -> Frame:
+        """Run, and return the first rows, as a Frame that holds them and prints as a table."""
+        return Preview(self.limit(rows).to_arrow())
+
+    def show(self, rows: int = PREVIEW_ROWS) -> None:
+        """Run, and print the first rows."""
+        from mrframe.display import print_table
+
+        print_table(self.limit(rows).to_arrow(), None, None, sys.stdout, preview=True)
+
+    def describe(self) -> Frame:
+        """Run once, and return a row of figures for each column, as a Frame that prints as a table.
+
+        `distinct` and the quartiles are estimates, to about 2% and 1%.
+        """
+        from mrframe.summary import summary
+
+        known = self if self.schema is not None else self.cache()
+        return Preview(summary(known._plan.columns or {}, known.reduce))
+
     def to_arrow(self) -> pa.Table:
         """Run, and return the rows."""
         return tables.exported(tables.concat(actions.collect(self._plan, self._options)))
@@ -297,21 +363,54 @@ class Frame(Dataset):
         """Run, and return the rows. Integers with nulls among them take types such as `Int64`."""
         return converter("pandas")(self.to_arrow())
 
+    def to_ray(self) -> Any:
+        """Run, and return a Ray Data `Dataset`. The rows stay in the object store."""
+        from mrframe.runtime.ray_data import to_dataset
+
+        blocks = actions.store(self._plan, self._options)
+        return to_dataset(shards_of(blocks, max(1, sum(block.rows > 0 for block in blocks))))
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Run, and hand the rows to Polars, DuckDB or whatever else takes an Arrow stream."""
-        return self.to_arrow().__arrow_c_stream__(requested_schema)
+        """Hand the rows to Polars, DuckDB or whatever else takes an Arrow stream.
+
+        The job runs when the stream is first read; or now, if only that can settle the types.
+        """
+        if not actions.types_are_certain(self._plan) or (schema := self.schema) is None:
+            return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            table = self.to_arrow()
+            if self.schema != schema:
+                raise InputError("the input's columns have changed since the stream was opened")
+            yield from (tables.cast(batch, schema) for batch in table.to_batches())
+
+        return pa.RecordBatchReader.from_batches(schema, batches()).__arrow_c_stream__(
+            requested_schema
+        )
 
     def write_parquet(
-        self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
+        self,
+        path: Target,
+        *,
+        partition_by: str | Sequence[str] | None = None,
+        mode: WriteMode | None = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        filesystem: FileSystem = None,
     ) -> None:
         """Run, and write a folder of parts; or one file, if `path` ends in ".parquet".
+
+        `partition_by` puts the parts in Hive's folders, such as `day=2025-03-01`. `mode` says what
+        becomes of an output that exists: "error", "overwrite" (as `overwrite=True`), "append" or
+        "replace_partitions", which replaces only those that there are new rows for.
 
         The output appears whole or not at all, and if the job fails, an old one stays as it was.
         """
         from mrframe import writers
         from mrframe.io.formats import Parquet
 
-        writers.write(self._plan, self._options, Parquet(), path, filesystem, overwrite)
+        how = writers.WriteOptions(path, filesystem, overwrite, mode, partition_by, compression)
+        writers.write(self._plan, self._options, Parquet(), how)
 
     def write_csv(
         self,
@@ -319,6 +418,9 @@ class Frame(Dataset):
         *,
         delimiter: str | None = None,
         spreadsheet: bool = False,
+        partition_by: str | Sequence[str] | None = None,
+        mode: WriteMode | None = None,
+        compression: str | None = None,
         overwrite: bool = False,
         filesystem: FileSystem = None,
     ) -> None:
@@ -328,18 +430,26 @@ class Frame(Dataset):
         """
         from mrframe import writers
 
-        format = writers.csv_format(path, delimiter, spreadsheet)
-        writers.write(self._plan, self._options, format, path, filesystem, overwrite)
+        how = writers.WriteOptions(path, filesystem, overwrite, mode, partition_by, compression)
+        writers.write(
+            self._plan, self._options, writers.csv_format(path, delimiter, spreadsheet), how
+        )
 
     def write_json(
-        self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
+        self,
+        path: Target,
+        *,
+        partition_by: str | Sequence[str] | None = None,
+        mode: WriteMode | None = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        filesystem: FileSystem = None,
     ) -> None:
         """As `write_csv`, in JSON Lines; one file for ".jsonl", and one array for ".json"."""
         from mrframe import writers
 
-        writers.write(
-            self._plan, self._options, writers.json_format(path), path, filesystem, overwrite
-        )
+        how = writers.WriteOptions(path, filesystem, overwrite, mode, partition_by, compression)
+        writers.write(self._plan, self._options, writers.json_format(path), how)
 
     def write_states(
         self, path: Target, *, overwrite: bool = False, filesystem: FileSystem = None
@@ -362,18 +472,80 @@ class Frame(Dataset):
         fields = (f"{name}: {'?' if t is None else t}" for name, t in self._columns.items())
         return f"Frame({', '.join(fields)})"
 
-    def _scan(self, keys: Any, aggregates: dict[str, Monoid], *, exclusive: bool) -> Frame:
-        keyed = is_expression(keys) or bool(keys)
-        rows = with_inputs(self._plan, keys if keyed else None, "scan", aggregates)
+    def _repr_html_(self) -> str:
+        """For a notebook: the columns, and any rows that the driver holds. It runs nothing."""
+        from mrframe.display import as_html
+
+        plan, schema = self._plan, self.schema
+        types = tables.columns_of(schema) if schema is not None else self._plan.columns or {}
+        if not (isinstance(plan, Read) and isinstance(plan.source, TableSource)):
+            return as_html(types, None, "A lazy Frame: head() runs it for its first rows")
+        table = plan.source.table
+        shown = table if isinstance(self, Preview) else table[:PREVIEW_ROWS]
+        return as_html(types, tables.exported(shown), f"{len(shown):,} of {len(table):,} rows")
+
+    def _windowed(self, window: Window, results: dict[str, Any], exclusive: bool) -> Frame:
+        rows = with_inputs(self._plan, _given(window.keys), "Window", results)
+        order = with_inputs(rows.plan, _given(window.order_by), "order_by")
+        added = [*rows.unnamed, *(name for name in order.unnamed if name not in rows.unnamed)]
+        monoids = {name: one for name, one in rows.aggregates.items() if not isinstance(one, Shift)}
+        if not rows.keys and window.last is None and len(monoids) == len(results):
+            # Unlike a window with no keys, a sort and a plain scan are shared among the workers.
+            ordered = Frame(order.plan, self._options).sort(order.keys) if order.keys else self
+            return self._next(
+                without(ordered._scan((), results, exclusive=exclusive)._plan, order.unnamed)
+            )
+        node = WindowedScan(
+            order.plan,
+            monoids,
+            exclusive,
+            rows.aggregates,
+            order.keys,
+            window.last,
+            keys=rows.keys,
+            partitions=self._options.partitions if rows.keys else 1,
+            partitioner=self._options.partitioner if rows.keys else None,
+            device=self._options.device,
+        )
+        return self._next(without(node, added))
+
+    def _scan(self, keys: Any, aggregates: dict[str, Any], *, exclusive: bool) -> Frame:
+        if not aggregates:
+            raise UsageError("a scan needs an aggregate, as in scan(total=mr.Sum('x'))")
+        if isinstance(keys, Window):
+            return self._windowed(keys, aggregates, exclusive)
+        rows = with_inputs(self._plan, _given(keys), "scan", aggregates)
         node = Scan(
             rows.plan,
             rows.aggregates,
             exclusive,
             keys=rows.keys,
-            partitions=self._options.partitions if keyed else None,
+            partitions=self._options.partitions if rows.keys else None,
             device=self._options.device,
         )
         return self._next(without(node, rows.unnamed))
+
+
+class Preview(Frame):
+    """A few rows that the driver holds, which print as a table."""
+
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__(Read(TableSource(tables.from_any(table, "the rows"), None)))
+        self._table = table
+
+    def _next(self, plan: Plan, *others: Dataset) -> Any:
+        return Frame(self._plan)._next(plan, *others)
+
+    def __repr__(self) -> str:
+        from mrframe.display import print_table
+
+        print_table(self._table, None, None, text := io.StringIO(), preview=True)
+        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _given(keys: Any) -> Any:
+    """None, if there are no keys."""
+    return keys if is_expression(keys) or keys else None
 
 
 def _flat(names: Sequence[Any]) -> Any:

@@ -25,7 +25,7 @@ from mrframe.io.memory import ItemSource, TableSource
 from mrframe.io.npy import NumpySource, named_arrays
 from mrframe.io.source import Inputs
 from mrframe.io.storage import FileSystem
-from mrframe.io.text import TextSource
+from mrframe.io.text import TextSource, WholeTextSource
 from mrframe.kernels import tables
 from mrframe.plan.nodes import Read
 from mrframe.records import Records
@@ -37,13 +37,18 @@ if TYPE_CHECKING:
 def read_text(
     paths: Paths,
     *,
+    whole: bool = False,
     encoding: str | None = None,
     filesystem: FileSystem = None,
     path_column: str | None = None,
     partitions: int | None = None,
 ) -> Frame:
-    """Text, plain or compressed, as one column, "line". A line ends at LF, CRLF or CR."""
-    return Frame(Read(TextSource(Inputs(paths, filesystem, path_column, partitions), encoding)))
+    """Text, plain or compressed, as one column, "line". A line ends at LF, CRLF or CR.
+
+    With `whole`, each file is one row, in the column "text".
+    """
+    source = WholeTextSource if whole else TextSource
+    return Frame(Read(source(Inputs(paths, filesystem, path_column, partitions), encoding)))
 
 
 def read_csv(
@@ -169,6 +174,13 @@ def from_numpy(
     if isinstance(arrays, np.ndarray):
         arrays = named_arrays(arrays)
     return from_arrow(arrays, partitions=partitions)
+
+
+def from_ray(dataset: Any) -> Frame:
+    """A Ray Data `Dataset`, which is run now. Workers read its blocks where they lie."""
+    from mrframe.runtime.ray_data import DatasetSource
+
+    return Frame(Read(DatasetSource(dataset)))
 
 
 def from_items(items: Iterable[Any], *, partitions: int | None = None) -> Records:

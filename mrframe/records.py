@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from mrframe import actions
 from mrframe.algebra.monoid import Monoid
-from mrframe.dataflow import checked_count, checked_reducers
+from mrframe.dataflow import checked_count, checked_function, checked_reducers
 from mrframe.dataset import Dataset
 from mrframe.errors import UsageError
 from mrframe.frame import Frame
@@ -28,8 +28,15 @@ from mrframe.operators.records.transforms import (
 )
 from mrframe.options import KEEP
 from mrframe.plan.keyed import ReduceRecords, RepartitionByKey
-from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union
+from mrframe.plan.nodes import Enumerate, Join, Map, Repartition, Sort, Union
 
+if TYPE_CHECKING:
+    from mrframe.io.commit.output import WriteMode
+    from mrframe.io.formats import Format
+    from mrframe.io.storage import FileSystem
+    from mrframe.writers import Target, WriteOptions
+
+Sides = tuple[list[Any], list[Any]]
 Operation = Monoid | Callable[[Any, Any], Any]
 
 
@@ -47,6 +54,28 @@ class Records(Dataset):
     def flat_map(self, function: Callable[[Any], Iterable[Any]]) -> Records:
         """Replace each record by the items of `function`'s result."""
         return self._then(FlatMap(function, self._options.allowed_errors))
+
+    def flat_map_values(self, function: Callable[[Any], Iterable[Any]]) -> Records:
+        """From each (key, value) pair, a (key, item) for each item of `function`'s result."""
+        checked_function(function, "flat_map_values")
+
+        def flat_map_values(pair: tuple[Any, Any]) -> list[tuple[Any, Any]]:
+            key, value = pair
+            return [(key, item) for item in function(value)]
+
+        return self.flat_map(flat_map_values)
+
+    def keys(self) -> Records:
+        """The key of each (key, value) pair."""
+        return self.map(_key)
+
+    def values(self) -> Records:
+        """The value of each (key, value) pair."""
+        return self.map(_value)
+
+    def zip_with_index(self) -> Records:
+        """A pair of each record and its position, from 0."""
+        return self._next(Enumerate(self._plan))
 
     def filter(self, function: Callable[[Any], Any]) -> Records:
         """Keep the records for which `function` is true."""
@@ -68,6 +97,12 @@ class Records(Dataset):
         """From (key, value) pairs, one (key, list of its values in input order) for each key."""
         read = Monoid([], operator.iadd, update=_append, name="group_by_key")
         return self.reduce_by_key(read, partitions=partitions)
+
+    def cogroup(self, other: Records, *, partitions: int | None = None) -> Records:
+        """From two lots of (key, value) pairs, (key, (values, other's values)) for each key."""
+        ours, theirs = self.map_values(_on_left), _records(other, "cogroup").map_values(_on_right)
+        both = Monoid(([], []), _extend_sides, update=_append_to_side, name="cogroup")
+        return ours.union(theirs).reduce_by_key(both, partitions=partitions)
 
     def join(self, other: Records, how: How = "inner", *, partitions: int | None = None) -> Records:
         """From two lots of (key, value) pairs, (key, (value, other's value)) for each match.
@@ -142,6 +177,47 @@ class Records(Dataset):
         """Run, and return the records."""
         return list(chain.from_iterable(actions.collect(self._plan, self._options)))
 
+    def take(self, count: int) -> list[Any]:
+        """Run, and return the first records."""
+        return self.limit(count).collect()
+
+    def top(self, count: int, key: Callable[[Any], Any] | None = None) -> list[Any]:
+        """Run, and return the largest records, largest first, as `heapq.nlargest` would."""
+        return self.sort(key, descending=True).take(count)
+
+    def write_text(
+        self,
+        path: Target,
+        *,
+        mode: WriteMode | None = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        filesystem: FileSystem = None,
+    ) -> None:
+        """Run, and write a line with each record's `str`: to a folder, or to one ".txt" file."""
+        from mrframe.io.formats import TextLines
+        from mrframe.writers import WriteOptions
+
+        how = WriteOptions(path, filesystem, overwrite, mode, None, compression)
+        self._write(str, TextLines(), how)
+
+    def write_json(
+        self,
+        path: Target,
+        *,
+        mode: WriteMode | None = None,
+        compression: str | None = None,
+        overwrite: bool = False,
+        filesystem: FileSystem = None,
+    ) -> None:
+        """As a Frame's, with each record as one JSON value."""
+        from mrframe.io.formats import EncodedJson
+        from mrframe.io.spelling import json_record
+        from mrframe.writers import WriteOptions, json_format
+
+        how = WriteOptions(path, filesystem, overwrite, mode, None, compression)
+        self._write(json_record, EncodedJson(json_format(path).array), how)
+
     def to_frame(self, *names: str) -> Frame:
         """Dicts, named tuples and dataclasses give a column for each field, or for those named.
 
@@ -153,6 +229,14 @@ class Records(Dataset):
     def __repr__(self) -> str:
         return f"Records(from {next(self._plan.walk())})"
 
+    def _write(self, as_text: Callable[[Any], str], format: Format, how: WriteOptions) -> None:
+        from mrframe import writers
+
+        def lines(records: Iterator[Any]) -> Iterator[str]:
+            return map(as_text, records)
+
+        writers.write(self.map_partitions(lines).to_frame("line")._plan, self._options, format, how)
+
     def _partitions(self, partitions: int | None) -> int | None:
         return checked_reducers(partitions) or self._options.partitions
 
@@ -161,6 +245,35 @@ def _records(other: Any, method: str) -> Records:
     if not isinstance(other, Records):
         raise UsageError(f"Records' {method} takes other Records, not {type(other).__name__}")
     return other
+
+
+def _key(pair: tuple[Any, Any]) -> Any:
+    key, _ = pair
+    return key
+
+
+def _value(pair: tuple[Any, Any]) -> Any:
+    _, value = pair
+    return value
+
+
+def _on_left(value: Any) -> tuple[int, Any]:
+    return 0, value
+
+
+def _on_right(value: Any) -> tuple[int, Any]:
+    return 1, value
+
+
+def _append_to_side(sides: Sides, marked: tuple[int, Any]) -> Sides:
+    sides[marked[0]].append(marked[1])
+    return sides
+
+
+def _extend_sides(sides: Sides, more: Sides) -> Sides:
+    sides[0].extend(more[0])
+    sides[1].extend(more[1])
+    return sides
 
 
 def _as_key(record: Any) -> tuple[Any, None]:

@@ -1,27 +1,70 @@
-"""Write a plan's rows: each task writes a part, and the driver commits them together."""
+"""Write a plan's rows: each task writes parts, and the driver commits them together."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from typing import Any, get_args
 
 import pyarrow as pa
 
 from mrframe import actions
-from mrframe.errors import OutputError
-from mrframe.io.formats import Csv, Format, Json, compressed
+from mrframe.dataflow import checked_names
+from mrframe.errors import OutputError, UsageError
+from mrframe.io.commit import output_at
+from mrframe.io.commit.output import Output, OutputSpec, Part, WriteMode
+from mrframe.io.formats import Csv, Format, Json, Parquet, compressed
 from mrframe.io.kinds import COMPRESSIONS
-from mrframe.io.output import Output, open_input, open_output
-from mrframe.io.storage import FileSystem, Location, locate, without_query
+from mrframe.io.storage import FileSystem, Location, locate, open_input, open_output, without_query
 from mrframe.kernels import columns, tables
-from mrframe.operators.write import Part, Write
+from mrframe.operators.write import Write
 from mrframe.options import Options
+from mrframe.plan.keyed import WritePartitions
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Map
 
 Target = str | os.PathLike[str]
-Parts = tuple[list[Location], list[pa.Schema]]  # the files that were written, and their columns
+Parts = tuple[list[Part], list[pa.Schema]]  # the files that were written, and their columns
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    """The arguments that every writer takes."""
+
+    path: Target
+    filesystem: FileSystem = None
+    overwrite: bool = False
+    mode: WriteMode | None = None
+    partition_by: Any = None
+    compression: str | None = None
+    single: bool = False  # whether to write one file, whatever the path's suffix
+
+    def resolved(self, format: Format) -> tuple[Format, OutputSpec]:
+        """One file if the path ends as one of this format does; otherwise a folder."""
+        mode = self.mode or ("overwrite" if self.overwrite else "error")
+        if mode not in (modes := get_args(WriteMode)):
+            raise UsageError(f"mode must be one of {', '.join(modes)}, not {mode!r}")
+        if self.overwrite and mode != "overwrite":
+            raise UsageError(f"overwrite=True is mode='overwrite', so it cannot go with {mode!r}")
+        by = self.partition_by
+        keys = () if by is None or by in ((), []) else checked_names(by, "partition_by")
+        if mode == "replace_partitions" and not keys:
+            raise UsageError("mode='replace_partitions' needs partition_by")
+        suffix, outer = suffixes_of(self.path)
+        if outer and isinstance(format, Parquet):
+            raise OutputError(
+                f"cannot write {self.path}: Parquet is compressed inside, so use .parquet"
+            )
+        format = format.with_compression(outer if self.compression is None else self.compression)
+        if keys or not (self.single or suffix in format.suffixes or outer):
+            return format, OutputSpec(mode, format.part_suffix, keys)
+        if mode == "append":
+            raise UsageError(f"{self.path} would be one file, and only a folder can be added to")
+        if format.outer_compression != outer:
+            named = f"the name {self.path} stands for {outer or 'no compression'}"
+            raise UsageError(f"compression is {self.compression!r}, but {named}")
+        return format, OutputSpec(mode)
 
 
 def suffixes_of(path: Target) -> tuple[str, str | None]:
@@ -40,72 +83,47 @@ def json_format(path: Target) -> Json:
     return Json(array=suffixes_of(path)[0] == ".json")
 
 
-def write(
-    plan: Plan,
-    options: Options,
-    format: Format,
-    path: Target,
-    filesystem: FileSystem,
-    overwrite: bool,
-    *,
-    single: bool = False,
-) -> None:
-    """One file if asked, or if the path ends as one of this format does; otherwise a folder."""
-    _write(partial(_parts, plan, options), format, path, filesystem, overwrite, single)
+def write(plan: Plan, options: Options, format: Format, how: WriteOptions) -> None:
+    _write(partial(_parts, plan, options), format, how)
 
 
-def write_batches(
-    batches: Sequence[pa.RecordBatch],
-    format: Format,
-    path: Target,
-    filesystem: FileSystem,
-    overwrite: bool,
-) -> None:
-    """As `write`, for rows that this process holds."""
+def write_batches(batches: Sequence[pa.RecordBatch], format: Format, how: WriteOptions) -> None:
+    """As `write`, for rows that this process holds, and with no `partition_by`."""
 
-    def parts_of(writer: Write) -> Parts:
-        (((name, schemas),),) = writer(iter(batches))
-        return [writer.staging / name] if name else [], schemas
+    def parts_of(writer: Write, _: tuple[str, ...]) -> Parts:
+        (parts,) = writer(iter(batches))
+        return [part for part in parts if part.name], parts[0].schemas
 
-    _write(parts_of, format, path, filesystem, overwrite, False)
+    _write(parts_of, format, how)
 
 
 def _write(
-    parts_of: Callable[[Write], Parts],
-    format: Format,
-    path: Target,
-    filesystem: FileSystem,
-    overwrite: bool,
-    single: bool,
+    parts_of: Callable[[Write, tuple[str, ...]], Parts], format: Format, how: WriteOptions
 ) -> None:
-    target, (suffix, compression) = locate(path, filesystem), suffixes_of(path)
-    single = single or suffix in format.suffixes or compression is not None
-    if compression and not format.compressible:
-        raise OutputError(f"cannot write {target}: Parquet is compressed inside, so use .parquet")
-    with Output(target, overwrite) as output:
-        writer = Write(format, output.staging, whole=not single)
-        parts, schemas = parts_of(writer)
+    target, (format, spec) = locate(how.path, how.filesystem), how.resolved(format)
+    with output_at(target, spec) as output:
+        writer = Write(format, output.staging, whole=spec.suffix is not None)
+        parts, schemas = parts_of(writer, spec.keys)
         if not all(format.agrees(schema, schemas[0]) for schema in schemas):
-            parts, schemas = parts_of(replace(writer, schema=_common(schemas)))
+            parts, schemas = parts_of(replace(writer, schema=_common(schemas)), spec.keys)
         with output.writing():
-            if single and not format.compressible and len(parts) == 1:
-                output.commit_file(parts[0])
-                return
-            if single or not parts:
-                parts = [_joined(output.staging, format, schemas[0], parts, compression)]
-        if single:
-            output.commit_file(parts[0])
-        else:
-            output.commit_folder(parts, format.suffixes[0])
+            if parts and output.sample and isinstance(format, Parquet):
+                _require_joinable(output, output.sample, schemas[0])
+            is_whole = len(parts) == 1 and isinstance(format, Parquet)
+            # With no rows, a file still holds the columns; but only if it would be alone.
+            lone = not (parts or spec.keys or output.sample)
+            if lone or not (spec.suffix or is_whole):
+                parts = [_joined(output.staging, format, schemas[0], parts)]
+        output.commit_folder(parts) if spec.suffix else output.commit_file(parts[0])
 
 
-def _parts(plan: Plan, options: Options, writer: Write) -> Parts:
-    parts: list[Part] = list(chain.from_iterable(actions.collect(Map(plan, writer), options)))
+def _parts(plan: Plan, options: Options, writer: Write, keys: tuple[str, ...]) -> Parts:
+    writing = WritePartitions(plan, writer, keys=keys) if keys else Map(plan, writer)
+    parts: list[Part] = list(chain.from_iterable(actions.collect(writing, options)))
     written = [part for part in parts if part.name]
     schemas = [schema for part in written or parts for schema in part.schemas]
     known = pa.schema([(name, type_ or pa.null()) for name, type_ in (plan.columns or {}).items()])
-    locations = [writer.staging / str(part.name) for part in written]
-    return locations, schemas if written else schemas[:1] or [known]
+    return written, schemas if written else schemas[:1] or [known]
 
 
 def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
@@ -114,21 +132,28 @@ def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema(fields, schemas[0].metadata)
 
 
-def _joined(
-    staging: Location,
-    format: Format,
-    schema: pa.Schema,
-    parts: Sequence[Location],
-    compression: str | None,
-) -> Location:
+def _require_joinable(output: Output, sample: Location, schema: pa.Schema) -> None:
+    """Rows whose types cannot be widened to fit the others would leave a dataset unreadable."""
+    import pyarrow.parquet as pq
+
+    with open_input(sample) as stream:
+        schemas = pq.read_schema(stream), tables.exported_schema(schema)
+    plain = [pa.schema([(f.name, columns.decoded(f.type)) for f in one]) for one in schemas]
+    try:
+        tables.common_schema(plain)
+    except UsageError as error:
+        raise OutputError(f"these rows cannot join those in {output.target}: {error}") from None
+
+
+def _joined(staging: Location, format: Format, schema: pa.Schema, parts: Sequence[Part]) -> Part:
     def opened() -> Iterator[pa.NativeFile]:
         for part in parts:
-            with open_input(part) as stream:
+            with open_input(staging / str(part.name)) as stream:
                 yield stream
 
     with (
-        open_output(whole := staging / "whole") as raw,
-        compressed(raw, compression) as stream,
+        open_output(staging / "whole") as raw,
+        compressed(raw, format.outer_compression) as stream,
     ):
         format.join(stream, schema, opened())
-    return whole
+        return Part("whole", [schema], raw.tell())

@@ -10,6 +10,7 @@ import mrframe as mr
 from mrframe.kernels.compiling import cache
 from mrframe.runtime import session
 from tests import random_plans
+from tests.s3 import s3, s3_server  # noqa: F401
 from tests.support import examples
 
 os.environ.pop("RAY_ADDRESS", None)

@@ -98,13 +98,7 @@ class Monoid:
         return self._skips_none or bool(self.columns)
 
     def _name_of(self, column: Input) -> str:
-        if isinstance(column, str):
-            return column
-        from mrframe.expressions.builder import name_of
-
-        if (name := name_of(column)) is None:
-            raise UsageError(f"{self} takes column names or expressions, not {column!r}")
-        return name
+        return column_name(column, self)
 
     def _variant(self, **changes: Any) -> Self:
         variant = copy.copy(self)
@@ -233,6 +227,17 @@ class Binding:
         if (result := self.result) is not None and pa.types.is_list(result):
             result = pa.list_(result.value_field.with_type(value_type(result.value_type)))
         return result if self.coordinates is None else pa.list_(result)
+
+
+def column_name(column: Input, taker: object) -> str:
+    """A column's name, or that under which an expression will be computed."""
+    if isinstance(column, str):
+        return column
+    from mrframe.expressions.builder import name_of
+
+    if (name := name_of(column)) is None:
+        raise UsageError(f"{taker} takes column names or expressions, not {column!r}")
+    return name
 
 
 def split_partial(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -7,14 +7,15 @@ import sys
 import pyarrow as pa
 
 from mrframe import writers
-from mrframe.cli.display import print_table
 from mrframe.cli.options import OutputFormat, OutputOptions
 from mrframe.dataflow import BATCH_ROWS
+from mrframe.display import print_table
 from mrframe.errors import UsageError
 from mrframe.io import formats
+from mrframe.io.commit import output_at
+from mrframe.io.commit.output import Output, OutputSpec, Part
 from mrframe.io.memory import TableSource
-from mrframe.io.output import Output, open_output
-from mrframe.io.storage import locate
+from mrframe.io.storage import locate, open_output
 from mrframe.options import Options
 from mrframe.plan.nodes import Read
 from mrframe.runtime import session
@@ -49,9 +50,8 @@ class Destination:
             if on_cluster and locate(self._path).filesystem is None:
                 session.init(workers=0)  # its workers may not see this disk
             plan = Read(TableSource(table, None))
-            writers.write(
-                plan, Options(), self._format, self._path, None, self._overwrite, single=True
-            )
+            how = writers.WriteOptions(self._path, overwrite=self._overwrite, single=True)
+            writers.write(plan, Options(), self._format, how)
 
     def _print(self, table: pa.Table, bars: str | None) -> None:
         if self._format is None:
@@ -86,12 +86,16 @@ def _format(path: str | None, given: OutputOptions) -> formats.Format | None:
 
 
 def check_writable(path: str, overwrite: bool) -> None:
-    with Output(locate(path), overwrite):
+    with _one_file(path, overwrite):
         pass
 
 
 def write_bytes(path: str, data: bytes, overwrite: bool) -> None:
-    with Output(locate(path), overwrite) as output:
+    with _one_file(path, overwrite) as output:
         with output.writing(), open_output(output.staging / "whole") as stream:
             stream.write(data)
-        output.commit_file(output.staging / "whole")
+        output.commit_file(Part("whole", [], len(data)))
+
+
+def _one_file(path: str, overwrite: bool) -> Output:
+    return output_at(locate(path), OutputSpec("overwrite" if overwrite else "error"))

@@ -1,7 +1,7 @@
 """The commands that run built-in jobs: `wordcount`, `histogram`, `stats` and `aggregate`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +18,10 @@ def wordcount(
         int | None, typer.Option(min=1, metavar="N", help="Only the N most frequent words.")
     ] = None,
     lower: Annotated[bool, typer.Option("--lower", help="Count in lower case.")] = False,
+    tokens: Annotated[
+        Literal["whitespace", "words"],
+        typer.Option(help="Split at white space, or take runs of letters and digits."),
+    ] = "whitespace",
     raw_keys: options.RawKeys = False,
     writing: options.OutputOptions,
     text: options.TextOptions,
@@ -27,13 +31,13 @@ def wordcount(
 
     \b
     Examples:
-      mrframe wordcount books/ --top 20 --lower
+      mrframe wordcount books/ --top 20 --lower --tokens words
       mrframe wordcount 'logs/*.gz' --workers 8 --format json > counts.json
     """
     from mrframe.cli.running import by_frequency, command, recounted
 
     with command(paths, writing, running) as job:
-        words = job.read_text(text).words("line", lower=lower)
+        words = job.read_text(text).words("line", lower=lower, tokens=tokens)
         with job.running(counts := words.reduce_by_key("word", count=mr.Count())):
             table = counts.to_arrow()
         table = table if raw_keys else recounted(table)

@@ -8,8 +8,7 @@ from pathlib import PurePath
 import pyarrow as pa
 
 from mrframe.cli.output import check_writable, write_bytes
-from mrframe.cli.terminal import escaped
-from mrframe.errors import UsageError
+from mrframe.errors import UsageError, escaped
 
 KINDS = ("png", "svg", "pdf")
 

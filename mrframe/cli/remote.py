@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 
-from mrframe.cli.terminal import aligned, escaped, say
-from mrframe.errors import UsageError
+from mrframe.cli.terminal import aligned, say
+from mrframe.errors import UsageError, escaped
 from mrframe.runtime.cluster.jobs_server import JobsServer, JobState
 from mrframe.runtime.cluster.submission import Submission, exit_status, streams
 

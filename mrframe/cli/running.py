@@ -14,8 +14,9 @@ import mrframe as mr
 from mrframe.cli import inputs, options
 from mrframe.cli.output import Destination
 from mrframe.cli.relayed import LogDestination
-from mrframe.cli.terminal import escaped, say
+from mrframe.cli.terminal import say
 from mrframe.dataflow import Source, require
+from mrframe.errors import escaped
 from mrframe.execution import report
 from mrframe.io.schemas import folded
 from mrframe.kernels import columns, tables

@@ -5,17 +5,14 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 
+from mrframe.errors import escaped
+
 
 def say(message: str) -> None:
     """Print a one-line message to standard error, naming options by their flags alone."""
     message = re.sub(r"\b[a-z_]+= \((--[a-z -]+)\)", r"\1", " ".join(message.splitlines()))
     message = re.sub(r"\S*/mrframe-\w+/(?=standard input)", "", message)
     print(f"mrframe: {escaped(message)}", file=sys.stderr)
-
-
-def escaped(text: str) -> str:
-    """Escape control codes, so that those in the data do not reach the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def aligned(rows: Sequence[Sequence[object]], *, numbers: int = 0) -> Iterator[str]:

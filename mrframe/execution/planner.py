@@ -34,6 +34,7 @@ from mrframe.execution.shuffle import plan_keyed
 from mrframe.execution.sort import plan_limit, plan_sort
 from mrframe.execution.stage import Choice, Planning, PlanningContext
 from mrframe.operators.evaluation.statistics import Conditions
+from mrframe.operators.records.transforms import WithIndex
 from mrframe.operators.sample import BernoulliSample, CountRows
 from mrframe.operators.union import Conform, united
 from mrframe.optimizer import optimize
@@ -43,6 +44,7 @@ from mrframe.plan.keyed import Keyed, Scan
 from mrframe.plan.node import Plan, changing
 from mrframe.plan.nodes import (
     Cached,
+    Enumerate,
     Join,
     Limit,
     Read,
@@ -103,6 +105,7 @@ class Planner:
         start, maps = fused(plan)
         # A user's function would have hidden the types, and may take any time over a few rows.
         typed = all(is_typed(node.columns) for node in (start, *maps))
+        typed = typed and not any(node.operator.calls_user for node in maps)
         match start:
             case Read():
                 rows = self._read(start, typed)
@@ -150,6 +153,8 @@ class Planner:
                 return _repartition(node, inputs[0])
             case Sample():
                 return _sample(node, inputs[0])
+            case Enumerate():
+                return _enumerate(node, inputs[0])
             case Union():
                 return _union(node, inputs)
         raise NotImplementedError(f"the planner has no stages for {node}")
@@ -206,6 +211,14 @@ def _sample(node: Sample, rows: Pipeline) -> Planning[Pipeline]:
         lambda task: BernoulliSample(node.fraction, node.seed, starts[task]), str(node)
     )
     return replace(sampled, partitioning=rows.partitioning)
+
+
+def _enumerate(node: Enumerate, rows: Pipeline) -> Planning[Pipeline]:
+    """The records are stored first, so that the very ones that were counted are numbered."""
+    if rows.tasks > 1:
+        rows = yield from materialize(rows)
+    starts = [0, *accumulate(block.rows for block in rows.blocks or ())]
+    return rows.mapped_each(lambda task: WithIndex(starts[task]), str(node))
 
 
 def _union(node: Union, sides: Sequence[Pipeline]) -> Planning[Pipeline]:

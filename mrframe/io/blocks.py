@@ -52,7 +52,7 @@ class ByteRange:
                 line, after_cr = line - (after_cr and chunk[0] == 10), chunk[-1] == 13
         return line
 
-    def windows(self, size: int) -> Iterator["Window"]:
+    def windows(self, size: int) -> Iterator["TextWindow"]:
         """Yield the range in windows. The reader sets `used`; the unused rest starts the next."""
         from mrframe.kernels.strings.text import count_line_ends
 
@@ -71,7 +71,7 @@ class ByteRange:
                 final = filled < wanted or offset + filled == stop
                 if final and not content.divisible:
                     replace(file, ends=None).verify()  # if it has grown, that was read too
-                yield (window := Window(self, data[:filled], offset, lines, final, filled))
+                yield (window := TextWindow(self, data[:filled], offset, lines, final, filled))
                 if final:
                     return
                 if len(rest := data[window.used :]) > MAX_RECORD_BYTES:
@@ -96,7 +96,7 @@ class LinePosition(NamedTuple):
 
 
 @dataclass
-class Window:
+class TextWindow:
     """A buffer of consecutive bytes of a range, of which the reader consumes the first `used`."""
 
     range: ByteRange

@@ -6,6 +6,7 @@ that was cut short would end the process.
 """
 
 import os
+import re
 import zlib
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,12 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import pyarrow as pa
 
 from mrframe.errors import InputError
-from mrframe.io.storage import SHARE_IT, Location, this_host, translated
+from mrframe.io.storage import SHARE_IT, Location, open_input, this_host, translated
 
 END_BYTES = 1 << 12  # compared at each end of a file that has grown
 STORE_CLOCK_NANOSECONDS = 2 * 10**9  # by which a store's two reports of one time may differ
+
+_UNIQUE_PART = re.compile(r"/part-\d{5,}-[0-9a-f]{12}\.[\w.]+$")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class File:
     version: Any = None
     ends: int | None = field(default=None, compare=False)  # their checksum, if it may grow
 
+    @property
+    def is_written_once(self) -> bool:
+        """Whether it is a part whose name mrframe will never use again."""
+        return _UNIQUE_PART.search(self.path) is not None
+
     def open(self) -> BinaryIO:
         if self.remote is not None:
             return self.open_for_arrow()  # type: ignore[no-any-return]
@@ -45,10 +53,7 @@ class File:
     def open_for_arrow(self) -> pa.NativeFile:
         self._require_shared()
         with self.reading():
-            if self.remote is None:
-                stream = pa.OSFile(os.fsencode(self.path))
-            else:
-                stream = self.remote.filesystem.open_input_file(self.remote.path)
+            stream = open_input(self.remote or Location(self.path))
             if stream.size() != self.size:
                 stream.close()
                 raise self.changed()
@@ -102,6 +107,7 @@ class File:
         found, listed = disk_version(status), self.version
         # New permissions or links explain a new time of change. Otherwise the file was rewritten.
         explained = found.changed == listed.changed or found.attributes != listed.attributes
+        explained |= self.is_written_once  # a commit to its dataset links it anew
         same = (status.st_mtime_ns, found.inode) == (self.modified, listed.inode) and explained
         return bool(same or self.host != this_host())
 

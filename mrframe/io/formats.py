@@ -1,30 +1,55 @@
 """The output formats: how a task writes a part file, and how parts are joined into one file."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import KW_ONLY, dataclass, replace
+from itertools import chain
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
 from mrframe.algebra.categories import OrderedCategories
 from mrframe.errors import OutputError, UsageError
 from mrframe.io import rows
+from mrframe.io.kinds import COMPRESSIONS
 from mrframe.kernels import columns, tables
 
 CHUNK_BYTES = 1 << 22
 ROW_GROUP_ROWS = 1 << 20
 ROW_GROUP_BYTES = 1 << 26
+MIN_REPEATS = 5  # of each value in a row group, on average, for a dictionary to pay
+
+_NUMBERS = frozenset([pa.int32(), pa.int64(), pa.uint32(), pa.uint64(), pa.float32(), pa.float64()])
 
 Stream = Any  # one of Arrow's
 
 
+@dataclass(frozen=True)
 class Format(ABC):
     """An output file format."""
 
     suffixes: ClassVar[tuple[str, ...]]  # that ask for one file; a folder's parts take the first
-    compressible: ClassVar[bool] = True
+    codecs: ClassVar[tuple[str, ...]] = ("gzip", "bz2", "zstd", "none")
+    _: KW_ONLY
+    compression: str | None = None
+
+    def with_compression(self, compression: Any) -> Self:
+        if compression is not None and compression not in self.codecs:
+            choices = ", ".join(self.codecs)
+            raise UsageError(f"compression must be one of {choices}, not {compression!r}")
+        return replace(self, compression=compression)
+
+    @property
+    def outer_compression(self) -> str | None:
+        """That of the file as a whole."""
+        return None if self.compression == "none" else self.compression
+
+    @property
+    def part_suffix(self) -> str:
+        endings = (end for end, codec in COMPRESSIONS.items() if codec == self.outer_compression)
+        return self.suffixes[0] + next(endings, "")
 
     def agrees(self, a: pa.Schema, b: pa.Schema) -> bool:
         """Whether rows of both can be in one output."""
@@ -93,11 +118,33 @@ class Json(Format):
 
 
 @dataclass(frozen=True)
+class TextLines(Format):
+    """Plain text: a line for each value of the one column."""
+
+    suffixes = (".txt", ".log")
+
+    def write(self, stream: Stream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            stream.write("".join(f"{line}\n" for line in batch.column(0).to_pylist()).encode())
+
+
+@dataclass(frozen=True)
+class EncodedJson(Json):
+    """JSON output, of one column whose values are JSON already."""
+
+    write = TextLines.write
+
+
+@dataclass(frozen=True)
 class Parquet(Format):
     """Parquet output, with page checksums."""
 
     suffixes = (".parquet", ".pq")
-    compressible = False
+    codecs = ("snappy", "zstd", "gzip", "lz4", "brotli", "none")
+
+    @property
+    def outer_compression(self) -> None:
+        return None
 
     def agrees(self, a: pa.Schema, b: pa.Schema) -> bool:
         return bool(a == b)
@@ -106,22 +153,18 @@ class Parquet(Format):
         import pyarrow.parquet as pq
 
         schema = tables.exported_schema(pa.schema(map(_with_order, schema), schema.metadata))
+        groups = _row_groups((tables.cast(batch, schema) for batch in batches), schema)
+        first = next(groups)
+        options = {"compression": self.compression or "snappy", "write_page_checksum": True}
         try:
-            writer = pq.ParquetWriter(stream, schema, write_page_checksum=True)
+            writer = pq.ParquetWriter(stream, schema, use_dictionary=_repetitive(first), **options)
         except (pa.ArrowException, OSError):
             _require_parquet_types(schema)
             raise
         with writer:
-            group: list[pa.RecordBatch] = []
-            count = size = 0
-            for batch in batches:
-                group.append(tables.cast(batch, schema))
-                count, size = count + batch.num_rows, size + batch.nbytes
-                if count >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
-                    writer.write_table(pa.Table.from_batches(group, schema), count)
-                    group, count, size = [], 0, 0
-            if count:
-                writer.write_table(pa.Table.from_batches(group, schema), count)
+            groups, first = chain([first], groups), None
+            for group in filter(len, groups):
+                writer.write_table(group, len(group))
 
     def join(self, stream: Stream, schema: pa.Schema, parts: Iterable[Stream]) -> None:
         import pyarrow.parquet as pq
@@ -129,6 +172,35 @@ class Parquet(Format):
         files = (pq.ParquetFile(part, page_checksum_verification=True) for part in parts)
         batches = (batch for file in files for batch in file.iter_batches())
         self.write(stream, schema, (tables.cast(batch, schema) for batch in batches))
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+    """The last may be empty."""
+    group: list[pa.RecordBatch] = []
+    count = size = 0
+    for batch in batches:
+        group.append(batch)
+        count, size = count + batch.num_rows, size + batch.nbytes
+        if count >= ROW_GROUP_ROWS or size >= ROW_GROUP_BYTES:
+            yield pa.Table.from_batches(group, schema)
+            group, count, size = [], 0, 0
+    yield pa.Table.from_batches(group, schema)
+
+
+def _repetitive(rows: pa.Table) -> list[str] | bool:
+    """The columns that are worth a dictionary. For other numbers, trying one doubles the time."""
+    if any(map(pa.types.is_nested, rows.schema.types)):
+        return True  # whose parts would each have to be named
+
+    def repeats(column: pa.ChunkedArray) -> bool:
+        if column.type not in _NUMBERS and not pa.types.is_timestamp(column.type):
+            return True
+        sample = column[: 3 * math.isqrt(len(column))]  # enough for about twenty repeats
+        count, repeated = len(sample), len(sample) - len(sample.unique())
+        # Drawn from n different values, about count ** 2 / 2n would be repeats.
+        return count**2 * MIN_REPEATS <= 2 * repeated * len(column) or 2 * repeated > count
+
+    return [name for name in rows.column_names if repeats(rows[name])]
 
 
 def _with_order(field: pa.Field) -> pa.Field:

@@ -6,13 +6,13 @@ import re
 import stat
 import time
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mrframe.errors import InputError, UsageError
+from mrframe.io import stores
 from mrframe.io.files import File, disk_version, version_tag
 from mrframe.io.storage import (
     SHARE_IT,
@@ -28,7 +28,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 T = TypeVar("T")
 
-REMOTE_THREADS = 16  # that wait for an object store at once
+MOST_LISTINGS = 5
 # A store's times may be whole seconds, so they cannot tell a new object from its replacement.
 RECENT_SECONDS = 60
 
@@ -47,7 +47,7 @@ class Pattern:
     def files(self) -> list[File]:
         with translated(InputError, f"cannot read {self.given}"):
             local = self.location.filesystem is None
-            files = self._on_disk() if local else self._in_store()
+            files = self._settled()
             files = files if local or not files else _with_versions(files)
         if files:
             return files
@@ -61,6 +61,19 @@ class Pattern:
         if local and (sender := os.environ.get("MRFRAME_SUBMITTED_FROM", here)) != here:
             problem += f" on {here}, which runs the job and cannot see {sender}'s disk: {SHARE_IT}"
         raise InputError(problem)
+
+    def _settled(self) -> list[File] | None:
+        """A commit during a listing can leave it half old and half new, but never two alike."""
+        before = None
+        for _ in range(MOST_LISTINGS):
+            files, committing = (
+                self._in_store() if self.location.filesystem else (self._on_disk(), False)
+            )
+            paths = [file.path for file in files or ()]
+            if paths == before or not (committing or any(map(_is_new_part, files or ()))):
+                return files
+            before = paths
+        raise InputError(f"{self.given} keeps changing, as another job writes to it")
 
     def _on_disk(self) -> list[File] | None:
         path = Path(self.location.path)
@@ -77,41 +90,36 @@ class Pattern:
         # A recursive pattern matches both a folder and the files in it.
         return list(dict.fromkeys(file for path in paths for file in _walk(path, root)))
 
-    def _in_store(self) -> list[File] | None:
-        from pyarrow import fs
-
+    def _in_store(self) -> tuple[list[File] | None, bool]:
+        """The files, and whether a commit is under way among them."""
         store, path = self.location.filesystem, self.location.path
-        if (named := store.get_file_info(path)).is_file and named.size:
-            return [self._remote(named, ())]
+        if (named := stores.file_at(store, path)) and named.size:
+            return [self._remote(named, ())], False
         parts: list[str] = []
-        if named.type == fs.FileType.NotFound:
+        if not (listed := stores.objects_under(store, path, parts)):
+            if named:
+                return [self._remote(named, ())], False
             if not (wildcard := _WILDCARD.search(path)):
-                return None
+                from pyarrow import fs
+
+                return None if store.get_file_info(path).type == fs.FileType.NotFound else [], False
             root = path[: wildcard.start()].rpartition("/")[0]
             path, parts = root, path[len(root) :].lstrip("/").split("/")
-        try:
-            listed = store.get_file_info(fs.FileSelector(path, True, recursive=True))
-        except NotADirectoryError:
-            listed = []
-        if named.is_file and not listed:
-            return [self._remote(named, ())]
-        # Some tools mark a folder with an empty object of its name.
-        passed_over = {info.path.rpartition("/")[0] for info in listed}
-        passed_over -= {info.path for info in listed if info.size}
-        for info in listed:
-            if info.base_name == UNCOMMITTED:
-                with store.open_input_stream(info.path) as stream:
-                    names = stream.read().decode().splitlines()
-                passed_over |= {info.path.removesuffix(UNCOMMITTED) + name for name in names}
+            listed = stores.objects_under(store, path, parts)
+        marked = [info.path.rpartition("/")[0] for info in listed if info.base_name == UNCOMMITTED]
+        dataset = path
+        while "=" in dataset.rpartition("/")[2]:  # a partition's commits are marked above it
+            dataset = dataset.rpartition("/")[0]
+            marked += [dataset] * bool(stores.file_at(store, f"{dataset}/{UNCOMMITTED}"))
+        passed_over = {one for folder in marked for one in stores.uncommitted(store, folder) or ()}
         files = []
         for info in sorted(listed, key=lambda info: info.path.split("/")):
             names = info.path[len(path) :].lstrip("/").split("/")
             if not parts:
                 _refuse_logged_table(self.given, names)
-            wanted = _matches(names, parts) and _all_data(names, parts)
-            if info.is_file and wanted and info.path not in passed_over:
+            if _matches(names, parts) and _all_data(names, parts) and info.path not in passed_over:
                 files.append(self._remote(info, tuple(names[:-1])))
-        return files
+        return files, bool(marked)
 
     def _remote(self, info: Any, folders: tuple[str, ...]) -> File:
         location = self.location.at(info.path)
@@ -120,10 +128,13 @@ class Pattern:
 
 def for_each(function: Callable[[File], T], files: Sequence[File]) -> list[T]:
     """Map `function` over files, in order; on several threads if any is in an object store."""
-    if not any(file.remote for file in files):
-        return list(map(function, files))
-    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
-        return list(pool.map(function, files))
+    remote = any(file.remote for file in files)
+    return stores.in_parallel(function, files) if remote else list(map(function, files))
+
+
+def _is_new_part(file: File) -> bool:
+    placed = file.modified if file.remote else file.version.changed
+    return placed > time.time_ns() - RECENT_SECONDS * 10**9 and file.is_written_once
 
 
 def _with_versions(files: list[File]) -> list[File]:
@@ -181,7 +192,7 @@ def _walk(path: Path, root: Path) -> list[File]:
         elif (identity := (status.st_dev, status.st_ino)) not in above:  # links can form a loop
             _refuse_logged_table(name, inside)
             folder, above = name.rstrip("/"), (*above, identity)
-            for entry in sorted(filter(_is_data, inside), reverse=True):
+            for entry in sorted(filter(is_data, inside), reverse=True):
                 pending.append((f"{folder}/{entry}", (*parts, entry), above))
     return files
 
@@ -194,7 +205,7 @@ def _refuse_logged_table(folder: str, names: Iterable[str]) -> None:
         )
 
 
-def _is_data(name: str) -> bool:
+def is_data(name: str) -> bool:
     """False for hidden files, markers such as `_SUCCESS`, and what desktops leave behind."""
     if name.startswith("_"):
         return "=" in name  # a partition's folder
@@ -205,7 +216,7 @@ def _is_data(name: str) -> bool:
 def _all_data(names: Sequence[str], parts: Sequence[str]) -> bool:
     """A glob finds a marker or a hidden file only if it spells out the mark."""
     marked = [part for part in parts if part.startswith((".", "_"))]
-    return all(_is_data(n) or any(fnmatchcase(n, part) for part in marked) for n in names)
+    return all(is_data(n) or any(fnmatchcase(n, part) for part in marked) for n in names)
 
 
 def _matches(names: Sequence[str], parts: Sequence[str]) -> bool:

@@ -5,12 +5,12 @@ import heapq
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from operator import attrgetter
 from types import MappingProxyType
-from typing import NamedTuple, Self, TypeVar
-from urllib.parse import unquote
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,7 @@ from mrframe.dataflow import (
     overlaps,
 )
 from mrframe.errors import InputError, UsageError
+from mrframe.io import hive
 from mrframe.io.files import File
 from mrframe.io.kinds import is_compressed_name
 from mrframe.io.listing import Paths, find_files, patterns_of
@@ -40,7 +41,6 @@ T = TypeVar("T")
 MIN_PART_BYTES = 1 << 16  # less is read in the time that a task takes
 COMPRESSION_RATIO = 5  # a guess, to plan by
 APPENDABLE_FILES = 32  # the newest, as a log that is being written is; each costs a read
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -72,6 +72,7 @@ class FileSource(Source):
     appendable = False  # whether a file is still sound when lines are added to it
     max_errors = 0
     _unreadable: Mapping[str, str] = MappingProxyType({})  # columns that fail a job that uses them
+    _declared: Mapping[str, pa.DataType] = MappingProxyType({})  # its folders' types, by the files
 
     def __init__(self, inputs: Inputs) -> None:
         if not isinstance(inputs.path_column, str | None):
@@ -92,7 +93,7 @@ class FileSource(Source):
             files = [growing.get(id(file), file) for file in files]
             self._inspect(files)
             self.files, self._size = files, sum(map(_expected_size, files))
-            self._folder_types = _folder_types(files) if self.partitioned else {}
+            self._folder_types = _folder_types(files * self.partitioned, self._declared)
 
     def _inspect(self, files: Sequence[File]) -> None:
         """Learn what there is to know of the files before any is read."""
@@ -137,7 +138,7 @@ class FileSource(Source):
         return {n: _column([one.get(n) for one in values], type_) for n, type_ in added.items()}
 
     def _path_values(self, file: File) -> dict[str, str | None]:
-        return _folder_values(file) | {self._path_column or "": file.path}
+        return hive.values_in(file.folders) | {self._path_column or "": file.path}
 
     def divide(
         self, parts: int, projection: Projection, pruning: Pruning
@@ -211,18 +212,18 @@ class _PathColumnSplit(FileSplit):
             yield batch
 
 
-def _folder_values(file: File) -> dict[str, str | None]:
-    pairs = (folder.partition("=") for folder in file.folders)
-    return {unquote(k): None if v == _HIVE_NULL else unquote(v) for k, is_, v in pairs if k and is_}
-
-
-def _folder_types(files: Sequence[File]) -> dict[str, pa.DataType]:
-    types: dict[str, pa.DataType] = {}
-    for file in files:
-        for name, value in _folder_values(file).items():
-            types.setdefault(name, pa.int64())
-            if value is not None and not _PLAIN_INTEGER.fullmatch(value):
-                types[name] = pa.string()
+def _folder_types(files: Sequence[File], declared: Mapping[str, Any]) -> dict[str, pa.DataType]:
+    """The types that the writer `declared`, if they hold every value; or else integers or text."""
+    found: dict[str, set[str]] = {}
+    for folders in dict.fromkeys(file.folders for file in files):
+        for name, value in hive.values_in(folders).items():
+            found.setdefault(name, set()).update([] if value is None else [value])
+    types = {}
+    for name, values in found.items():
+        types[name] = pa.int64() if all(map(_PLAIN_INTEGER.fullmatch, values)) else pa.string()
+        if declared.get(name, pa.null()) != pa.null():
+            with suppress(pa.ArrowException):
+                types[name] = _column(list(values), declared[name]).type
     return types
 
 

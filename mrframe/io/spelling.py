@@ -1,11 +1,17 @@
 """Format one Python value as text or strict JSON, and parse bytes and durations back."""
 
+import dataclasses
+import datetime as dt
 import json
 import math
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
+_SCALARS = (type(None), int, float, str, bytes, Decimal, dt.date, dt.time, dt.timedelta)
 _DECIMALS = {"s": 0, "ms": 3, "us": 6, "ns": 9}  # of a second
 # As Python and pandas print one.
 _DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d):([0-5]\d)(?:\.(\d{1,9}))?")
@@ -61,3 +67,22 @@ def json_value(value: Any) -> str:
         return str(value)
     plain = isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value))
     return json.dumps(value if plain else text_value(value), ensure_ascii=False)
+
+
+def json_record(record: Any) -> str:
+    """As `json_value`, for any of the user's objects. One that JSON has no form for is an error."""
+
+    def plain(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        value = value._asdict() if hasattr(value, "_asdict") else value
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | set | frozenset):
+            return list(map(plain, value))
+        if not isinstance(value, _SCALARS):
+            raise TypeError(f"JSON cannot hold a {type(value).__name__}")
+        return value
+
+    return json_value(plain(record))

@@ -95,31 +95,35 @@ def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Locat
     with translated(UsageError, f"cannot use {scheme}://{host}{inner}"):
         from pyarrow import fs
 
+        from mrframe.io import s3
+
         if scheme.lower() == "s3" and not (credentials or query):
-            filesystem, inner = _s3(host), host + inner
+            filesystem, inner = s3.from_environment(host), host + inner
         else:
             whole = f"{scheme}://{credentials}{host}{quote(inner)}{query}"
             try:
                 filesystem, inner = fs.FileSystem.from_uri(whole)
             except (pa.ArrowException, OSError) as error:
                 raise OSError(str(error).replace(credentials or "\0", "")) from None
+            filesystem = s3.like(filesystem) if filesystem.type_name == "s3" else filesystem
     return Location(inner.rstrip("/"), filesystem, f"{scheme}://")
 
 
-def _s3(bucket: str) -> FileSystem:
-    """Open S3. AWS's variables are read here, on the driver, so that they hold on every worker."""
-    from pyarrow import fs
+def open_output(location: Location) -> pa.NativeFile:
+    if location.filesystem is None:
+        return pa.OSFile(os.fsencode(location.path), "wb")
+    return location.filesystem.open_output_stream(location.path, compression=None)
 
-    variable = os.environ.get
-    endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
-    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
-    return fs.S3FileSystem(
-        access_key=variable("AWS_ACCESS_KEY_ID"),
-        secret_key=variable("AWS_SECRET_ACCESS_KEY"),
-        session_token=variable("AWS_SESSION_TOKEN"),
-        region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-        endpoint_override=endpoint,
-    )
+
+def open_input(location: Location) -> pa.NativeFile:
+    if location.filesystem is None:
+        return pa.OSFile(os.fsencode(location.path))
+    stream = location.filesystem.open_input_file(location.path)
+    if location.filesystem.type_name != "s3":
+        return stream
+    from mrframe.io.s3 import RetryingReader
+
+    return pa.PythonFile(RetryingReader(stream), "r")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Read text files as one column of lines."""
+"""Read text files as one column: of lines, or of whole files."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import ColumnUse, Projection, Pruning
+from mrframe.dataflow import ColumnUse, Projection, Pruning, even_cuts, overlaps
+from mrframe.errors import InputError
 from mrframe.io import blocks
 from mrframe.io.content import checked_encoding, content_of
 from mrframe.io.source import FileSource, FileSplit, Inputs
@@ -45,6 +46,53 @@ class TextSource(FileSource):
         return f"{super().__str__()}\n    {content_of(self.files[0], self._encoding)}"
 
 
+class WholeTextSource(TextSource):
+    """The source behind `read_text(whole=True)`."""
+
+    def _columns(self) -> dict[str, pa.DataType]:
+        return {"text": pa.string()}
+
+    def _divide(
+        self, parts: int, projection: Projection, pruning: Pruning
+    ) -> Sequence[Sequence[FileSplit]]:
+        files = self.files if pruning.files is None else pruning.files
+        sizes = [file.size + 1 for file in files]  # an empty file has a row too
+        return [
+            [
+                WholeTextSplit(files[i], self._encoding, self.max_errors)
+                for i, start, _ in part
+                if not start
+            ]
+            for part in overlaps(sizes, even_cuts(sum(sizes), parts))
+        ]
+
+    def useful_parts(self) -> int:
+        return len(self.files)
+
+
+@dataclass(frozen=True)
+class WholeTextSplit(FileSplit):
+    """A text file as one value, with its line ends as they are."""
+
+    encoding: str | None
+    max_errors: int
+
+    def read(self, metrics: Metrics) -> Iterator[pa.RecordBatch]:
+        pieces, size = [np.empty(0, np.uint8)], 0
+        for window in blocks.ByteRange(content_of(self.file, self.encoding)).windows(BLOCK_BYTES):
+            window.cut_after_last(blocks.LINE_END)
+            text, valid = window.decoded(metrics)
+            if not valid and (fault := blocks.encoding_fault(text, window.range.content)):
+                metrics.reject(fault, blocks.as_string(text), None, self.max_errors)
+                return
+            if (size := size + len(text)) > columns.MAX_OFFSET:
+                raise InputError(f"{self.file.path} is over 2 GiB, which one value cannot hold")
+            pieces.append(text)
+        metrics.rows += 1
+        whole = columns.from_spans(pa.string(), np.concatenate(pieces), np.array([0, size]))
+        yield pa.RecordBatch.from_arrays([whole], names=["text"])
+
+
 @dataclass(frozen=True)
 class TextSplit(FileSplit):
     """A byte range of a text file."""
@@ -80,7 +128,7 @@ class TextSplit(FileSplit):
         metrics.rows += unended and span.stop is None
 
     def _without_bad_lines(
-        self, window: blocks.Window, text: blocks.Text, metrics: Metrics
+        self, window: blocks.TextWindow, text: blocks.Text, metrics: Metrics
     ) -> blocks.Text:
         kept = []
         for number, line in enumerate(text.tobytes().splitlines(), window.place(text, 0).line):

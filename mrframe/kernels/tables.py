@@ -140,6 +140,18 @@ def from_any(data: Any, what: str) -> pa.Table:
     return pa.Table.from_batches([cast(batch, schema) for batch in table.to_batches()], schema)
 
 
+def declared_schema(schema: Any) -> pa.Schema:
+    """A user's schema, or dict of types, in the types that columns have inside a job."""
+    try:
+        return pa.schema(
+            [(field.name, columns.workable(field.type)) for field in pa.schema(schema)]
+        )
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise UsageError(
+            f"schema must be Arrow's, or a dict of types, not {schema!r}: {error}"
+        ) from None
+
+
 def working_type(column: pa.ChunkedArray) -> pa.DataType:
     """The type that a column has inside a job. That of an ordered dictionary has its categories."""
     if not is_ordered_dictionary(column.type):

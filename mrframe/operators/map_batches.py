@@ -1,58 +1,89 @@
 """`map_batches`: the user's function, on each batch of a Frame."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from mrframe.algebra.monoid import function_name
-from mrframe.dataflow import (
-    BATCH_ROWS,
-)
-from mrframe.errors import Error, TaskError
-from mrframe.kernels import tables
+from mrframe.algebra.monoid import function_name, split_partial
+from mrframe.dataflow import BATCH_ROWS, Columns
+from mrframe.errors import Error, TaskError, UsageError
+from mrframe.kernels import columns, tables
 from mrframe.metrics import Metrics, current_metrics
 from mrframe.operators.conversion import Converter, returned
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.records.transforms import failure, skip
+from mrframe.operators.take import ContiguousTable
 from mrframe.operators.transforms import Batches
+
+KEPT_INSTANCES = 4  # in a process, from one task to the next
+
+_instances: OrderedDict[str, Any] = OrderedDict()
 
 
 @dataclass(frozen=True)
 class MapBatches(MapOperator):
-    """Converts each batch, calls the function on it, and converts its result back."""
+    """Converts each batch, calls the function on it, and converts its results back.
 
-    function: Callable[[Any], Any]
+    In place of a function it takes a class with `__call__`, which each process makes once.
+    """
+
+    calls_user: ClassVar[bool] = True
+    function: Callable[..., Any]
     convert: Converter
     max_errors: int = 0
+    batch_size: int | None = None
+    schema: pa.Schema | None = None  # of the results, if the user has declared it
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # whose instance a process holds
 
     def __call__(self, batches: Batches) -> Batches:
-        empty, called = None, False
-        for batch in batches:
-            if batch.num_rows:
-                called = True
-                yield from self._skipping(batch) if self.max_errors else self._apply(batch)
-            else:
+        function, empty = None, None
+        for batch in batches if self.batch_size is None else _exactly(self.batch_size, batches):
+            if not batch.num_rows:
                 empty = batch
-        if empty is not None and not called:
+                continue
+            function = self._function() if function is None else function
+            yield from (self._skipping if self.max_errors else self._apply)(function, batch)
+        if self.schema is not None:
+            yield tables.empty_batch(self.schema)
+        elif empty is not None and function is None:
             # Only to learn the columns. A function need not be ready for no rows.
-            token = current_metrics.set(Metrics())  # so this call counts for nothing
+            function, token = self._function(), current_metrics.set(Metrics())  # counts for nothing
             try:
-                results = self._apply(empty)
+                first = list(islice(self._apply(function, empty), 1))
             except Error:
                 return
             finally:
                 current_metrics.reset(token)
-            yield next(results).slice(0, 0)
+            yield from (batch.slice(0, 0) for batch in first)
 
-    def _skipping(self, batch: pa.RecordBatch) -> Batches:
+    def columns(self, given: Columns) -> Columns:
+        return None if self.schema is None else tables.columns_of(self.schema)
+
+    def _function(self) -> Any:
+        made = split_partial(self.function)[0]
+        if not (isinstance(made, type) and any("__call__" in vars(base) for base in made.__mro__)):
+            return self.function
+        if (instance := _instances.pop(self.token, None)) is None:
+            while len(_instances) >= KEPT_INSTANCES:
+                _instances.popitem(last=False)
+            try:
+                instance = self.function()
+            except Exception as error:
+                raise TaskError.of(error, f"making a {made.__name__}") from error
+        _instances[self.token] = instance
+        return instance
+
+    def _skipping(self, function: Any, batch: pa.RecordBatch) -> Batches:
         """Find the rows that the function raises on by halves, and leave those out."""
         metrics = current_metrics.get()
         counters = metrics.counters.copy()
         try:
-            results = self._apply(batch)
+            results: Iterable[Any] = list(self._apply(function, batch))
         except TaskError as error:
             cause, metrics.counters = error.__cause__, counters  # those rows will be counted again
             if isinstance(cause, MemoryError) or not isinstance(cause, Exception):
@@ -61,16 +92,60 @@ class MapBatches(MapOperator):
                 skip(cause, batch.to_pylist()[0], self, self.max_errors)
                 return
             halves = batch[: batch.num_rows // 2], batch[batch.num_rows // 2 :]
-            results = chain.from_iterable(map(self._skipping, halves))
+            results = chain.from_iterable(self._skipping(function, half) for half in halves)
         yield from results
 
-    def _apply(self, batch: pa.RecordBatch) -> Batches:
-        given = self.convert(pa.Table.from_batches([batch]))
-        try:
-            result = self.function(given)
-        except Exception as error:
-            raise failure(error, f"on a batch of {batch.num_rows} rows") from error
-        return tables.batches(returned(result, batch.schema, f"the result of {self}"), BATCH_ROWS)
+    def _apply(self, function: Any, batch: pa.RecordBatch) -> Batches:
+        what = f"the result of {self}"
+        for result in _results(function, self.convert(pa.Table.from_batches([batch])), len(batch)):
+            for made in tables.batches(returned(result, batch.schema, what), BATCH_ROWS):
+                yield made if self.schema is None else _as_declared(made, self.schema, what)
 
     def __str__(self) -> str:
         return f"map_batches {function_name(self.function)}"
+
+
+def _results(function: Any, given: Any, rows: int) -> Iterator[Any]:
+    """What the function returns, or each thing that it yields."""
+    try:
+        result = function(given)
+        several = isinstance(result, Iterator) and not hasattr(result, "__arrow_c_stream__")
+        yield from result if several else [result]
+    except Exception as error:
+        raise failure(error, f"on a batch of {rows} rows") from error
+
+
+def _as_declared(batch: pa.RecordBatch, schema: pa.Schema, what: str) -> pa.RecordBatch:
+    if set(batch.schema.names) != set(schema.names):
+        raise UsageError(
+            f"{what} has the columns {batch.schema.names}, but schema= has {schema.names}"
+        )
+    arrays = []
+    for name, type_ in tables.columns_of(schema).items():
+        try:
+            arrays.append(columns.cast(batch[name], type_))
+        except (pa.ArrowException, Error) as error:
+            found = f"{what} has {batch[name].type} in {name!r}"
+            raise UsageError(f"{found}, which schema='s {type_} cannot hold: {error}") from None
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _exactly(rows: int, batches: Batches) -> Batches:
+    """The same rows in batches of this many, and a last one of what is left."""
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        if not len(batch):
+            yield batch
+        while len(batch):
+            held.append(batch[: rows - count])
+            batch, count = batch[rows - count :], count + len(held[-1])
+            if count == rows:
+                yield _together(held)
+                held, count = [], 0
+    yield from [_together(held)] if held else ()
+
+
+def _together(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+    first, *rest = tables.joined(tables.concat(pieces).to_batches())
+    return pa.record_batch(ContiguousTable(pieces).columns) if rest else first

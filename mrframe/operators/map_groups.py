@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from mrframe.algebra.monoid import function_name
 from mrframe.dataflow import BATCH_ROWS, Batch, Columns
@@ -23,16 +24,43 @@ from mrframe.operators.take import ContiguousTable
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupedMap(HashRepartition):
-    """Repartitions by key, and calls the user's function on each group."""
+class SortedGroups(HashRepartition):
+    """Repartitions by key, for a reducer that takes each group's rows in order of `order_by`."""
 
-    function: Callable[[Any], Any]
-    convert: Converter
     order_by: tuple[str, ...]
 
     def columns(self, given: Columns) -> Columns:
+        ByColumns.of(self.order_by, descending=False).columns(given)
+        return super().columns(given)
+
+    def _sorted(self, rows: ContiguousTable) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The rows' positions once sorted, and where among those each group starts."""
+        from mrframe.kernels.grouping.groups import Grouper
+        from mrframe.kernels.grouping.segments import sort_by_id, sort_pieces
+
+        grouper = Grouper()
+        keys = pa.table(
+            [rows.columns[n] for n in self.keys] or [pa.nulls(rows.rows)], list(self.keys) or [""]
+        )
+        ids = np.concatenate([grouper.ids(b.columns) for b in tables.batches(keys, BATCH_ROWS)])
+        if not self.order_by:
+            return sort_by_id(ids, grouper.table.count)
+        ordering = ByColumns.of(self.order_by, descending=False)
+        ranked = ordering.order([rows.columns[name] for name in self.order_by]).astype(
+            np.int64, copy=False
+        )
+        return sort_pieces([ids.take(ranked)], [ranked], grouper.table.count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedMap(SortedGroups):
+    """Calls the user's function on each group."""
+
+    function: Callable[[Any], Any]
+    convert: Converter
+
+    def columns(self, given: Columns) -> Columns:
         super().columns(given)
-        self._ordering().columns(given)
         return None
 
     def read(self, shards: Iterable[Any]) -> Iterator[Batch]:
@@ -46,22 +74,8 @@ class GroupedMap(HashRepartition):
             with suppress(Error, IndexError):
                 yield self._apply(rows.schema.empty_table())[0].slice(0, 0)
 
-    def _ordering(self) -> ByColumns:
-        return ByColumns.of(self.order_by, descending=False)
-
     def _groups(self, rows: ContiguousTable) -> Iterator[pa.Table]:
-        from mrframe.kernels.grouping.groups import Grouper
-        from mrframe.kernels.grouping.segments import sort_by_id
-
-        grouper = Grouper()
-        keys = pa.table({name: rows.columns[name] for name in self.keys})
-        ids = np.concatenate([grouper.ids(b.columns) for b in keys.to_batches(BATCH_ROWS)])
-        if self.order_by:
-            ranked = self._ordering().order([rows.columns[name] for name in self.order_by])
-            order, starts = sort_by_id(ids[ranked], grouper.table.count)
-            order = ranked[order]
-        else:
-            order, starts = sort_by_id(ids, grouper.table.count)
+        order, starts = self._sorted(rows)
         table = pa.Table.from_batches(rows.in_order(order))
         return (table.slice(start, stop - start) for start, stop in pairwise(starts.tolist()))
 

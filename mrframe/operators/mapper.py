@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from mrframe.dataflow import Batch, Columns
 
 
 class MapOperator(ABC):
     """A transform that needs no other task's rows. Its `str` names it."""
+
+    calls_user: ClassVar[bool] = False  # whether a Frame's may take any time, and give any rows
 
     @abstractmethod
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]: ...

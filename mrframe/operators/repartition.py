@@ -99,6 +99,8 @@ class HashRepartition(Shuffle):
         from mrframe.kernels.grouping.partition import hash_buckets
         from mrframe.operators.partitioner import user_partitions
 
+        if partitions == 1 and self.partitioner is None:
+            return np.zeros(len(batch), np.int32)
         arrays = [batch.column(name) for name in self.keys]
         encoded = keys.encode(arrays)
         if self.partitioner is None:

@@ -15,9 +15,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.categories import require_order
+from mrframe.algebra.times import is_time_type
 from mrframe.dataflow import Batch, Columns, require
 from mrframe.errors import UsageError
 from mrframe.kernels import columns, tables
+from mrframe.kernels.ordering import stable_order
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.repartition import partitioned
 from mrframe.operators.shuffle import MapOutput, Shuffle
@@ -147,6 +149,8 @@ class ByColumns(Ordering):
 
         if not (comparable := list(self._comparable(keys))):
             return np.arange(len(keys[0]))
+        if all(not a.null_count and _is_integral(a.type) for a, _ in comparable):
+            return stable_order([(columns.values(array), down) for array, down in comparable])
         table = pa.table({str(n): array for n, (array, _) in enumerate(comparable)})
         by = [
             (str(n), "descending" if down else "ascending")
@@ -168,6 +172,10 @@ class ByColumns(Ordering):
     def __str__(self) -> str:
         pairs = zip(self.keys, self.descending, strict=True)
         return "sort by " + ", ".join(key + " descending" * down for key, down in pairs)
+
+
+def _is_integral(type_: pa.DataType) -> bool:
+    return pa.types.is_integer(type_) or is_time_type(type_)
 
 
 def _ordered_bits(floats: pa.Array) -> pa.Array:

@@ -1,7 +1,10 @@
 """`words`: a row for each word of a text column."""
 
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +19,29 @@ from mrframe.kernels import columns, tables
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.transforms import Batches
 
+Tokens = Literal["whitespace", "words"]
+
 TEXT_BYTES = 1 << 20  # tokenised at once, with scratch of several times that
 _ROW_MARK = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
 class Words(MapOperator):
-    """Splits text as `str.split` does, into the column "word"."""
+    """Splits text into the column "word": as `str.split` does, or into runs of letters."""
 
     column: str
     lower: bool
     keep: tuple[str, ...] = ()  # columns whose values go with each of their row's words
+    tokens: Tokens = "whitespace"
+
+    def __post_init__(self) -> None:
+        if self.tokens not in get_args(Tokens):
+            raise UsageError(f"tokens must be 'whitespace' or 'words', not {self.tokens!r}")
 
     def __call__(self, batches: Batches) -> Batches:
         from mrframe.kernels.strings.text import split_words
 
+        split = partial(split_words, lower=self.lower, letters=self.tokens == "words")
         for batch in batches:
             self.columns(tables.columns_of(batch.schema))
             text = batch.column(self.column)
@@ -38,12 +49,11 @@ class Words(MapOperator):
                 text = columns.cast(text, pa.large_string())
             if not self.keep:
                 for piece in columns.pieces(text, TEXT_BYTES):
-                    words = split_words(piece, lower=self.lower)
-                    yield pa.RecordBatch.from_arrays([words], schema=_WORDS)
+                    yield pa.RecordBatch.from_arrays([split(piece)], schema=_WORDS)
                 continue
             first, kept = 0, batch.select(self.keep)
             for piece in columns.pieces(text, TEXT_BYTES):
-                words, rows = _words_and_rows(piece, self.lower)
+                words, rows = _words_and_rows(piece, split)
                 yield kept[first:].take(rows).append_column("word", words)
                 first += len(piece)
 
@@ -57,21 +67,20 @@ class Words(MapOperator):
         return {name: (given or {}).get(name) for name in self.keep} | tables.columns_of(_WORDS)
 
     def __str__(self) -> str:
-        return f"words of {self.column}" + (", in lower case" if self.lower else "")
+        kind = ", as runs of letters" * (self.tokens == "words")
+        return f"words of {self.column}{kind}" + (", in lower case" if self.lower else "")
 
 
 _WORDS = pa.schema([("word", pa.string())])
 
 
-def _words_and_rows(text: pa.Array, lower: bool) -> tuple[pa.Array, pa.Array]:
+def _words_and_rows(text: pa.Array, split: Callable[[Any], Any]) -> tuple[pa.Array, pa.Array]:
     """Each row is given a first word that no text of theirs can equal, to show where it begins."""
     import pyarrow.compute as pc
 
-    from mrframe.kernels.strings.text import split_words
-
     mark, space = (pa.scalar(piece, text.type) for piece in (_ROW_MARK, " "))
     marked = pc.binary_join_element_wise(mark, text, space, null_handling="skip")
-    words = split_words(marked, lower=lower)
+    words = split(marked)
     is_word = columns.values(pc.not_equal(words, _ROW_MARK))
     rows = np.cumsum(~is_word)[is_word] - 1
     return words.filter(columns.from_numpy(is_word)), columns.from_numpy(rows)

@@ -1,32 +1,42 @@
-"""The operator that writes a task's rows as one part of an output, for the driver to commit."""
+"""The operators that write a task's rows as parts of an output, for the driver to commit."""
 
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, groupby
+from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 
-from mrframe.dataflow import PlanMismatch
-from mrframe.errors import Error, OutputError, TaskError
-from mrframe.io.formats import Format
-from mrframe.io.output import open_output
-from mrframe.io.storage import Location, translated
-from mrframe.kernels import tables
+from mrframe.algebra.categories import value_type
+from mrframe.dataflow import Batch, Columns, PlanMismatch
+from mrframe.errors import Error, OutputError, TaskError, UsageError
+from mrframe.io import hive
+from mrframe.io.commit.output import Part
+from mrframe.io.formats import Format, compressed
+from mrframe.io.storage import Location, open_output, translated
+from mrframe.kernels import columns, tables
 from mrframe.operators.mapper import MapOperator
+from mrframe.operators.repartition import HashRepartition
+from mrframe.operators.shuffle import FrameShard, MapOutput
+from mrframe.operators.sizes import estimate_size
+from mrframe.operators.take import ContiguousTable
+from mrframe.operators.unification import unified
 
-
-class Part(NamedTuple):
-    """What a task has written."""
-
-    name: str | None  # None if the task had no rows
-    schemas: list[pa.Schema]  # if these do not agree, the part is of no use
+PART_BYTES = (
+    1 << 30
+)  # after which a new file is begun, so that a store can copy each in one request
+OWN_FILE_BYTES = (
+    1 << 22
+)  # of one partition's rows in memory: enough for a task to write them itself
 
 
 @dataclass(frozen=True)
 class Write(MapOperator):
-    """Writes the batches to a new file in the `staging` folder, and gives one `Part`."""
+    """Writes the batches to new files in the `staging` folder, and gives their `Part`s."""
 
     format: Format
     staging: Location
@@ -49,19 +59,130 @@ class Write(MapOperator):
                     yield batch
 
         rows = agreeing()
-        if (first := next(rows, None)) is None:
-            yield [Part(None, empty)]
-            return
+        yield [self._file(first, rows, schemas) for first in rows] or [Part(None, empty)]
+
+    def _file(self, first: Batch, rest: Iterator[Batch], schemas: list[pa.Schema]) -> Part:
+        """Write batches until there are no more, or the file is full."""
         self.staging.require_shared()
-        part = self.staging / (name := uuid.uuid4().hex)
-        with translated(OutputError, f"cannot write {part}"), open_output(part) as stream:
+        part, format = self.staging / (name := uuid.uuid4().hex), self.format
+        with (
+            translated(OutputError, f"cannot write {part}"),
+            open_output(part) as raw,
+            compressed(raw, format.outer_compression if self.whole else None) as stream,
+        ):
+
+            def while_room() -> Iterator[pa.RecordBatch]:
+                yield first
+                while not self.whole or raw.tell() < PART_BYTES:
+                    if (batch := next(rest, None)) is None:
+                        return
+                    yield batch
+
             if self.whole:
-                self.format.start(stream, first.schema)
-            self.format.write(stream, first.schema, chain([first], rows))
-        yield [Part(name, schemas)]
+                format.start(stream, first.schema)
+            format.write(stream, first.schema, while_room())
+            return Part(name, schemas, raw.tell())
 
     def __str__(self) -> str:
         return f"write {self.format.suffixes[0][1:]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiveWrite(HashRepartition):
+    """Writes each partition's rows, without the `keys`, to files of their own, one at a time.
+
+    A map task writes the partitions of which it has many rows. It sends the others to a reducer,
+    which joins every task's into one file. The reducer gives all the `Part`s, in input order.
+    """
+
+    can_split: ClassVar[bool] = False
+    writer: Write
+
+    def columns(self, given: Columns) -> Columns:
+        super().columns(given)
+        if given is not None and len(given) == len(self.keys):
+            raise UsageError("partition_by names every column, which leaves none for the files")
+        for name in self.keys:
+            type_ = columns.decoded((given or {}).get(name) or pa.null())
+            if "binary" in str(type_) or pa.types.is_duration(type_) or pa.types.is_interval(type_):
+                raise UsageError(f"a folder's name cannot hold {name!r}, which is {type_}; cast it")
+        return None
+
+    def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
+        schema, had_rows, batches = unified(batches, None, self.schema)
+        if not had_rows:
+            yield MapOutput([FrameShard(schema, False, [])] * partitions, 0)
+            return
+        self.columns(tables.columns_of(schema))
+        for held in _up_to((tables.cast(batch, schema) for batch in batches), budget // 2):
+            pieces, rows = self._pieces(held, partitions)
+            yield MapOutput([FrameShard(schema, True, some) for some in pieces], rows, schema)
+
+    def _pieces(self, held: list[pa.RecordBatch], partitions: int) -> tuple[list[Any], int]:
+        """For each reducer: a table, and for each folder its parts or a range of that table."""
+        from mrframe.kernels.grouping.groups import Grouper
+        from mrframe.kernels.grouping.segments import sort_by_id
+
+        grouper, row_bytes = Grouper(), sum(map(estimate_size, held)) / sum(map(len, held))
+        ids = np.concatenate([grouper.ids(batch.select(self.keys).columns) for batch in held])
+        keys = pa.schema(map(held[0].schema.field, self.keys))
+        folders = self._folders(grouper.table.keys(), keys)
+        rows = ContiguousTable([batch.drop_columns(list(self.keys)) for batch in held])
+        held.clear()
+        order, starts = sort_by_id(ids, len(folders))
+        entries: list[list[tuple[str, Any]]] = [[] for _ in range(partitions)]
+        sent: list[list[Any]] = [[order[:0]] for _ in range(partitions)]
+        counts = [0] * partitions
+        for folder, own in zip(folders, np.split(order, starts[1:-1]), strict=True):
+            to = zlib.crc32(folder.encode()) % partitions
+            if len(own) * row_bytes >= OWN_FILE_BYTES:
+                entries[to].append((folder, self._written(folder, rows.in_order(own), keys)))
+                continue
+            entries[to].append((folder, slice(counts[to], counts[to] + len(own))))
+            sent[to].append(own)
+            counts[to] += len(own)
+        taken = (pa.Table.from_batches(rows.in_order(np.concatenate(some))) for some in sent)
+        return list(zip(taken, entries, strict=True)), sum(counts)
+
+    def read(self, shards: Iterable[FrameShard]) -> Iterator[Batch]:
+        by_folder: dict[str, list[Any]] = defaultdict(list)
+        for schema, had_rows, contents in shards:
+            if had_rows and schema is not None:
+                keys, (table, entries) = pa.schema(map(schema.field, self.keys)), contents
+                for folder, entry in entries:
+                    by_folder[folder].append(table[entry] if isinstance(entry, slice) else entry)
+        parts: list[Part] = []
+        for folder, pieces in by_folder.items():
+            for written, run in groupby(pieces, lambda piece: isinstance(piece, list)):
+                if written:
+                    parts += chain.from_iterable(run)
+                else:
+                    batches = (batch for rows in run for batch in rows.to_batches())
+                    parts += self._written(folder, batches, keys)
+        yield parts
+
+    def _folders(self, encoded: Any, keys: pa.Schema) -> list[str]:
+        from mrframe.kernels.grouping.keys import decode
+
+        found = tables.exported(pa.table(decode(encoded, keys.types), names=keys.names))
+        texts = (column.cast(pa.string()).to_pylist() for column in found.columns)
+        return [hive.folder_for(self.keys, values) for values in zip(*texts, strict=True)]
+
+    def _written(self, folder: str, batches: Iterator[Batch], keys: pa.Schema) -> list[Part]:
+        plain = pa.schema([(key.name, value_type(key.type)) for key in keys])
+        metadata = hive.types_as_metadata(plain)
+        (parts,) = self.writer(batch.replace_schema_metadata(metadata) for batch in batches)
+        return [part._replace(folder=folder) for part in parts]
+
+
+def _up_to(batches: Iterator[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
+    """Runs of batches, each of about `most` bytes."""
+    for first in batches:
+        run, size = [first], estimate_size(first)
+        while size < most and (batch := next(batches, None)) is not None:
+            run.append(batch)
+            size += estimate_size(batch)
+        yield run
 
 
 def _own_errors(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

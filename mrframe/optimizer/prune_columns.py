@@ -23,7 +23,7 @@ from mrframe.operators.records.conversion import ToRecords
 from mrframe.operators.sort import ByColumns
 from mrframe.operators.transforms import Rename, Select
 from mrframe.operators.words import Words
-from mrframe.plan.keyed import ReduceByKey, RepartitionByKey, Scan
+from mrframe.plan.keyed import FirstRows, ReduceByKey, RepartitionByKey, Scan, WindowedScan
 from mrframe.plan.node import Plan, Rebuilt, push_down
 from mrframe.plan.nodes import (
     Cached,
@@ -69,9 +69,14 @@ def _node(node: Plan, wanted: Projection) -> Pruned:
         case Scan() if wanted is not None:
             passed = [name for name in wanted if name not in node.aggregates]
             return node, [_values([*passed, *node.shuffle().projection()])]
+        case WindowedScan() if wanted is not None:
+            passed = [name for name in wanted if name not in node.results]
+            return node, [_values([*passed, *node.shuffle().needs()])]
         case ReduceByKey():
             return node, [node.shuffle().projection()]
-        case RepartitionByKey(keys=keys) | Sort(_, ByColumns(keys)) if wanted is not None:
+        case RepartitionByKey(keys=keys) | FirstRows(keys=keys) | Sort(_, ByColumns(keys)) if (
+            wanted is not None
+        ):
             return node, [_values([*wanted, *keys])]
         case Limit() if wanted is not None:
             return node, [_values(wanted)]

@@ -13,7 +13,7 @@ from mrframe.operators.evaluate import Evaluate
 from mrframe.operators.evaluation.arrow_functions import ORDERING
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.transforms import Rename
-from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups, Scan
+from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups, Scanning
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Cached, Join, Map, Provenance, Read, Sort, Union
 
@@ -80,8 +80,8 @@ class Comparisons:
 
     def _of_keyed(self, node: Keyed, given: Provenance) -> Provenance:
         self._note(given, given if isinstance(node, Distinct) else node.keys, Comparison.KEY)
+        self._note(given, getattr(node, "order_by", ()), Comparison.ORDER)
         if isinstance(node, MapGroups):
-            self._note(given, node.order_by, Comparison.ORDER)
             return {}
         if not isinstance(node, Aggregating):
             return given
@@ -89,4 +89,6 @@ class Comparisons:
             self._note(given, monoid._ranked_columns(), Comparison.ORDER)
             if isinstance(monoid, CountDistinct | ApproxDistinct | SetUnion):
                 self._note(given, monoid.columns, Comparison.KEY)
-        return given if isinstance(node, Scan) else {k: given[k] for k in node.keys if k in given}
+        return (
+            given if isinstance(node, Scanning) else {k: given[k] for k in node.keys if k in given}
+        )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.windows import Shift
 from mrframe.dataflow import checked_names
 from mrframe.errors import UsageError
 from mrframe.expressions.builder import is_expression, name_of, node_of
@@ -67,7 +68,7 @@ def _keys(keys: Any, method: str) -> tuple[tuple[str, ...], dict[str, Node]]:
 
 def _unshadowed(monoid: Any, keys: Mapping[str, Node]) -> Any:
     """An aggregate reads the input's columns, even those whose names a computed key takes."""
-    if not isinstance(monoid, Monoid) or keys.keys().isdisjoint(monoid.columns):
+    if not isinstance(monoid, Monoid | Shift) or keys.keys().isdisjoint(monoid.columns):
         return monoid
     own = (ComputedName.of(ColumnRef(name)) if name in keys else name for name in monoid.columns)
     return monoid._variant(columns=tuple(own))

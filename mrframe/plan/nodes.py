@@ -127,6 +127,14 @@ class Sample(Unary):
 
 
 @node
+class Enumerate(Unary):
+    """Each record, paired with its position."""
+
+    def __str__(self) -> str:
+        return "zip_with_index"
+
+
+@node
 class Join(Nary):
     """The rows of two sides, matched by key."""
 

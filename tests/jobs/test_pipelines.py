@@ -15,7 +15,7 @@ def sample(run_job, tmp_path):
 
 
 def test_word_count(run_job, tmp_path):
-    (tmp_path / "a.txt").write_text("The cat, the hat\nTHE hat")
+    (tmp_path / "a.txt").write_text("| The cat, | the hat |\n| THE hat.")
     assert run_job("word_count", tmp_path, "--top", 2).split() == ["3", "the", "2", "hat"]
 
 

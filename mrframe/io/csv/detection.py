@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from mrframe.errors import InputError, option
-from mrframe.io.blocks import LINE_END, Window, encoding_fault
+from mrframe.io.blocks import LINE_END, TextWindow, encoding_fault
 from mrframe.io.content import Content, content_of
 from mrframe.io.csv import headers, sample
 from mrframe.io.csv.fields import zeros
@@ -29,7 +29,7 @@ _SEP_LINE = re.compile(r'"?sep=([\t !#-~])"?[\s,;]*', re.IGNORECASE | re.ASCII)
 
 def detect(
     file: File, options: CsvOptions, known: Sequence[str]
-) -> tuple[CsvLayout, Window] | None:
+) -> tuple[CsvLayout, TextWindow] | None:
     """The layout and the body's first window, or None for a blank file. `known` are the names in
     the files before this one."""
     content, skipped = content_of(file, options.encoding), options.skip_rows or 0
@@ -45,8 +45,12 @@ def detect(
 
 
 def _layout(
-    content: Content, window: Window, lines: list[str], options: CsvOptions, known: Sequence[str]
-) -> tuple[CsvLayout, Window] | None:
+    content: Content,
+    window: TextWindow,
+    lines: list[str],
+    options: CsvOptions,
+    known: Sequence[str],
+) -> tuple[CsvLayout, TextWindow] | None:
     file, skipped, delimiter = content.file, options.skip_rows or 0, options.delimiter
     if len(lines) > skipped and (stated := _SEP_LINE.fullmatch(lines[skipped])):
         delimiter, skipped = delimiter or stated[1], skipped + 1
@@ -95,7 +99,7 @@ def _layout(
         warning=warning,
     )
     body = window.data[start:]
-    return layout, Window(layout.body, body, layout.start, 0, window.final, len(body))
+    return layout, TextWindow(layout.body, body, layout.start, 0, window.final, len(body))
 
 
 def find_delimiter(file: File, lines: list[str], skipped: int, options: CsvOptions) -> str:
@@ -131,7 +135,7 @@ def find_delimiter(file: File, lines: list[str], skipped: int, options: CsvOptio
     return best[0] if best else ","
 
 
-def _is_blank(window: Window, delimiter: str) -> bool:
+def _is_blank(window: TextWindow, delimiter: str) -> bool:
     return not window.data[: window.used].tobytes().strip(delimiter.encode() + b" \t\r\n")
 
 

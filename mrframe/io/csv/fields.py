@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.errors import InputError, option
-from mrframe.io.blocks import LinePosition, Text, Window, as_string, encoding_fault
+from mrframe.io.blocks import LinePosition, Text, TextWindow, as_string, encoding_fault
 from mrframe.io.csv.layout import CsvLayout, Repeat
 from mrframe.io.csv.sample import quoting_hint
 from mrframe.kernels.columns import allocate, from_spans
@@ -38,7 +38,7 @@ class Fields:
     """A tokenized window: the offsets of every field of its good records, and its bad records."""
 
     layout: CsvLayout
-    window: Window
+    window: TextWindow
     text: Text
     starts: NDArray[np.int32]  # a row for each sound record
     ends: NDArray[np.int32]
@@ -89,7 +89,7 @@ class Fields:
             metrics.reject(cause, as_string(self.text[start:stop]), line, max_errors)
 
 
-def cut(layout: CsvLayout, window: Window, metrics: Metrics) -> Fields:
+def cut(layout: CsvLayout, window: TextWindow, metrics: Metrics) -> Fields:
     """Tokenize a window and set its `used`. A range's last record is in its final window."""
     fields, window.used = _split(layout, window, window.data, window.final)
     text, valid = window.decoded(metrics)
@@ -185,7 +185,7 @@ def _escaping(layout: CsvLayout) -> tuple[int, NDArray[np.bool_]] | None:
     return ord(escapable[0]), np.isin(np.arange(256), list(escapable.encode()))
 
 
-def _split(layout: CsvLayout, window: Window, text: Text, final: bool) -> tuple[Fields, int]:
+def _split(layout: CsvLayout, window: TextWindow, text: Text, final: bool) -> tuple[Fields, int]:
     width, delimiter = len(layout.names), layout.delimiter
     starts, ends = (allocate(len(text) + width + 1, np.int32) for _ in range(2))
     found = allocate(3 * (len(text) // 2 + 1), np.int32)

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from mrframe.errors import InputError, option
-from mrframe.io.blocks import LINE_END, ByteRange, Window
+from mrframe.io.blocks import LINE_END, ByteRange, TextWindow
 from mrframe.io.content import Content
 from mrframe.io.csv.layout import CsvOptions
 from mrframe.io.files import File
@@ -40,7 +40,7 @@ class Record(NamedTuple):
         return next((len(self.cells) - i for i, cell in enumerate(self.cells[::-1]) if cell), 0)
 
 
-def first_window(content: Content, skipped: int) -> Window | None:
+def first_window(content: Content, skipped: int) -> TextWindow | None:
     """Enough whole lines to judge by, however wide they are."""
     for window in ByteRange(content).windows(SAMPLE_BYTES):
         window.cut_after_last(LINE_END)
@@ -52,7 +52,7 @@ def first_window(content: Content, skipped: int) -> Window | None:
     return None
 
 
-def first_lines(window: Window, skipped: int) -> list[str]:
+def first_lines(window: TextWindow, skipped: int) -> list[str]:
     """The sample's lines, with their line ends. A record may span several."""
     text = str(window.decoded(Metrics())[0].data, "utf-8", "surrogateescape")
     lines = islice(_LINE.finditer(text), skipped + 10 * SAMPLE_RECORDS)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mrframe.errors import InputError
 from mrframe.io import blocks
-from mrframe.io.blocks import ByteRange, Text, Window
+from mrframe.io.blocks import ByteRange, Text, TextWindow
 from mrframe.io.content import content_of
 from mrframe.io.files import File
 from mrframe.io.spelling import json_value
@@ -36,7 +36,7 @@ class Malformed(Exception):
 class JsonBlock:
     """A decoded window of a JSON file that holds whole records."""
 
-    window: Window
+    window: TextWindow
     text: Text
     valid: bool  # as UTF-8
     _records: NDArray[np.int32] | None = None  # lines need not be found to be read

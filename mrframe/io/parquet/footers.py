@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from mrframe.algebra.categories import OrderedCategories
 from mrframe.errors import InputError
+from mrframe.io import hive
 from mrframe.io.files import File
 from mrframe.io.listing import for_each
 from mrframe.io.parquet.template import FooterTemplate
@@ -61,6 +62,7 @@ class FileColumns:
     leaves: Mapping[str, Leaf]
     int96: frozenset[str]  # those that hold Hive's and Spark's old kind of timestamp
     has_fixed: bool  # whether a leaf is a decimal that is stored as bytes
+    folder_types: Mapping[str, pa.DataType]  # of the columns in its path, if its writer noted them
 
 
 class Footer(NamedTuple):
@@ -257,8 +259,11 @@ def _file_columns(reader: pq.ParquetReader) -> FileColumns:
         if flat and (type_ := _stored_type(physical, types[name])) is not None:
             size = column.length if physical == FIXED else _BITS.get(physical, 0) // 8
             leaves[name] = Leaf(place, physical, bool(column.max_definition_level), type_, size)
+    folder_types = hive.types_in(reader.metadata.metadata)
     has_fixed = any(leaf.physical == FIXED for leaf in leaves.values())
-    return FileColumns(schema, places, len(stored), leaves, frozenset(int96), has_fixed)
+    return FileColumns(
+        schema, places, len(stored), leaves, frozenset(int96), has_fixed, folder_types
+    )
 
 
 def _stored_type(physical: str, type_: pa.DataType) -> pa.DataType | None:

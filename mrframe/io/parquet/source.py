@@ -49,6 +49,8 @@ class ParquetSource(TypedSource):
         for file, footer in self._footers.items():
             firsts.setdefault(id(footer.schema), file)
         self._unify({file: known[file].schema for file in firsts.values()})
+        declared, *others = (known[file].columns.folder_types for file in firsts.values())
+        self._declared = declared if all(other == declared for other in others) else {}
         self.provisional |= any(known[file].columns.int96 for file in firsts.values())
         self._rows = sum(sum(known[file].group_rows) for file in files)
         self._stored = sum(max(file.size, known[file].size) for file in files)

@@ -74,6 +74,11 @@ class CompiledKernel(FoldKernel):
         self._run("scan_segments", len(states), states, *scanning, *self._rows(arrays))
         return out
 
+    def slide(self, states: States, firsts: Offsets, exclusive: bool) -> States:
+        out, work = allocate(len(firsts), self.dtype), self.empty(2).view(np.uint8)
+        self._run("slide", len(states), states, firsts, work, out.view(np.uint8), exclusive)
+        return out
+
     def merge_by(self, states: States, ids: Ids, others: States) -> None:
         self._run("merge_by", len(ids), states, ids, others.view(np.uint8))
 

@@ -46,6 +46,7 @@ _OVER_ROWS: dict[str, dict[str, Any]] = {
 _OVER_STATES: dict[str, dict[str, Any]] = {
     "merge_by": {"ids": _IDS, "others": _OTHERS},
     "merge": {"others": _OTHERS},
+    "slide": {"firsts": _OFFSETS, "work": _STATES, **_SCAN},
     "finalize": {},
 }
 
@@ -125,6 +126,33 @@ class MonoidCodeGenerator:
 
     def merge(self) -> str:
         return _each(self._in_place("i", self._combine("a", self._read("others", "i"))))
+
+    def slide(self) -> str:
+        """As `FoldKernel.slide`. work[0] is the prefix, and work[1] stays the identity."""
+        read, write = self._read, self._write
+
+        def merge(states: str, index: str, other: str) -> str:
+            combine = self._combine(read(states, index), other)
+            return lines(combine, write(states, index, "r"))
+
+        def copy(states: str, index: str, source: str) -> str:
+            return lines(f"r = {source}", write(states, index, "r"))
+
+        suffixes = block(
+            "for j in range(i - 2, first - 1, -1):", merge("states", "j", read("states", "j + 1"))
+        )
+        push = merge("work", "0", read("states", "i"))
+        each = block(
+            "for at in range(len(firsts)):",
+            "i, first = n - len(firsts) + at, firsts[at]",
+            block("if first > turn:", suffixes, "turn = i", copy("work", "0", read("work", "1"))),
+            block("if not exclusive:", push),
+            block("if first < turn:", copy("out", "at", read("states", "first"))),
+            block("else:", copy("out", "at", read("work", "1"))),
+            merge("out", "at", read("work", "0")),
+            block("if exclusive:", push),
+        )
+        return lines("turn = -1", each)
 
     def finalize(self) -> str:
         result = TypedExpr("a", self._state)

@@ -49,7 +49,7 @@ def _table() -> NDArray[np.int32]:
 
 
 @helper
-def _read_code(data: Bytes, at: int, end: int) -> tuple[int, int]:
+def read_code(data: Bytes, at: int, end: int) -> tuple[int, int]:
     """A code point and its size. Bytes that are not UTF-8 give -1, one at a time."""
     code = int(np.int64(data[at]))
     if code < 0x80:
@@ -83,7 +83,7 @@ def _cased_neighbour(data: Bytes, at: int, step: int, start: int, end: int, tabl
     at += step
     while start <= at < end:
         if data[at] & 0xC0 != 0x80:
-            code = _read_code(data, at, end)[0]
+            code = read_code(data, at, end)[0]
             if code < 0 or not table[code] & _IGNORABLE:
                 return code >= 0 and table[code] & _CASED != 0
         at += step
@@ -106,7 +106,7 @@ def _lower(data: Bytes, offsets: Int64s, table: Int32s, out: OutBytes, bounds: O
                 size = min(trailing_zeros(word & U(0x80 * _ONES)) // 8, end - at) if whole else 1
                 at, used = at + size, used + size
                 continue
-            code, size = _read_code(data, at, end)
+            code, size = read_code(data, at, end)
             if code < 0:
                 out[used] = data[at]
                 used += 1

@@ -31,14 +31,18 @@ from mrframe.kernels.compiling.jit import (
 )
 from mrframe.kernels.strings import compress
 from mrframe.kernels.strings.compress import compress_bits, compress_bytes, write_positions
+from mrframe.kernels.strings.letters import mark_separators
 from mrframe.kernels.strings.lowercase import lowercase
 
 _UNROLL = 16  # positions written for every block, needed or not, to spare a mispredicted branch
 _LF, _CR, _SPACE = 10, 13, 32
 
 
-def split_words(array: pa.Array, *, lower: bool = False) -> pa.Array:
-    """The words of every row of a text array of under 1 GiB, in order; a null has none."""
+def split_words(array: pa.Array, *, lower: bool = False, letters: bool = False) -> pa.Array:
+    """The words of every row of a text array of under 1 GiB, in order; a null has none.
+
+    A word is what lies between white space, or if `letters`, a run of letters, digits and marks.
+    """
     data, offsets = columns.spans(array.drop_null() if array.null_count else array)
     if lower:
         data, offsets = lowercase(data, offsets)
@@ -47,8 +51,8 @@ def split_words(array: pa.Array, *, lower: bool = False) -> pa.Array:
     tail = np.full(BLOCK, _SPACE, np.uint8)
     tail[: len(text) - whole] = text[whole:]
     spaces, cuts = np.zeros((2, whole // BLOCK + 2), U)
-    _mark_spaces(text, tail, spaces)
     _mark_cuts(offsets, cuts)
+    mark_separators(text, tail, cuts, spaces) if letters else _mark_spaces(text, tail, spaces)
     most = len(text) // 2 + len(offsets) + BLOCK
     if compress.is_native():
         data, starts = allocate(len(text) + BLOCK, np.uint8), allocate(most, np.int32)

@@ -8,7 +8,7 @@ import reprlib
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, count, islice
 from operator import length_hint
 from typing import Any, ClassVar
 
@@ -215,6 +215,17 @@ class Interpreted(MapOperator):
         for operator in self.operators:
             operator.compilation.report(operator, operator.compilation.objection)
         return Mapper(self.operators)(counted(batches)) if self.operators else batches
+
+
+@dataclass(frozen=True)
+class WithIndex(MapOperator):
+    """Pairs each record with its position."""
+
+    position: int  # of this task's first record
+
+    def __call__(self, batches: Lists) -> Lists:
+        positions = count(self.position)
+        return (list(zip(batch, positions, strict=False)) for batch in unpacked(batches))
 
 
 class MapPartitions(_FunctionOperator):

@@ -1,0 +1,157 @@
+"""Which files a commit adds to an output, and which it may remove."""
+
+import re
+import uuid
+import zlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Literal, NamedTuple, Self
+
+import pyarrow as pa
+
+from mrframe.errors import OutputError, option
+from mrframe.io import hive
+from mrframe.io.kinds import kind_by_name
+from mrframe.io.listing import is_data
+from mrframe.io.storage import UNCOMMITTED, Location, translated
+
+WriteMode = Literal["error", "overwrite", "append", "replace_partitions"]
+
+SUCCESS = "_SUCCESS"
+DRAFT = "_mrframe-draft-"
+# All that a commit may remove: parts, and the markers of mrframe, Spark and desktops.
+_OURS = re.compile(
+    rf"part-(\d+).*|{SUCCESS}|{UNCOMMITTED}|_(common_)?metadata|_(started|committed)_\w+"
+    r"|\..*\.crc|\.DS_Store|\._.*|.*_\$folder\$"
+)
+
+
+class OutputSpec(NamedTuple):
+    """What is to be written: one file, or a folder of parts that end in `suffix`."""
+
+    mode: WriteMode
+    suffix: str | None = None
+    keys: tuple[str, ...] = ()  # the columns that name its subfolders
+
+    @property
+    def keeps(self) -> bool:
+        """Whether files that are there may stay."""
+        return self.mode in ("append", "replace_partitions")
+
+
+class Part(NamedTuple):
+    """A file that a task has written in the draft folder."""
+
+    name: str | None  # None if the task had no rows
+    schemas: list[pa.Schema]  # if these do not agree, the part is of no use
+    size: int = 0
+    folder: str = ""  # that it belongs in
+
+
+class Output(ABC):
+    """An output file or folder, as a context to write and commit in. It checks the target early."""
+
+    staging: Location
+
+    def __init__(self, target: Location, spec: OutputSpec) -> None:
+        self.target, self._spec, self._token = target, spec, uuid.uuid4().hex[:12]
+        name = target.path.rpartition("/")[2].encode(errors="surrogateescape")
+        self._drafts = f"{DRAFT}{zlib.crc32(name):08x}-"  # how this target's begin
+        self.sample: Location | None = None  # a file of rows that the new ones will join
+
+    def writing(self) -> AbstractContextManager[None]:
+        return translated(OutputError, f"cannot write {self.target}")
+
+    def __enter__(self) -> Self:
+        with self.writing():
+            self._clear_up()
+            self._checked()
+            self._open_draft()
+        return self
+
+    @abstractmethod
+    def __exit__(self, *_: object) -> None:
+        """Remove the draft."""
+
+    @abstractmethod
+    def commit_file(self, part: Part) -> None: ...
+
+    @abstractmethod
+    def commit_folder(self, parts: Sequence[Part]) -> None: ...
+
+    @abstractmethod
+    def _clear_up(self) -> None:
+        """Remove what a driver that was killed has left of a write to this target."""
+
+    @abstractmethod
+    def _open_draft(self) -> None: ...
+
+    @abstractmethod
+    def _contents(self) -> list[str] | None:
+        """The files under the target, and on a disk "empty/" folders; None if it is a file."""
+
+    def _checked(self) -> list[str]:
+        """Raise if the target may not be written. Returns what is in it."""
+        spec, found = self._spec, self._contents()
+        if spec.mode == "error" and found != []:
+            raise OutputError(f"{self.target} exists; to replace it, give {option('overwrite')}")
+        if spec.keeps and found is None:
+            raise OutputError(f"{self.target} is one file, and only a folder can be added to")
+        if not spec.keeps:
+            self._require_ours(found or [])
+        for name in found if spec.keeps and found else ():
+            *folders, file = name.split("/")
+            if file and all(map(is_data, (*folders, file))):
+                self._require_alike(name, folders)
+                self.sample = self.target / name
+        return found or []
+
+    def _require_ours(self, names: Sequence[str]) -> None:
+        for name in names:
+            *folders, file = name.split("/")
+            partitions = all("=" in folder and self._spec.keys for folder in folders)
+            if not partitions or (file and not _OURS.fullmatch(file)):
+                held = name if partitions else folders[0]
+                raise OutputError(f"{self.target} holds {held}, which is no part of an output")
+
+    def _require_alike(self, name: str, folders: list[str]) -> None:
+        keys, kind = self._spec.keys, kind_by_name(name)
+        if len(folders) != len(keys) or tuple(hive.values_in(folders)) != keys:
+            layout = f"partitioned by {', '.join(keys)}" if keys else "written with no partition_by"
+            raise OutputError(f"{self.target} holds {name}, so it is not {layout}")
+        if kind not in (None, kind_by_name(str(self._spec.suffix))):
+            raise OutputError(
+                f"{self.target} holds {kind}, to which {self._spec.suffix} cannot be added"
+            )
+
+    def _changes(self, parts: Sequence[Part], *, unique: bool) -> tuple[dict[str, Part], list[str]]:
+        """The new files by name, and those that they replace. `unique` names are used only once."""
+        spec, found = self._spec, self._checked()
+        # Another program may have escaped the same values in another way.
+        spelled = {_values(folder): folder for folder in {_folder(name) for name in found}}
+        folders = [spelled.get(_values(part.folder), part.folder) for part in parts]
+        numbers: Counter[str] = Counter()
+        stale = [] if spec.keeps else found
+        if spec.mode == "replace_partitions":
+            written = set(map(_values, set(folders)))
+            self._require_ours(stale := [n for n in found if _values(_folder(n)) in written])
+        for name in found if spec.mode == "append" else ():  # so that the new rows are read last
+            if (part := _OURS.fullmatch(name.rpartition("/")[2])) and part[1]:
+                numbers[_folder(name)] = max(numbers[_folder(name)], int(part[1]) + 1)
+        new, ending = {}, f"-{self._token}" * unique + str(spec.suffix)
+        for folder, one in zip(folders, parts, strict=True):
+            new[f"{folder}/part-{numbers[folder]:05}{ending}".lstrip("/")] = one
+            numbers[folder] += 1
+        return new, stale
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _values(folder: str) -> object:
+    """What two spellings of one partition's folder have in common."""
+    names = folder.split("/")
+    return tuple(hive.values_in(names).items()) if all("=" in name for name in names) else folder
