@@ -12,7 +12,7 @@ parser.add_argument("paths", nargs="+")
 parser.add_argument("--top", type=int, default=10)
 args = parser.parse_args()
 
-words = mr.read_text(args.paths).words("line", lower=True)
+words = mr.read_text(args.paths).words("line", lower=True, tokens="words")
 counts = words.reduce_by_key("word", count=mr.Count()).to_arrow()
 
 ranked = counts.sort_by([("count", "descending"), ("word", "ascending")])
