@@ -36,6 +36,10 @@ def summary(types: Mapping[str, Any], reduce: Callable[..., dict[str, Any]]) -> 
     for at, (name, own) in enumerate(wanted.items()):
         found = {what: results[f"{at} {what}"] for what in own}
         found |= dict(zip(QUARTILES, found.pop("quartiles", None) or (), strict=False))
+        for quartile in found.keys() & QUARTILES.keys():  # an estimate may pass an end
+            estimate, ends = found[quartile], (found["min"], found["max"])
+            if estimate is not None:
+                found[quartile] = min(max(estimate, float(ends[0])), float(ends[1]))
         for end in found.keys() & {"min", "max"}:
             found[end] = None if found[end] is None else text_value(found[end])
         for figure in found.keys() & {"mean", "std", *QUARTILES}:

@@ -13,16 +13,19 @@ from mrframe import actions
 from mrframe.dataflow import checked_names
 from mrframe.errors import OutputError, UsageError
 from mrframe.io.commit import output_at
-from mrframe.io.commit.output import Output, OutputSpec, Part, WriteMode
+from mrframe.io.commit.output import OutputSpec, Part, WriteMode
 from mrframe.io.formats import Csv, Format, Json, Parquet, compressed
 from mrframe.io.kinds import COMPRESSIONS
 from mrframe.io.storage import FileSystem, Location, locate, open_input, open_output, without_query
+from mrframe.io.stores import in_parallel
 from mrframe.kernels import columns, tables
 from mrframe.operators.write import Write
 from mrframe.options import Options
 from mrframe.plan.keyed import WritePartitions
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Map
+
+SAMPLED_FILES = 16  # of a dataset that is added to
 
 Target = str | os.PathLike[str]
 Parts = tuple[list[Part], list[pa.Schema]]  # the files that were written, and their columns
@@ -48,7 +51,9 @@ class WriteOptions:
         if self.overwrite and mode != "overwrite":
             raise UsageError(f"overwrite=True is mode='overwrite', so it cannot go with {mode!r}")
         by = self.partition_by
-        keys = () if by is None or by in ((), []) else checked_names(by, "partition_by")
+        none = by is None or (isinstance(by, list | tuple) and not by)
+        if "" in (keys := () if none else checked_names(by, "partition_by")):
+            raise UsageError("partition_by cannot name a folder after a column that has no name")
         if mode == "replace_partitions" and not keys:
             raise UsageError("mode='replace_partitions' needs partition_by")
         suffix, outer = suffixes_of(self.path)
@@ -107,11 +112,11 @@ def _write(
         if not all(format.agrees(schema, schemas[0]) for schema in schemas):
             parts, schemas = parts_of(replace(writer, schema=_common(schemas)), spec.keys)
         with output.writing():
-            if parts and output.sample and isinstance(format, Parquet):
-                _require_joinable(output, output.sample, schemas[0])
+            if (staying := output.staying(parts)) and parts and isinstance(format, Parquet):
+                _require_joinable(target, staying, schemas[0], spec.keys)
             is_whole = len(parts) == 1 and isinstance(format, Parquet)
             # With no rows, a file still holds the columns; but only if it would be alone.
-            lone = not (parts or spec.keys or output.sample)
+            lone = not (parts or spec.keys or staying)
             if lone or not (spec.suffix or is_whole):
                 parts = [_joined(output.staging, format, schemas[0], parts)]
         output.commit_folder(parts) if spec.suffix else output.commit_file(parts[0])
@@ -132,17 +137,27 @@ def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema(fields, schemas[0].metadata)
 
 
-def _require_joinable(output: Output, sample: Location, schema: pa.Schema) -> None:
+def _require_joinable(
+    target: Location, files: list[Location], schema: pa.Schema, keys: tuple[str, ...]
+) -> None:
     """Rows whose types cannot be widened to fit the others would leave a dataset unreadable."""
     import pyarrow.parquet as pq
 
-    with open_input(sample) as stream:
-        schemas = pq.read_schema(stream), tables.exported_schema(schema)
-    plain = [pa.schema([(f.name, columns.decoded(f.type)) for f in one]) for one in schemas]
+    def schema_of(file: Location) -> pa.Schema:
+        with open_input(file) as stream:
+            return pq.read_schema(stream)
+
+    theirs = in_parallel(schema_of, files[:: -len(files) // SAMPLED_FILES])
+    plain = [
+        pa.schema([(field.name, columns.decoded(field.type)) for field in one])
+        for one in (*theirs, tables.exported_schema(schema))
+    ]
     try:
+        if inside := [key for key in keys if any(key in one.names for one in theirs)]:
+            raise UsageError(f"those files hold {inside[0]!r} themselves, and these would not")
         tables.common_schema(plain)
     except UsageError as error:
-        raise OutputError(f"these rows cannot join those in {output.target}: {error}") from None
+        raise OutputError(f"these rows cannot join those in {target}: {error}") from None
 
 
 def _joined(staging: Location, format: Format, schema: pa.Schema, parts: Sequence[Part]) -> Part:

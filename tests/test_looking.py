@@ -81,6 +81,11 @@ def test_describe_agrees_with_numpy_in_one_pass():
     assert len(calls) == 2
 
 
+def test_an_estimated_quartile_is_within_the_range():
+    (row,) = mr.from_numpy(np.arange(100) + 1_740_000_000).describe().records().collect()
+    assert int(row["min"]) <= row["p25"] <= row["p75"] <= int(row["max"])
+
+
 def test_describe_takes_every_type_and_no_rows():
     table = pa.table(
         {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from numbers import Integral
@@ -26,6 +27,8 @@ class Window:
     last: int | timedelta | None = None
 
     def __post_init__(self) -> None:
+        if isinstance(self.order_by, Mapping):
+            raise UsageError("order_by takes columns or expressions, and gives them no names")
         last = self.last
         is_span = isinstance(last, timedelta) and last > timedelta(0)
         if not (last is None or is_span or _is_count(last, least=1)):

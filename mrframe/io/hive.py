@@ -3,6 +3,8 @@
 import base64
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -32,6 +34,19 @@ def folder_for(names: Sequence[str], values: Sequence[str | None]) -> str:
 def values_in(folders: Iterable[str]) -> dict[str, str | None]:
     pairs = (folder.partition("=") for folder in folders)
     return {unquote(k): None if v == NULL else unquote(v) for k, is_, v in pairs if k and is_}
+
+
+def meaning(text: str | None, type_: pa.DataType | None) -> object:
+    """What two spellings of one value of that type have in common, such as "1.5" and "1.50"."""
+    if text is None or type_ is None or pa.types.is_string(type_):
+        return text
+    with suppress(pa.ArrowException, ArithmeticError):
+        if pa.types.is_decimal(type_):
+            return Decimal(text)
+        if pa.types.is_timestamp(type_):
+            return pa.scalar(text).cast(pa.timestamp("ns", type_.tz)).value
+        return str(pa.scalar(text).cast(type_))
+    return text
 
 
 def types_as_metadata(keys: pa.Schema) -> dict[bytes, bytes]:

@@ -143,13 +143,12 @@ def from_any(data: Any, what: str) -> pa.Table:
 def declared_schema(schema: Any) -> pa.Schema:
     """A user's schema, or dict of types, in the types that columns have inside a job."""
     try:
-        return pa.schema(
-            [(field.name, columns.workable(field.type)) for field in pa.schema(schema)]
-        )
+        given = pa.schema(schema)
     except (pa.ArrowException, TypeError, ValueError) as error:
-        raise UsageError(
-            f"schema must be Arrow's, or a dict of types, not {schema!r}: {error}"
-        ) from None
+        raise UsageError(f"schema must be Arrow's, or a dict of types: {error}") from None
+    if ordered := [field.name for field in given if is_ordered_dictionary(field.type)]:
+        raise UsageError(f"schema cannot give the order of the categories in {ordered[0]!r}")
+    return pa.schema([(field.name, columns.workable(field.type)) for field in given])
 
 
 def working_type(column: pa.ChunkedArray) -> pa.DataType:

@@ -71,7 +71,7 @@ def _node(node: Plan, wanted: Projection) -> Pruned:
             return node, [_values([*passed, *node.shuffle().projection()])]
         case WindowedScan() if wanted is not None:
             passed = [name for name in wanted if name not in node.results]
-            return node, [_values([*passed, *node.shuffle().needs()])]
+            return node, [_values([*passed, *node.shuffle().needs()]) or None]  # some, to sort
         case ReduceByKey():
             return node, [node.shuffle().projection()]
         case RepartitionByKey(keys=keys) | FirstRows(keys=keys) | Sort(_, ByColumns(keys)) if (

@@ -48,7 +48,7 @@ def test_other_programs_read_awkward_values(tmp_path):
     assert rows(mr.read_parquet(out)) == sorted(wanted, key=repr)
     assert by_duckdb(out) == wanted
     found = pl.scan_parquet(out, hive_partitioning=True).sort("x").collect().rows()
-    assert [row for row in found if wanted[row[0]][1]] == [row for row in wanted if row[1]]
+    assert found == wanted
     assert {"day=a b", "day=a%2Fb", "day=é😀", "day=__HIVE_DEFAULT_PARTITION__"} < set(
         names_in(out)
     )
@@ -134,6 +134,32 @@ def test_a_partition_that_another_program_spelled_otherwise_is_replaced(tmp_path
     assert by_duckdb(theirs.parent) == [(2, "a b")]
 
 
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("01", 1),
+        ("1.5", Decimal("1.50")),
+        ("2025-03-01 09%3A00%3A00", datetime(2025, 3, 1, 9)),
+        ("2025-03-01 10%3A00%3A00.000000000+0100", datetime(2025, 3, 1, 9, tzinfo=UTC)),
+    ],
+)
+def test_a_partition_is_known_by_its_value_and_may_change_its_types(theirs, ours, tmp_path):
+    (folder := tmp_path / f"day={theirs}").mkdir()
+    pq.write_table(pa.table({"x": ["text"]}), folder / "part-0.parquet")
+    days(ours, x=2).write_parquet(tmp_path, partition_by="day", mode="replace_partitions")
+    assert mr.read_parquet(tmp_path).records("x").collect() == [2]
+
+
+def test_rows_are_not_added_where_they_would_be_misread(tmp_path):
+    pl.DataFrame({"day": ["a"], "x": [1]}).write_parquet(tmp_path / "theirs", partition_by="day")
+    with pytest.raises(mr.OutputError, match="hold 'day' themselves"):
+        days("b").write_parquet(tmp_path / "theirs", partition_by="day", mode="append")
+    for day, x in (("c", None), ("b", 1)):
+        days(day, x=x).write_parquet(tmp_path / "ours", partition_by="day", mode="append")
+    with pytest.raises(mr.OutputError, match="int64 and string"):
+        days("a", x="").write_parquet(tmp_path / "ours", partition_by="day", mode="append")
+
+
 def test_what_would_spoil_a_dataset_is_refused(tmp_path):
     days("a").write_parquet(out := tmp_path / "out", partition_by="day")
     (out / "day=a" / "mine.parquet").write_bytes(next(out.rglob("part*")).read_bytes())
@@ -173,6 +199,8 @@ def test_what_would_spoil_a_dataset_is_refused(tmp_path):
         ("o.csv", {"mode": "append"}, "only a folder"),
         ("o", {"partition_by": "dya"}, "did you mean 'day'"),
         ("o", {"partition_by": ["day", "x"]}, "leaves none for the files"),
+        ("o", {"partition_by": mr.c.x + 1}, "takes one or more column names"),
+        ("o", {"partition_by": ""}, "has no name"),
         ("o", {"compression": "snappy"}, "one of gzip, bz2, zstd, none"),
         ("o.csv", {"compression": "gzip"}, "stands for no compression"),
     ],

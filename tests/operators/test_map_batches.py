@@ -109,6 +109,8 @@ def test_a_schema_is_known_before_the_job_and_holds_during_it():
         declared(lambda b: b).to_arrow()
     with pytest.raises(mr.UsageError, match="double in 'x', which schema='s int16 cannot hold"):
         declared(lambda b: {"x": b["x"] / 2, "s": b["x"].astype(str)}).to_arrow()
+    with pytest.raises(mr.UsageError, match="order of the categories in 'k'"):
+        numbers(1).map_batches(len, schema={"k": pa.dictionary(pa.int8(), pa.string(), True)})
     with pytest.raises(mr.UsageError, match="schema must be"):
         numbers(1).map_batches(len, schema=3)
 

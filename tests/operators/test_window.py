@@ -186,6 +186,11 @@ def test_with_no_keys_and_no_limit_the_rows_are_sorted_and_shared_among_tasks():
     assert "one task" in frame.scan(mr.Window(order_by="t", last=2), n=mr.Count()).explain()
 
 
+def test_a_window_that_needs_no_column_keeps_its_rows():
+    counted = mr.from_arrow({"x": [7, 8, 9]}).scan(mr.Window(last=2), n=mr.Count())
+    assert counted.count() == 3 and counted.records("n").collect() == [1, 2, 2]
+
+
 def test_a_filter_after_a_window_stays_after_it_and_unused_columns_are_not_read():
     frame = mr.from_arrow({"k": [1, 1, 1], "t": [3, 1, 2], "unused": list("abc")})
     ranked = (
@@ -199,6 +204,7 @@ def test_a_filter_after_a_window_stays_after_it_and_unused_columns_are_not_read(
     [
         (lambda f: mr.Window(last=0), "last must be"),
         (lambda f: mr.Window(last=1.5), "last must be"),
+        (lambda f: mr.Window(order_by={"x": -c.x}), "gives them no names"),
         (lambda f: mr.Lag("x", n=-1), "takes a number of rows"),
         (lambda f: f.scan("k", y=mr.Lag("x")), "needs a scan over an mr.Window"),
         (lambda f: f.scan(mr.Window("k")), "needs an aggregate"),

@@ -5,8 +5,9 @@ import uuid
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Literal, NamedTuple, Self
 
 import pyarrow as pa
@@ -59,7 +60,7 @@ class Output(ABC):
         self.target, self._spec, self._token = target, spec, uuid.uuid4().hex[:12]
         name = target.path.rpartition("/")[2].encode(errors="surrogateescape")
         self._drafts = f"{DRAFT}{zlib.crc32(name):08x}-"  # how this target's begin
-        self.sample: Location | None = None  # a file of rows that the new ones will join
+        self._data: list[str] = []  # the files of rows that it had, unless all are to go
 
     def writing(self) -> AbstractContextManager[None]:
         return translated(OutputError, f"cannot write {self.target}")
@@ -101,11 +102,12 @@ class Output(ABC):
             raise OutputError(f"{self.target} is one file, and only a folder can be added to")
         if not spec.keeps:
             self._require_ours(found or [])
+        self._data = []
         for name in found if spec.keeps and found else ():
             *folders, file = name.split("/")
             if file and all(map(is_data, (*folders, file))):
                 self._require_alike(name, folders)
-                self.sample = self.target / name
+                self._data.append(name)
         return found or []
 
     def _require_ours(self, names: Sequence[str]) -> None:
@@ -114,7 +116,10 @@ class Output(ABC):
             partitions = all("=" in folder and self._spec.keys for folder in folders)
             if not partitions or (file and not _OURS.fullmatch(file)):
                 held = name if partitions else folders[0]
-                raise OutputError(f"{self.target} holds {held}, which is no part of an output")
+                unless = " that has no partition_by" * ("=" in held and not partitions)
+                raise OutputError(
+                    f"{self.target} holds {held}, which is no part of an output{unless}"
+                )
 
     def _require_alike(self, name: str, folders: list[str]) -> None:
         keys, kind = self._spec.keys, kind_by_name(name)
@@ -126,17 +131,28 @@ class Output(ABC):
                 f"{self.target} holds {kind}, to which {self._spec.suffix} cannot be added"
             )
 
+    def staying(self, parts: Sequence[Part]) -> list[Location]:
+        """The files of rows that these parts would join."""
+        replaced = set(self._replaced(self._data, parts))
+        return [self.target / name for name in self._data if name not in replaced]
+
+    def _replaced(self, names: list[str], parts: Sequence[Part]) -> list[str]:
+        if self._spec.mode != "replace_partitions":
+            return []
+        partition = _partition_of(parts)
+        written = {partition(part.folder) for part in parts}
+        return [name for name in names if partition(_folder(name)) in written]
+
     def _changes(self, parts: Sequence[Part], *, unique: bool) -> tuple[dict[str, Part], list[str]]:
         """The new files by name, and those that they replace. `unique` names are used only once."""
         spec, found = self._spec, self._checked()
-        # Another program may have escaped the same values in another way.
-        spelled = {_values(folder): folder for folder in {_folder(name) for name in found}}
-        folders = [spelled.get(_values(part.folder), part.folder) for part in parts]
+        partition = _partition_of(parts)
+        spelled = {partition(folder): folder for folder in map(_folder, found)}
+        folders = [spelled.get(partition(p.folder), p.folder) if found else p.folder for p in parts]
         numbers: Counter[str] = Counter()
         stale = [] if spec.keeps else found
         if spec.mode == "replace_partitions":
-            written = set(map(_values, set(folders)))
-            self._require_ours(stale := [n for n in found if _values(_folder(n)) in written])
+            self._require_ours(stale := self._replaced(found, parts))
         for name in found if spec.mode == "append" else ():  # so that the new rows are read last
             if (part := _OURS.fullmatch(name.rpartition("/")[2])) and part[1]:
                 numbers[_folder(name)] = max(numbers[_folder(name)], int(part[1]) + 1)
@@ -151,7 +167,15 @@ def _folder(name: str) -> str:
     return name.rpartition("/")[0]
 
 
-def _values(folder: str) -> object:
-    """What two spellings of one partition's folder have in common."""
-    names = folder.split("/")
-    return tuple(hive.values_in(names).items()) if all("=" in name for name in names) else folder
+def _partition_of(parts: Sequence[Part]) -> Callable[[str], object]:
+    """From a folder to its partition, whose values another program may have spelled otherwise."""
+    types = hive.types_in(parts[0].schemas[0].metadata) if parts else {}
+
+    @cache
+    def partition(folder: str) -> object:
+        if not all("=" in name for name in folder.split("/")):
+            return folder
+        values = hive.values_in(folder.split("/")).items()
+        return tuple((key, hive.meaning(text, types.get(key))) for key, text in values)
+
+    return partition
