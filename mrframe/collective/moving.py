@@ -17,18 +17,19 @@ from mrframe.collective.mesh import Mesh
 from mrframe.collective.operands import (
     ON_DEVICE,
     Array,
-    AsObject,
     Mergeable,
     OperandSpec,
     allocate,
     as_text,
     boxed,
-    map_leaves,
     require_dtype,
     require_place,
+    sent_dtype,
+    store_text,
     unaliased,
     unpack,
     unpack_out,
+    unpack_with_text,
     wrap_result,
 )
 from mrframe.collective.routes import Routes
@@ -47,21 +48,20 @@ class MoveCollectives:
         with self._guard.begin("broadcast"):
             root = self._checked_sender(root, x)
             like = out if x is None else x
-            if out is None and type(x) is not np.ndarray:
-                like = map_leaves(x, _boxed_unless_exact)
-            spec, sources = (None, []) if like is None else unpack(like)
+            spec, sources = (None, []) if like is None else unpack_with_text(like)
             targets = []
             if spec is not None and out is not None:
                 targets = unpack_out(out, spec.nest, [source.shape for source in sources])
                 for source, target in zip(sources, targets, strict=True):
                     require_place(target, isinstance(source, DeviceArray))
-                    require_dtype(target, source.dtype)
+                    if not _takes_text(target, source):
+                        require_dtype(target, source.dtype)
                 sources = unaliased(sources, targets)
 
             spec = self._agree("broadcast", spec, root)
             targets = targets or [_target(None, *leaf) for leaf in spec.leaves]
             for leaf, target in enumerate(targets):
-                with _contiguous(target) as array:
+                with _contiguous(target, sent_dtype(*spec.leaves[leaf][1:])) as array:
                     if self._rank == root and sources[leaf] is not array:
                         array[...] = sources[leaf]
                     self._spread(_flat(array), root)
@@ -107,21 +107,24 @@ class MoveCollectives:
         """`gather` or `all_gather`."""
         with self._guard.begin(name):
             root = self._mesh.checked_rank(root) if name == "gather" else None
-            text = out is None and isinstance(x, str | bytes)  # whose length may differ by rank
-            spec, (source,) = unpack(AsObject(x) if text else x, nested=False)
+            spec, (source,) = unpack_with_text(x, nested=False)
             if root not in (None, self._rank):
                 self._agree(name, spec, root)
                 self._run(schedules.gather, source, source, root)
                 return None
-            target = _target(out, (self._size, *source.shape), *spec.leaves[0][1:])
+            ((shape, dtype, kind),) = spec.leaves
+            dtype = out.dtype if _takes_text(out, source) else dtype
+            target = _target(out, (self._size, *shape), dtype, kind)
             self._agree(name, spec, root)
-            with _contiguous(target) as array:
+            with _contiguous(target, source.dtype) as array:
                 array[self._rank, ...] = source
                 if root is None:
                     self._run(schedules.ring_all_gather, array, array)
                 else:
                     self._run(schedules.gather, array, array, root)
-        return spec.build([as_text(target) if text else target]) if out is None else out
+        if out is not None:
+            return out
+        return spec.build([as_text(target) if isinstance(x, str | bytes) else target])
 
     def merge(self, name: str, x: Mergeable, out: Any, unused: bool, label: Any, root: Any) -> Any:
         """`reduce` or `all_reduce` of an accumulator. A rank with a result merges all states."""
@@ -275,11 +278,10 @@ def _signature(name: str, spec: OperandSpec | None, root: int | None, flag: str)
     return Signature(name, options, spec)
 
 
-def _boxed_unless_exact(value: Any) -> Any:
-    """Text, and a subclass of a number, go as objects: an array would not give them back."""
-    changes = isinstance(value, str | bytes | bytearray | int | float | complex)
-    exact = isinstance(value, np.generic) or type(value) in (bool, int, float, complex)
-    return AsObject(value) if changes and not exact else value
+def _takes_text(out: Any, source: Array) -> bool:
+    """Whether `out` is NumPy's text, and `source` is one object that may be a string for it."""
+    lone = source.dtype.hasobject and not source.ndim
+    return lone and isinstance(out, np.ndarray) and out.dtype.kind in "SU"
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:
@@ -297,11 +299,13 @@ def _flat(array: Array) -> Array:
 
 
 @contextmanager
-def _contiguous(target: Array) -> Iterator[Array]:
-    """`target`, or a contiguous stand-in that is copied to it afterwards."""
-    array = target
-    if not target.flags.c_contiguous:
-        array = allocate(target.shape, target.dtype, isinstance(target, DeviceArray))
+def _contiguous(target: Array, sent: np.dtype[Any] | None = None) -> Iterator[Array]:
+    """`target`, or a contiguous stand-in of the dtype that is sent, which is then copied to it."""
+    array, dtype = target, target.dtype if sent is None else sent
+    if not target.flags.c_contiguous or dtype != target.dtype:
+        array = allocate(target.shape, dtype, isinstance(target, DeviceArray))
     yield array
-    if array is not target:
+    if dtype != target.dtype:
+        store_text(target, array)
+    elif array is not target:
         target[...] = array

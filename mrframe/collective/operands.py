@@ -19,7 +19,10 @@ from mrframe.kernels.cuda.device import as_cupy, current_gpu, is_on_device, is_t
 
 Array = NDArray[Any]
 # A number is one of Python's own, and a value is anything else: a NumPy scalar or a string, say.
-Kind = Literal["array", "tensor", "number", "none", "value", "device_array", "device_tensor"]
+# Text is an array of one string, which is pickled to match a rank that passes Python's own.
+Kind = Literal[
+    "array", "tensor", "number", "none", "value", "text", "device_array", "device_tensor"
+]
 _NOT_ARRAYS = ("number", "none", "value")
 _KINDS: dict[type, Kind] = {bool: "number", int: "number", float: "number", complex: "number"}
 _KINDS[type(None)] = "none"
@@ -48,7 +51,7 @@ class OperandSpec(NamedTuple):
     def facts(self) -> dict[str, str]:
         """What ranks must agree on. One may pass a tensor where another passes an array."""
         described = (
-            f"{dtype_name(dtype)} {shape}" + " on a GPU" * (kind in ON_DEVICE)
+            f"{dtype_name(sent_dtype(dtype, kind))} {shape}" + " on a GPU" * (kind in ON_DEVICE)
             for shape, dtype, kind in self.leaves
         )
         return dict(zip(_paths(self.nest, "x"), described, strict=True))
@@ -92,6 +95,10 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
     return "bfloat16" if dtype == BFLOAT16 else str(dtype)
 
 
+def sent_dtype(dtype: np.dtype[Any], kind: Kind) -> np.dtype[Any]:
+    return np.dtype(object) if kind == "text" else dtype
+
+
 def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec, list[Array]]:
     """The arrays in `x`. Unless `nested`, a list is one array, as NumPy would take it."""
     if type(x) is np.ndarray and x.dtype.kind != "V":  # the usual case, in a third of the time
@@ -104,6 +111,22 @@ def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec
         pairs = list(map(_unwrap, values, _paths(nest, name)))
     leaves = tuple([(array.shape, array.dtype, kind) for array, kind in pairs])
     return OperandSpec(nest, leaves), [array for array, _ in pairs]
+
+
+def unpack_with_text(x: Any, *, nested: bool = True) -> tuple[OperandSpec, list[Array]]:
+    """As `unpack`, but a lone string goes as an object, so its length may differ by rank."""
+    if type(x) is np.ndarray and x.ndim:
+        return unpack(x)
+
+    def marked(value: Any) -> Any:
+        return AsObject(value) if isinstance(value, str | bytes) else value
+
+    spec, arrays = unpack(map_leaves(x, marked) if nested else marked(x), nested=nested)
+    leaves = list(spec.leaves)
+    for index, (shape, dtype, _) in enumerate(leaves):
+        if not shape and dtype.kind in "SU":
+            leaves[index], arrays[index] = (shape, dtype, "text"), arrays[index].astype(object)
+    return OperandSpec(spec.nest, tuple(leaves)), arrays
 
 
 def _stacked(x: Any, name: str) -> Any:
@@ -234,10 +257,18 @@ def boxed(value: Any) -> Array:
 
 def as_text(objects: Array) -> Array:
     """An array of strings or of bytes as NumPy's text, if that holds them exactly."""
-    alike = set(map(type, objects.flat)) in ({str}, {bytes})
+    alike = any(all(isinstance(one, text) for one in objects.flat) for text in (str, bytes))
     return (
         typed if alike and _loses_nothing(objects, typed := np.array(objects.tolist())) else objects
     )
+
+
+def store_text(target: Array, objects: Array) -> None:
+    """Copy strings to an array of NumPy's text, which would otherwise cut them short."""
+    text = as_text(objects)
+    if text.dtype.kind != target.dtype.kind or text.itemsize > target.itemsize:
+        raise UsageError(f"the result, of {text.dtype}, does not fit an array of {target.dtype}")
+    target[...] = text
 
 
 def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:

@@ -1,6 +1,5 @@
 """Values that NumPy would change, and monoids that do not fit an all-reduce."""
 
-import enum
 import http
 import operator
 import threading
@@ -12,14 +11,14 @@ import mrframe as mr
 from mrframe.kernels.compiling.generated import _gist
 from tests.collective.ranks import caught, on_ranks, same
 
-VALUES = [b"ab\0\0", "x", "x\0", "", 3, 2**70, True, 0.1, 2j, bytearray(b"\0"), np.float32(2)]
+VALUES = [b"ab\0\0", "x", "x\0", "", 3, 2**70, True, 0.1, 2j, np.float32(2), np.str_("x")]
 
 
-@pytest.mark.parametrize("value", [*VALUES, http.HTTPStatus.OK, http.HTTPMethod.GET], ids=repr)
+@pytest.mark.parametrize("value", [*VALUES, http.HTTPMethod.GET], ids=repr)
 def test_broadcast_gives_the_same_value_and_type(value):
     def check(comm):
         alone = comm.broadcast(value if comm.rank == 1 else None, root=1)
-        like = value if isinstance(value, enum.Enum) or value == 2**70 else type(value)()
+        like = value if value in (http.HTTPMethod.GET, 2**70) else type(value)()
         return alone, comm.broadcast({"a": [value if comm.rank == 0 else like]})["a"][0]
 
     for results in on_ranks(2, check):
@@ -34,6 +33,50 @@ def test_text_keeps_its_zeros_and_may_differ_in_length():
             comm.rank + 1
         )
         assert comm.all_to_all(["a\0", "b\0"]).tolist() == ["ab"[comm.rank] + "\0"] * 2
+
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize("text", ["abc", b"abc"])
+@pytest.mark.parametrize("other", [lambda text: text, np.array, lambda text: np.array(text)[()]])
+def test_ranks_may_hold_text_in_different_ways(text, other):
+    def check(comm):
+        x, both = other(text) if comm.rank else text, np.array([text, text])
+        blank = other(text.upper()) if comm.rank else text.upper()
+        same(comm.all_gather(x), both)
+        for one in range(2):
+            mine = comm.rank == one
+            same(comm.all_gather(x, out=np.zeros_like(both) if mine else None), both)
+            gathered = comm.gather(x, root=one, out=np.zeros_like(both) if mine else None)
+            assert gathered.tolist() == [text, text] if mine else gathered is None
+            assert comm.broadcast(x if mine else blank, root=one) == text
+            out = None if mine else np.zeros((), both.dtype)
+            assert comm.broadcast(x if mine else None, root=one, out=out) == text
+            assert comm.broadcast([x], root=one, out=[np.zeros((), both.dtype)]) == [text]
+
+    on_ranks(2, check)
+
+
+def test_an_array_of_one_string_keeps_its_dtype():
+    def check(comm):
+        x = np.array("abc", "U9")
+        same(comm.broadcast(None if comm.rank else x), x)
+        same(comm.all_gather(x), np.array(["abc", "abc"], "U9"))
+
+    on_ranks(2, check)
+
+
+@pytest.mark.parametrize("text", ["abcd", "ab\0", b"abc"])
+def test_text_is_not_changed_to_fit_out(text):
+    (error,) = on_ranks(1, lambda comm: caught(comm.all_gather, text, out=np.zeros(1, "U3")))
+    assert "does not fit an array of <U3" in str(error)
+
+
+def test_a_subclass_of_int_and_a_bytearray_match_the_arrays_that_numpy_makes_of_them():
+    def check(comm):
+        assert comm.broadcast(0 if comm.rank else http.HTTPStatus.OK) == 200
+        received = comm.broadcast(np.zeros(2, np.uint8) if comm.rank else bytearray(b"a\0"))
+        assert bytes(received) == b"a\0"
 
     on_ranks(2, check)
 
