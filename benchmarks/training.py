@@ -92,7 +92,7 @@ def against_one_array() -> Iterator[Race]:
         tensors = [torch.zeros(nbytes // 4) for _ in range(TENSORS)]
         array = np.zeros(TENSORS * nbytes // 4, np.float32)
         calls = (partial(comm.all_reduce, x, out=x) for x in (tensors, array))
-        yield Race(f"{TENSORS} tensors of {nbytes} bytes", *calls, 1 / 5 if nbytes >= KIB else None)
+        yield Race(f"{TENSORS} tensors of {nbytes} bytes", *calls, 1 / 5)
 
 
 def seconds(call: Call) -> float:
