@@ -66,7 +66,7 @@ class Accumulator(Mergeable):
             batches = computing.operator(batches)
 
         def owned(batch: pa.RecordBatch) -> pa.RecordBatch:
-            """A state may keep its rows, and the caller may write to their memory again."""
+            """A copy of the needed columns, as a state may keep rows that the caller reuses."""
             require(wanted, batch.schema.names)
             return tables.batch_of({n: pa.concat_arrays([batch[n]]) for n in wanted}, len(batch))
 

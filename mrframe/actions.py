@@ -47,7 +47,7 @@ def explain(plan: Plan, options: Options) -> str:
 
 
 def types_are_certain(plan: Plan) -> bool:
-    """Whether no source may yet find rows that its columns' types cannot hold."""
+    """Whether the plan's column types are final: no source can revise them as it reads."""
     _refresh(plan)
     return not any(source.provisional or source.open_ended for source in sources(plan))
 

@@ -19,7 +19,7 @@ CELL_CHARACTERS = 80  # of a preview
 def print_table(
     table: pa.Table, bars: str | None, limit: int | None, stream: TextIO, *, preview: bool = False
 ) -> None:
-    """`bars` names a column to chart. A `preview` gives the types, and cuts long values."""
+    """Print a table. `bars` names a column to chart. A `preview` adds types, and cuts values."""
     from rich import box
     from rich.bar import Bar
     from rich.console import Console
@@ -29,7 +29,7 @@ def print_table(
     shown = Table(box=box.SIMPLE_HEAD, show_edge=False)
     for field in table.schema:
         side = "left" if columns.is_variable(field.type) else "right"
-        heading = _cell(field.name) + f"\n{_cell(str(field.type), preview)}" * preview
+        heading = _cell(field.name) + (f"\n{_cell(str(field.type), True)}" if preview else "")
         shown.add_column(Text(heading), justify=side, overflow="fold")  # type: ignore[arg-type]
     heights = table[bars].to_pylist() if bars else []
     tallest = max(heights, default=0) or 1
@@ -43,7 +43,7 @@ def print_table(
 
 
 def as_html(types: Mapping[str, Any], table: pa.Table | None, caption: str) -> str:
-    """Every name and value is escaped, so that no data can be taken for markup or for MathJax."""
+    """An HTML table. Names and values are escaped, so none is taken for markup or for MathJax."""
 
     def row(tag: str, values: Sequence[Any]) -> str:
         cells = (f"<{tag}>{html.escape(_cell(value, True))}</{tag}>" for value in values)

@@ -44,15 +44,14 @@ from mrframe.options import KEEP
 from mrframe.plan.computed import with_inputs, without
 from mrframe.plan.keyed import (
     Distinct,
-    FirstRows,
+    DistinctOn,
     MapGroups,
     ReduceByKey,
     RepartitionByKey,
-    Scan,
-    WindowedScan,
 )
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Join, Map, Read, Repartition, Sort, Union
+from mrframe.plan.scans import with_scan
 from mrframe.shards import Shard, shards_of
 
 if TYPE_CHECKING:
@@ -257,12 +256,15 @@ class Frame(Dataset):
         return self._next(Union(sides, of_frames=True), *others)
 
     def distinct(self, subset: Keys | None = None) -> Frame:
-        """Each different row once, in no set order; or the first of those with one `subset`."""
+        """Drop duplicate rows. With `subset`, keep the first row for each value of those columns.
+
+        The result is in no set order.
+        """
         partitions = self._options.partitions
         if subset is None:
             return self._next(Distinct(self._plan, partitions=partitions))
         rows = with_inputs(self._plan, subset, "distinct")
-        node = FirstRows(rows.plan, keys=rows.keys, partitions=partitions)
+        node = DistinctOn(rows.plan, keys=rows.keys, partitions=partitions)
         return self._next(without(node, rows.unnamed))
 
     def sort(self, keys: Keys, descending: bool | Sequence[bool] = False) -> Frame:
@@ -341,7 +343,7 @@ class Frame(Dataset):
         print_table(self.limit(rows).to_arrow(), None, None, sys.stdout, preview=True)
 
     def describe(self) -> Frame:
-        """Run once, and return a row of figures for each column, as a Frame that prints as a table.
+        """Run once, and return summary statistics: a row for each column, which prints as a table.
 
         `distinct` and the quartiles are estimates, to about 2% and 1%.
         """
@@ -484,46 +486,18 @@ class Frame(Dataset):
         shown = table if isinstance(self, Preview) else table[:PREVIEW_ROWS]
         return as_html(types, tables.exported(shown), f"{len(shown):,} of {len(table):,} rows")
 
-    def _windowed(self, window: Window, results: dict[str, Any], exclusive: bool) -> Frame:
-        rows = with_inputs(self._plan, _given(window.keys), "Window", results)
-        order = with_inputs(rows.plan, _given(window.order_by), "order_by")
-        added = [*rows.unnamed, *(name for name in order.unnamed if name not in rows.unnamed)]
-        monoids = {name: one for name, one in rows.aggregates.items() if not isinstance(one, Shift)}
-        if not rows.keys and window.last is None and len(monoids) == len(results):
-            # Unlike a window with no keys, a sort and a plain scan are shared among the workers.
-            ordered = Frame(order.plan, self._options).sort(order.keys) if order.keys else self
-            return self._next(
-                without(ordered._scan((), results, exclusive=exclusive)._plan, order.unnamed)
-            )
-        node = WindowedScan(
-            order.plan,
-            monoids,
-            exclusive,
-            rows.aggregates,
-            order.keys,
-            window.last,
-            keys=rows.keys,
-            partitions=self._options.partitions if rows.keys else 1,
-            partitioner=self._options.partitioner if rows.keys else None,
-            device=self._options.device,
+    def _scan(self, over: Any, aggregates: dict[str, Any], *, exclusive: bool) -> Frame:
+        options = self._options
+        plan = with_scan(
+            self._plan,
+            over,
+            aggregates,
+            exclusive=exclusive,
+            partitions=options.partitions,
+            partitioner=options.partitioner,
+            device=options.device,
         )
-        return self._next(without(node, added))
-
-    def _scan(self, keys: Any, aggregates: dict[str, Any], *, exclusive: bool) -> Frame:
-        if not aggregates:
-            raise UsageError("a scan needs an aggregate, as in scan(total=mr.Sum('x'))")
-        if isinstance(keys, Window):
-            return self._windowed(keys, aggregates, exclusive)
-        rows = with_inputs(self._plan, _given(keys), "scan", aggregates)
-        node = Scan(
-            rows.plan,
-            rows.aggregates,
-            exclusive,
-            keys=rows.keys,
-            partitions=self._options.partitions if rows.keys else None,
-            device=self._options.device,
-        )
-        return self._next(without(node, rows.unnamed))
+        return self._next(plan)
 
 
 class Preview(Frame):
@@ -541,11 +515,6 @@ class Preview(Frame):
 
         print_table(self._table, None, None, text := io.StringIO(), preview=True)
         return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
-
-
-def _given(keys: Any) -> Any:
-    """None, if there are no keys."""
-    return keys if is_expression(keys) or keys else None
 
 
 def _flat(names: Sequence[Any]) -> Any:

@@ -28,7 +28,7 @@ from mrframe.operators.records.transforms import (
 )
 from mrframe.options import KEEP
 from mrframe.plan.keyed import ReduceRecords, RepartitionByKey
-from mrframe.plan.nodes import Enumerate, Join, Map, Repartition, Sort, Union
+from mrframe.plan.nodes import Join, Map, Repartition, Sort, Union, ZipWithIndex
 
 if TYPE_CHECKING:
     from mrframe.io.commit.output import WriteMode
@@ -75,7 +75,7 @@ class Records(Dataset):
 
     def zip_with_index(self) -> Records:
         """A pair of each record and its position, from 0."""
-        return self._next(Enumerate(self._plan))
+        return self._next(ZipWithIndex(self._plan))
 
     def filter(self, function: Callable[[Any], Any]) -> Records:
         """Keep the records for which `function` is true."""
@@ -99,7 +99,7 @@ class Records(Dataset):
         return self.reduce_by_key(read, partitions=partitions)
 
     def cogroup(self, other: Records, *, partitions: int | None = None) -> Records:
-        """From two lots of (key, value) pairs, (key, (values, other's values)) for each key."""
+        """Group both sides' (key, value) pairs by key: (key, (values, other's values)) for each."""
         ours, theirs = self.map_values(_on_left), _records(other, "cogroup").map_values(_on_right)
         both = Monoid(([], []), _extend_sides, update=_append_to_side, name="cogroup")
         return ours.union(theirs).reduce_by_key(both, partitions=partitions)
@@ -210,7 +210,7 @@ class Records(Dataset):
         overwrite: bool = False,
         filesystem: FileSystem = None,
     ) -> None:
-        """As a Frame's, with each record as one JSON value."""
+        """Run, and write each record as one JSON value, with the options of `Frame.write_json`."""
         from mrframe.io.formats import EncodedJson
         from mrframe.io.spelling import json_record
         from mrframe.writers import WriteOptions, json_format

@@ -1,5 +1,7 @@
 """Handles to equal parts of a Frame, which any process on the same Ray can read."""
 
+from __future__ import annotations  # or np.random would load with every Frame
+
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,8 +19,8 @@ from mrframe.execution.task import TaskResult
 from mrframe.kernels import tables
 from mrframe.operators.conversion import BatchFormat, converter
 
-SHUFFLE_BYTES = 64 * 2**20  # of rows that are mixed with one another
-SHUFFLED_RUNS = 1024  # runs of adjacent rows that make up so many
+SHUFFLE_BYTES = 64 * 2**20  # the buffer whose rows are mixed with one another
+SHUFFLED_RUNS = 1024  # runs of adjacent rows in one such buffer
 _INDEX_BYTES = 16  # what choosing and mixing a row takes
 
 
@@ -54,19 +56,15 @@ class Shard:
         """
         convert, rows = converter(format), checked_count(rows, "rows")
         pieces = self._read(self._rows) if shuffle is None else self._shuffled(_generator(shuffle))
-        return map(convert, self._cut(pieces, rows))
-
-    def _cut(self, pieces: Iterator[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+        runs = tables.exact_runs(filter(len, pieces), rows)
         schema = tables.exported_schema(self._schema)
-        held = pa.Table.from_batches([], schema)
-        for _ in range(0, self._longest, rows):
-            while len(held) < rows and (piece := next(pieces, None)) is not None:
-                held = pa.Table.from_batches([*held.to_batches(), piece], schema)
-            yield held.slice(0, rows)
-            held = held.slice(rows)
+        return (
+            convert(pa.Table.from_batches(next(runs, []), schema))
+            for _ in range(0, self._longest, rows)
+        )
 
     def _shuffled(self, random: np.random.Generator) -> Iterator[pa.RecordBatch]:
-        """Short runs of rows are drawn from all over the shard to fill a buffer, which is mixed."""
+        """The rows in random order: runs from all over the shard fill a buffer, which is mixed."""
         capacity = max(SHUFFLE_BYTES // self._row_bytes, 1)
         run = max(capacity // SHUFFLED_RUNS, 1)
         starts = random.permutation(np.arange(0, self.num_rows, run))

@@ -21,9 +21,9 @@ from mrframe.io.stores import in_parallel
 from mrframe.kernels import columns, tables
 from mrframe.operators.write import Write
 from mrframe.options import Options
-from mrframe.plan.keyed import WritePartitions
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Map
+from mrframe.plan.write import WritePartitions
 
 SAMPLED_FILES = 16  # of a dataset that is added to
 
@@ -44,7 +44,7 @@ class WriteOptions:
     single: bool = False  # whether to write one file, whatever the path's suffix
 
     def resolved(self, format: Format) -> tuple[Format, OutputSpec]:
-        """One file if the path ends as one of this format does; otherwise a folder."""
+        """The format with its codec, and what to write: one file if the path ends as one does."""
         mode = self.mode or ("overwrite" if self.overwrite else "error")
         if mode not in (modes := get_args(WriteMode)):
             raise UsageError(f"mode must be one of {', '.join(modes)}, not {mode!r}")
@@ -112,14 +112,17 @@ def _write(
         if not all(format.agrees(schema, schemas[0]) for schema in schemas):
             parts, schemas = parts_of(replace(writer, schema=_common(schemas)), spec.keys)
         with output.writing():
-            if (staying := output.staying(parts)) and parts and isinstance(format, Parquet):
-                _require_joinable(target, staying, schemas[0], spec.keys)
+            if (kept := output.kept_files(parts)) and parts and isinstance(format, Parquet):
+                _require_compatible_schema(target, kept, schemas[0], spec.keys)
             is_whole = len(parts) == 1 and isinstance(format, Parquet)
             # With no rows, a file still holds the columns; but only if it would be alone.
-            lone = not (parts or spec.keys or staying)
+            lone = not (parts or spec.keys or kept)
             if lone or not (spec.suffix or is_whole):
                 parts = [_joined(output.staging, format, schemas[0], parts)]
-        output.commit_folder(parts) if spec.suffix else output.commit_file(parts[0])
+        if spec.suffix:
+            output.commit_folder(parts)
+        else:
+            output.commit_file(parts[0])
 
 
 def _parts(plan: Plan, options: Options, writer: Write, keys: tuple[str, ...]) -> Parts:
@@ -137,10 +140,10 @@ def _common(schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema(fields, schemas[0].metadata)
 
 
-def _require_joinable(
+def _require_compatible_schema(
     target: Location, files: list[Location], schema: pa.Schema, keys: tuple[str, ...]
 ) -> None:
-    """Rows whose types cannot be widened to fit the others would leave a dataset unreadable."""
+    """Refuse to add Parquet rows whose types would leave the existing dataset unreadable."""
     import pyarrow.parquet as pq
 
     def schema_of(file: Location) -> pa.Schema:

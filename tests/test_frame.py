@@ -142,6 +142,15 @@ def test_misuse_is_named(frame, misuse, message):
         misuse(frame)
 
 
+def test_a_frame_loads_neither_the_writers_nor_random_numbers():
+    source = """
+import sys
+from mrframe import Frame, read_parquet
+print(sorted({"filelock", "mrframe.io.formats", "numpy.random"} & set(sys.modules)))
+"""
+    assert python("-c", source).stdout == "[]\n"
+
+
 def test_nothing_heavy_loads_until_it_is_used():
     source = """
 import sys, mrframe as mr

@@ -73,7 +73,7 @@ class Monoid:
 
         `lift` gets one argument for each, and a row with a null in any is skipped.
         """
-        return self._variant(columns=tuple(map(self._name_of, columns)))
+        return self._variant(columns=tuple(column_name(column, self) for column in columns))
 
     def reduce(self, values: Iterable[Any]) -> Any:
         """Fold `values` from the left, in plain Python: what every other path must agree with.
@@ -96,9 +96,6 @@ class Monoid:
     def _skips_rows(self) -> bool:
         """Whether a row of Python values with a `None` in it is passed over."""
         return self._skips_none or bool(self.columns)
-
-    def _name_of(self, column: Input) -> str:
-        return column_name(column, self)
 
     def _variant(self, **changes: Any) -> Self:
         variant = copy.copy(self)

@@ -9,6 +9,7 @@ From the top down:
     prepared              a reducing call's checked options, reductions and buckets
     agreement             the check that every rank made the same call
     background            the thread on which non-blocking calls run
+    strings               single strings as operands
     operands              arrays, tensors, and lists and dicts of them
     layouts               the addresses and shapes of many arrays, read in compiled code
     reductions, monoids   an `op` bound to a dtype

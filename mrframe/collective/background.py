@@ -10,7 +10,10 @@ from mrframe.collective.watchdog import SPIN_SECONDS, Watchdog
 
 
 class AsyncCalls:
-    """A queue of calls. A future's callbacks run on its thread, and may make calls of their own."""
+    """A rank's non-blocking calls, which one thread runs in order.
+
+    A future's callbacks run on that thread too, and may make calls of their own.
+    """
 
     def __init__(self, watch: Watchdog) -> None:
         self.last: Future[Any] | None = None  # which ends after every call and its callbacks

@@ -29,7 +29,7 @@ _FOR_GOOD = -1  # its run, unless the sender will be back for the next
 
 
 class Delivery(NamedTuple):
-    """A receive, or a send with the bytes that it has yet to write."""
+    """A send or a receive that has been started. A send holds the bytes yet to be written."""
 
     future: Future[Any]
     peers: Sequence[int]
@@ -81,7 +81,7 @@ class _Peer:
 
 
 class Mailbox:
-    """One rank's messages."""
+    """One rank's point-to-point messages: those being sent, and those yet to be received."""
 
     def __init__(self, sockets: Mapping[int, socket.socket], watch: Watchdog) -> None:
         self.failure: CollectiveError | None = None
@@ -91,13 +91,13 @@ class Mailbox:
         self._receives: list[Delivery] = []
         self._lock = threading.RLock()  # a future's callback, or a finalizer, may come back in
         self._closed = False
-        self._alarm, self._bell = socket.socketpair()
-        self._bell.setblocking(False)
+        self._wakeup_reader, self._wakeup_writer = socket.socketpair()
+        self._wakeup_writer.setblocking(False)
         self._thread = threading.Thread(target=self._serve, name="mrframe-mailbox", daemon=True)
         self._thread.start()
 
     def send(self, x: Any, peer: int, tag: int) -> Delivery:
-        """`x`'s arrays are in use until the delivery is done."""
+        """Start sending `x`, whose arrays are in use until the delivery is done."""
         run = self._begin("send", tag)
         unsent = deque(messages.encode(x, tag, run))
         with self._lock:
@@ -106,7 +106,7 @@ class Mailbox:
             return self._post(Delivery(Future(), [peer], tag, run, unsent))
 
     def receive(self, peer: int | None, tag: int) -> Delivery:
-        """The delivery's result is the next `Message` with this tag from `peer`, or from any."""
+        """Start receiving the next `Message` with this tag from `peer`, or if None, from any."""
         peers = list(self._peers) if peer is None else [peer]
         delivery = Delivery(Future(), peers, tag, self._begin("recv", tag))
         with self._lock:
@@ -136,18 +136,18 @@ class Mailbox:
         self._wake()
 
     def close(self) -> None:
-        """Follows `Watchdog.leave`, and passes its reason on."""
+        """Stop the thread, and tell the peers why this rank left. Call `Watchdog.leave` first."""
         if os.getpid() == self._process:
             with self._lock:
                 self._leave(_FOR_GOOD, reason := str(self._watch.failure))
                 self._closed = True
                 for peer in self._peers.values():
-                    self._lose(peer, reason)
+                    self._disconnect(peer, reason)
             self._wake()
             if threading.current_thread() is not self._thread:  # where a finalizer may run
                 self._thread.join(CLOSE_LAG)
-        self._alarm.close()
-        self._bell.close()
+        self._wakeup_reader.close()
+        self._wakeup_writer.close()
 
     def _begin(self, name: str, tag: Any) -> int:
         if not isinstance(tag, Integral) or not _LEAVING < int(tag) < 2**63:
@@ -171,14 +171,14 @@ class Mailbox:
             with suppress(OSError):
                 self._peers[peers[0]].socket.shutdown(socket.SHUT_WR)
             reason = f"{name_ranks(peers)} took no message within {timeout:g} s"
-            self._lose(self._peers[peers[0]], reason)
+            self._disconnect(self._peers[peers[0]], reason)
 
     def _error(self, name: str, reason: str, culprits: Sequence[int]) -> CollectiveError:
         return self._watch.error(f"{name} failed: {reason}", culprits)
 
     def _wake(self) -> None:
         with suppress(OSError):
-            self._bell.send(b".")
+            self._wakeup_writer.send(b".")
 
     def _serve(self) -> None:
         while True:
@@ -186,11 +186,10 @@ class Mailbox:
                 if self._closed:
                     return
                 poll, watched = select.poll(), {}
-                poll.register(self._alarm, select.POLLIN)
+                poll.register(self._wakeup_reader, select.POLLIN)
                 for peer in self._peers.values():
-                    events = select.POLLIN * (not self._is_full(peer)) | select.POLLOUT * bool(
-                        peer.sends
-                    )
+                    events = 0 if self._is_full(peer) else select.POLLIN
+                    events |= select.POLLOUT if peer.sends else 0
                     if events and not peer.why_gone(_FOR_GOOD):
                         poll.register(peer.socket, events)
                         watched[peer.socket.fileno()] = peer
@@ -198,25 +197,25 @@ class Mailbox:
             with self._lock:
                 for descriptor, events in () if self._closed else ready:
                     if descriptor in watched:
-                        self._attend(watched[descriptor], events)
+                        self._transfer(watched[descriptor], events)
                     else:
-                        self._alarm.recv(4096)
+                        self._wakeup_reader.recv(4096)
 
     # The rest is called with the lock held.
 
-    def _attend(self, peer: _Peer, events: int) -> None:
+    def _transfer(self, peer: _Peer, events: int) -> None:
         with suppress(OSError):  # reading will find the end too, after the peer's last words
             peer.write()
         try:
             message = peer.read() if events != select.POLLOUT else None
         except OSError:
-            return self._lose(peer, f"rank {peer.rank} died")
+            return self._disconnect(peer, f"rank {peer.rank} died")
         except MemoryError:
-            return self._lose(peer, f"there is no memory for a message from rank {peer.rank}")
+            return self._disconnect(peer, f"there is no memory for a message from rank {peer.rank}")
         if message is None:
             return None
         if message.tag == _LEAVING and message.run == _FOR_GOOD:
-            return self._lose(peer, message.load())
+            return self._disconnect(peer, message.load())
         if message.tag == _LEAVING:
             peer.left = message.run, message.load()
         elif message.run >= self._watch.run:
@@ -239,7 +238,7 @@ class Mailbox:
             if not peer.why_gone(_FOR_GOOD):
                 self._post(Delivery(Future(), [peer.rank], _LEAVING, run, deque(notice)))
 
-    def _lose(self, peer: _Peer, reason: str) -> None:
+    def _disconnect(self, peer: _Peer, reason: str) -> None:
         peer.left = _FOR_GOOD, peer.why_gone(_FOR_GOOD) or reason
         while peer.sends:
             peer.sends.popleft().future.set_exception(self._error("send", reason, [peer.rank]))

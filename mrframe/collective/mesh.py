@@ -26,7 +26,7 @@ from mrframe.kernels.compiling.jit import entry_point
 TRANSPORTS = ("auto", "shm", "tcp")
 # Connecting may have to wait for a peer that is still compiling, however short the timeout is.
 LEAST_TIME_TO_CONNECT = 30.0
-_LONGEST_SOCKET_TIMEOUT = 86_400.0
+LONGEST_SOCKET_TIMEOUT = 86_400.0
 # About 10 us of looking, which most waits end within, unless the peer needs this core to go on.
 _TRIES = 500
 
@@ -38,6 +38,11 @@ def check_options(timeout: object, transport: object) -> None:
         raise UsageError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if transport not in TRANSPORTS:
         raise UsageError(f"transport must be one of {', '.join(TRANSPORTS)}, not {transport!r}")
+
+
+def time_to_connect(timeout: float) -> float:
+    """How long ranks with this timeout wait for one another while they connect."""
+    return min(max(timeout, LEAST_TIME_TO_CONNECT), LONGEST_SOCKET_TIMEOUT)
 
 
 class Mesh:
@@ -57,10 +62,6 @@ class Mesh:
         transport: str,
     ) -> None:
         """Connect to every rank, as they do the same. The listener is closed afterwards."""
-        # Numba starts up with its first kernel. Now is better than while a peer's timeout runs.
-        for function in (*shm.COMPILED, programs.interpret):
-            entry_point(function)
-        self.layouts, self.table = LayoutReader(), programs.Table()
         self.rank, self.size = rank, len(addresses)
         self.address, self.secret, self.asked_transport = addresses[rank], secret, transport
         nodes: dict[str, list[int]] = {}
@@ -76,7 +77,16 @@ class Mesh:
         self.transport = "tcp" if not by_memory else "shm" if len(nodes) == 1 else "shm+tcp"
         channels: list[Channel] = [(peer, purpose) for peer in near for purpose in LOCAL]
         channels += [(peer, purpose) for peer in far for purpose in REMOTE]
-        patience = min(max(timeout, LEAST_TIME_TO_CONNECT), _LONGEST_SOCKET_TIMEOUT)
+        patience = time_to_connect(timeout)
+        # Either every rank runs programs or none does: only a program collects a program's replies.
+        runs_programs = bool(near) and not far
+
+        # Numba starts up with its first kernel. Now is better than while a peer's timeout runs.
+        self.layouts, self.table = LayoutReader(), programs.AddressTable()
+        for function in shm.COMPILED if near else ():
+            entry_point(function)
+        if runs_programs:
+            entry_point(programs.interpret)
 
         with ExitStack() as on_failure:
             try:
@@ -100,9 +110,8 @@ class Mesh:
         tries = 1 if len(here) > _cores() else _TRIES
         shared = {p: shm.ShmLink(p, outboxes[rank], outboxes[p], watch, tries) for p in near}
         self.links: dict[int, shm.ShmLink | tcp.TcpLink] = {**shared}
-        # Either every rank has one or none has: a program's replies need a program to collect them.
         self.programs = None
-        if near and not far:
+        if runs_programs:
             self.programs = programs.ProgramRunner(shared, self.table, watch, tries)
         landing = np.empty(SEGMENT_BYTES, np.uint8)  # shared: a rank borrows one message at a time
         for peer in far:

@@ -20,7 +20,7 @@ _SIZE = np.dtype("<i8")
 
 
 class Message(NamedTuple):
-    """What has arrived from `peer`, during one `Group.run`."""
+    """A message that has arrived from `peer`, and is valid only in the `Group.run` that sent it."""
 
     peer: int
     tag: int
@@ -37,7 +37,7 @@ class Message(NamedTuple):
 
 
 def encode(x: Any, tag: int, run: int) -> list[memoryview]:
-    """The bytes to send, of which the later ones are the memory of `x`'s arrays."""
+    """A message as buffers to send: its header and pickle, then the memory of each array."""
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     try:
         _ArrayPickler(stream, 5, buffer_callback=buffers.append).dump(x)

@@ -191,7 +191,7 @@ class PythonReduction(_MonoidReduction):
 
 
 def _broadcasts(monoid: Monoid, length: int) -> bool:
-    """Whether a monoid takes a number for a vector of this length, filling its state with it."""
+    """Whether a monoid over vectors of this length would broadcast a lone number to a vector."""
     for path, empty in leaves(monoid.identity):
         if isinstance(empty, np.ndarray) and length > 1 and empty.shape[-1:] == (length,):
             with suppress(Exception):  # whatever it raises, it does not take both

@@ -20,20 +20,18 @@ from mrframe.collective.operands import (
     Mergeable,
     OperandSpec,
     allocate,
-    as_text,
     boxed,
     require_dtype,
     require_place,
     sent_dtype,
-    store_text,
     unaliased,
     unpack,
     unpack_out,
-    unpack_with_text,
     wrap_result,
 )
 from mrframe.collective.routes import Routes
 from mrframe.collective.schedules import Schedule
+from mrframe.collective.strings import as_text, store_text, takes_text, unpack_with_text
 from mrframe.errors import UsageError
 
 
@@ -54,7 +52,7 @@ class MoveCollectives:
                 targets = unpack_out(out, spec.nest, [source.shape for source in sources])
                 for source, target in zip(sources, targets, strict=True):
                     require_place(target, isinstance(source, DeviceArray))
-                    if not _takes_text(target, source):
+                    if not takes_text(target, source):
                         require_dtype(target, source.dtype)
                 sources = unaliased(sources, targets)
 
@@ -113,7 +111,7 @@ class MoveCollectives:
                 self._run(schedules.gather, source, source, root)
                 return None
             ((shape, dtype, kind),) = spec.leaves
-            dtype = out.dtype if _takes_text(out, source) else dtype
+            dtype = out.dtype if takes_text(out, source) else dtype
             target = _target(out, (self._size, *shape), dtype, kind)
             self._agree(name, spec, root)
             with _contiguous(target, source.dtype) as array:
@@ -126,10 +124,12 @@ class MoveCollectives:
             return out
         return spec.build([as_text(target) if isinstance(x, str | bytes) else target])
 
-    def merge(self, name: str, x: Mergeable, out: Any, unused: bool, label: Any, root: Any) -> Any:
+    def merge(
+        self, name: str, x: Mergeable, out: Any, default_op: bool, label: Any, root: Any
+    ) -> Any:
         """`reduce` or `all_reduce` of an accumulator. A rank with a result merges all states."""
         with self._guard.begin(name):
-            if not unused or (out is not None and out is not x):
+            if not default_op or (out is not None and out is not x):
                 raise UsageError("an Accumulator takes no op or weight, and no out but itself")
             root = self._mesh.checked_rank(root) if name == "reduce" else None
             signature = Signature(name, {"root": str(root), **x._definition()})
@@ -141,9 +141,8 @@ class MoveCollectives:
             if root is None:
                 self._run(schedules.ring_all_gather, states, states)
             else:
-                self._run(
-                    schedules.gather, own := states if root == self._rank else states[:1], own, root
-                )
+                own = states if root == self._rank else states[:1]
+                self._run(schedules.gather, own, own, root)
         return x._merged(states.tolist(), in_place=out is x) if root in (None, self._rank) else None
 
     def concatenate(self, name: str, x: Any, out: Any, root: Any = None) -> Any:
@@ -276,12 +275,6 @@ class MoveCollectives:
 def _signature(name: str, spec: OperandSpec | None, root: int | None, flag: str) -> Signature:
     options = ({} if root is None else {"root": str(root)}) | ({flag: "True"} if flag else {})
     return Signature(name, options, spec)
-
-
-def _takes_text(out: Any, source: Array) -> bool:
-    """Whether `out` is NumPy's text, and `source` is one object that may be a string for it."""
-    lone = source.dtype.hasobject and not source.ndim
-    return lone and isinstance(out, np.ndarray) and out.dtype.kind in "SU"
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], kind: str) -> Array:

@@ -73,11 +73,11 @@ class Mergeable(ABC):
 
     @abstractmethod
     def _packed(self) -> bytes:
-        """Its state."""
+        """Its state, pickled."""
 
     @abstractmethod
     def _merged(self, packed: Sequence[bytes], *, in_place: bool) -> Self:
-        """One like it, or itself, with the merge of these states in place of its own."""
+        """A copy, or if `in_place` this one, whose state is the merge of these pickled states."""
 
 
 @dataclass(frozen=True)
@@ -111,22 +111,6 @@ def unpack(x: Any, name: str = "x", *, nested: bool = True) -> tuple[OperandSpec
         pairs = list(map(_unwrap, values, _paths(nest, name)))
     leaves = tuple([(array.shape, array.dtype, kind) for array, kind in pairs])
     return OperandSpec(nest, leaves), [array for array, _ in pairs]
-
-
-def unpack_with_text(x: Any, *, nested: bool = True) -> tuple[OperandSpec, list[Array]]:
-    """As `unpack`, but a lone string goes as an object, so its length may differ by rank."""
-    if type(x) is np.ndarray and x.ndim:
-        return unpack(x)
-
-    def marked(value: Any) -> Any:
-        return AsObject(value) if isinstance(value, str | bytes) else value
-
-    spec, arrays = unpack(map_leaves(x, marked) if nested else marked(x), nested=nested)
-    leaves = list(spec.leaves)
-    for index, (shape, dtype, _) in enumerate(leaves):
-        if not shape and dtype.kind in "SU":
-            leaves[index], arrays[index] = (shape, dtype, "text"), arrays[index].astype(object)
-    return OperandSpec(spec.nest, tuple(leaves)), arrays
 
 
 def _stacked(x: Any, name: str) -> Any:
@@ -236,7 +220,7 @@ def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
         array = np.asarray(value)
         if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
             exact = np.array(value, object)  # NumPy's text drops zeros from its end
-            array = array if _loses_nothing(exact, array) else exact
+            array = array if same_items(exact, array) else exact
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"{name} cannot be used as an array in host memory: {error}") from None
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
@@ -244,7 +228,8 @@ def _unwrap(value: Any, name: str) -> tuple[Array, Kind]:
     return array, "array" if isinstance(value, np.ndarray) else _KINDS.get(type(value), "value")
 
 
-def _loses_nothing(objects: Array, typed: Array) -> bool:
+def same_items(objects: Array, typed: Array) -> bool:
+    """Whether an array of objects and a typed array hold equal values."""
     return bool(objects.tolist() == typed.tolist())
 
 
@@ -253,22 +238,6 @@ def boxed(value: Any) -> Array:
     box = np.empty((), object)
     box[()] = value
     return box
-
-
-def as_text(objects: Array) -> Array:
-    """An array of strings or of bytes as NumPy's text, if that holds them exactly."""
-    alike = any(all(isinstance(one, text) for one in objects.flat) for text in (str, bytes))
-    return (
-        typed if alike and _loses_nothing(objects, typed := np.array(objects.tolist())) else objects
-    )
-
-
-def store_text(target: Array, objects: Array) -> None:
-    """Copy strings to an array of NumPy's text, which would otherwise cut them short."""
-    text = as_text(objects)
-    if text.dtype.kind != target.dtype.kind or text.itemsize > target.itemsize:
-        raise UsageError(f"the result, of {text.dtype}, does not fit an array of {target.dtype}")
-    target[...] = text
 
 
 def _unwrap_device(value: Any, name: str) -> tuple[Any, Kind]:

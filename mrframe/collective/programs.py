@@ -79,9 +79,8 @@ def translate(
         return Place(buffer, offset + start * itemsize)
 
     for send, receive, merge, final in plan:
-        if (
-            send is not None and send.role is not Role.REPLY
-        ):  # which went back in its request's slot
+        # A reply needs no send, as it goes back in its request's slot.
+        if send is not None and send.role is not Role.REPLY:
             operation = tickets.REQUEST if send.role is Role.REQUEST else tickets.SEND
             size = (send.stop - send.start) * itemsize
             yield ShmInstruction(operation, send.peer, *place(send.start, send.written), size=size)
@@ -153,7 +152,7 @@ def interpret(table: int, links: int, tries: int, code: int, first: int, length:
     return _DONE
 
 
-class Table:
+class AddressTable:
     """The signal, divisor and addresses that a rank's next program is to use."""
 
     def __init__(self) -> None:
@@ -166,7 +165,9 @@ class Table:
 class ProgramRunner:
     """Runs programs over one rank's links, which are all through shared memory."""
 
-    def __init__(self, links: Mapping[int, ShmLink], table: Table, watch: Watchdog, tries: int):
+    def __init__(
+        self, links: Mapping[int, ShmLink], table: AddressTable, watch: Watchdog, tries: int
+    ):
         self._links, self._table, self._watch = links, table, watch
         addresses = [links[peer].address if peer in links else 0 for peer in range(len(links) + 1)]
         self._addresses = np.array(addresses, np.int64)
@@ -174,7 +175,7 @@ class ProgramRunner:
         self._interpret = partial(entry_point(interpret), *constants)
 
     def run(self, program: ShmProgram) -> bool:
-        """False if the program checks that the ranks agree, and they do not."""
+        """Run a program to its end. Returns False if it finds that the ranks' calls differ."""
         at = 0
         while stop := self._interpret(program.address, at, program.length):
             at, reason = divmod(stop, 1 << _REASON_BITS)

@@ -22,7 +22,7 @@ from mrframe.collective.operands import (
 )
 from mrframe.collective.prepared import REMEMBERED_CALLS, Op, PreparedCall, prepare
 from mrframe.collective.reductions import Weights
-from mrframe.collective.replay import Replays
+from mrframe.collective.replay import ReplayCache
 from mrframe.collective.routes import Routes
 from mrframe.errors import UsageError
 
@@ -37,7 +37,7 @@ class ReduceCollectives:
         # Which rank overflows is an accident of the schedule, so none of them warns.
         self._quietly = contextvars.copy_context().run
         self._quietly(np.seterr, all="ignore")
-        self.replays = Replays(mesh, guard, self._quietly)
+        self.replays = ReplayCache(mesh, guard, self._quietly)
 
     def elementwise(
         self,

@@ -50,7 +50,7 @@ _ONE_IN_PLACE: Form = (None, 1, _IN_PLACE)
 
 
 class HazardCheck:
-    """Finds what a layout does not show, and what would make a replay wrong.
+    """Tells whether these arrays are unsafe to replay, for a reason that their layout hides.
 
     Arrays that are written to may overlap. And a tensor may hold the negative of its value, though
     torch's public functions make such a view contiguous only if it has one element.
@@ -84,7 +84,7 @@ class Replay:
     hazards: HazardCheck | None = None
 
 
-class Replays:
+class ReplayCache:
     """One rank's recorded all-reduces of arrays or tensors, and flat lists and dicts of them."""
 
     def __init__(self, mesh: Mesh, guard: CallGuard, quietly: Callable[..., Any]) -> None:
@@ -96,12 +96,14 @@ class Replays:
         mesh.table.words[_STAGE] = self._stage.ctypes.data
 
     def run(self, x: Any, op: object, out: Any, algorithm: object, label: str | None) -> Any:
-        """The call's result, or None if it must take the general path."""
+        """Replay a recorded all-reduce and return its result; or None if there is none to fit."""
         guard = self._guard.begin("all_reduce")
         try:
             # `arrays` keeps them alive, whatever another thread does to the caller's list.
             form, arrays = (
-                (_ONE_IN_PLACE, [x]) if out is x and type(x) is ndarray else _open(x, out)
+                (_ONE_IN_PLACE, [x])
+                if out is x and type(x) is ndarray
+                else _form_and_arrays(x, out)
             )
             replay = self._recorded.get((self._read(id(arrays)), form, op, algorithm))
             if replay is None or (replay.hazards and replay.hazards(arrays)):
@@ -131,7 +133,7 @@ class Replays:
     def record(self, call: PreparedCall, x: Any, op: object, out: Any, algorithm: object) -> None:
         """Keep a call whose arguments the general path has checked."""
         self._mesh.layouts.admit_tensors()
-        form, arrays = _open(x, out)
+        form, arrays = _form_and_arrays(x, out)
         key = (layout := self._read(id(arrays))), form, op, algorithm
         if layout == UNUSABLE or key in self._recorded:
             return
@@ -178,7 +180,7 @@ class Replays:
             yield from (ShmInstruction(COPY, 0, *stage, *b, size) for _, stage, b, size in copies)
 
 
-def _open(x: Any, out: Any) -> tuple[Form, list[Any]]:
+def _form_and_arrays(x: Any, out: Any) -> tuple[Form, list[Any]]:
     """A call's form, and the items of `x` followed by those of another `out`."""
     container, arrays = _items(x)
     if out is x or out is None:

@@ -40,11 +40,10 @@ from mrframe.operators.union import Conform, united
 from mrframe.optimizer import optimize
 from mrframe.optimizer.compile_functions import compile_functions
 from mrframe.optimizer.estimates import Estimates
-from mrframe.plan.keyed import Keyed, Scan
+from mrframe.plan.keyed import Keyed
 from mrframe.plan.node import Plan, changing
 from mrframe.plan.nodes import (
     Cached,
-    Enumerate,
     Join,
     Limit,
     Read,
@@ -53,9 +52,11 @@ from mrframe.plan.nodes import (
     Sample,
     Sort,
     Union,
+    ZipWithIndex,
     fused,
 )
 from mrframe.plan.partitioning import preserves
+from mrframe.plan.scans import Scan
 
 
 class Planner:
@@ -153,8 +154,8 @@ class Planner:
                 return _repartition(node, inputs[0])
             case Sample():
                 return _sample(node, inputs[0])
-            case Enumerate():
-                return _enumerate(node, inputs[0])
+            case ZipWithIndex():
+                return _zip_with_index(node, inputs[0])
             case Union():
                 return _union(node, inputs)
         raise NotImplementedError(f"the planner has no stages for {node}")
@@ -213,8 +214,8 @@ def _sample(node: Sample, rows: Pipeline) -> Planning[Pipeline]:
     return replace(sampled, partitioning=rows.partitioning)
 
 
-def _enumerate(node: Enumerate, rows: Pipeline) -> Planning[Pipeline]:
-    """The records are stored first, so that the very ones that were counted are numbered."""
+def _zip_with_index(node: ZipWithIndex, rows: Pipeline) -> Planning[Pipeline]:
+    """Number the records. They are stored first, so that those counted are those numbered."""
     if rows.tasks > 1:
         rows = yield from materialize(rows)
     starts = [0, *accumulate(block.rows for block in rows.blocks or ())]

@@ -11,7 +11,7 @@ from mrframe.execution.shuffle import write_shards
 from mrframe.execution.stage import Planning, PlanningContext
 from mrframe.execution.task import TaskInput, TaskResult
 from mrframe.operators.scan import RunningAggregation, SendCarries
-from mrframe.plan.keyed import Scan
+from mrframe.plan.scans import Scan
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class Format(ABC):
 
     @property
     def outer_compression(self) -> str | None:
-        """That of the file as a whole."""
+        """The codec that wraps the whole file, if any. Parquet's works inside the file."""
         return None if self.compression == "none" else self.compression
 
     @property
@@ -157,7 +157,9 @@ class Parquet(Format):
         first = next(groups)
         options = {"compression": self.compression or "snappy", "write_page_checksum": True}
         try:
-            writer = pq.ParquetWriter(stream, schema, use_dictionary=_repetitive(first), **options)
+            writer = pq.ParquetWriter(
+                stream, schema, use_dictionary=_dictionary_columns(first), **options
+            )
         except (pa.ArrowException, OSError):
             _require_parquet_types(schema)
             raise
@@ -175,7 +177,7 @@ class Parquet(Format):
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
-    """The last may be empty."""
+    """The batches gathered into Parquet row groups, of which the last may be empty."""
     group: list[pa.RecordBatch] = []
     count = size = 0
     for batch in batches:
@@ -187,8 +189,8 @@ def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterato
     yield pa.Table.from_batches(group, schema)
 
 
-def _repetitive(rows: pa.Table) -> list[str] | bool:
-    """The columns that are worth a dictionary. For other numbers, trying one doubles the time."""
+def _dictionary_columns(rows: pa.Table) -> list[str] | bool:
+    """The columns to encode with a dictionary. Trying one on varied numbers doubles the time."""
     if any(map(pa.types.is_nested, rows.schema.types)):
         return True  # whose parts would each have to be named
 

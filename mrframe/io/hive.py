@@ -36,8 +36,8 @@ def values_in(folders: Iterable[str]) -> dict[str, str | None]:
     return {unquote(k): None if v == NULL else unquote(v) for k, is_, v in pairs if k and is_}
 
 
-def meaning(text: str | None, type_: pa.DataType | None) -> object:
-    """What two spellings of one value of that type have in common, such as "1.5" and "1.50"."""
+def parsed(text: str | None, type_: pa.DataType | None) -> object:
+    """A partition's value in a form that is equal for all its spellings, as "1.5" and "1.50"."""
     if text is None or type_ is None or pa.types.is_string(type_):
         return text
     with suppress(pa.ArrowException, ArithmeticError):

@@ -47,7 +47,7 @@ class Pattern:
     def files(self) -> list[File]:
         with translated(InputError, f"cannot read {self.given}"):
             local = self.location.filesystem is None
-            files = self._settled()
+            files = self._consistent_listing()
             files = files if local or not files else _with_versions(files)
         if files:
             return files
@@ -62,8 +62,11 @@ class Pattern:
             problem += f" on {here}, which runs the job and cannot see {sender}'s disk: {SHARE_IT}"
         raise InputError(problem)
 
-    def _settled(self) -> list[File] | None:
-        """A commit during a listing can leave it half old and half new, but never two alike."""
+    def _consistent_listing(self) -> list[File] | None:
+        """List the files; if a commit may be under way, until two listings agree.
+
+        A commit during a listing can leave it half old and half new.
+        """
         before = None
         for _ in range(MOST_LISTINGS):
             files, committing = (

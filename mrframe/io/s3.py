@@ -3,7 +3,6 @@
 import os
 import pickle
 import time
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -17,7 +16,7 @@ FIRST_PAUSE = 0.05  # as in AWS's own strategy
 
 
 class S3Store(fs.S3FileSystem):  # type: ignore[misc]
-    """Arrow's S3 with more patience. Arrow's own pickle would lose the retries on a worker."""
+    """Arrow's S3 file system with longer timeouts and more retries, which survive pickling."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         patience = {"connect_timeout": CONNECT_SECONDS, "request_timeout": SILENT_SECONDS}
@@ -57,7 +56,7 @@ class RetryingReader:
 
 
 def from_environment(bucket: str) -> S3Store:
-    """AWS's variables are read here, on the driver, so that they hold on every worker."""
+    """The store that AWS's variables describe. The driver reads them, for every worker."""
     variable = os.environ.get
     endpoint = variable("AWS_ENDPOINT_URL_S3") or variable("AWS_ENDPOINT_URL")
     region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION")
@@ -72,12 +71,12 @@ def from_environment(bucket: str) -> S3Store:
     )
 
 
-def like(store: fs.S3FileSystem) -> S3Store:
+def with_retries(store: fs.S3FileSystem) -> S3Store:
     return _store(store.__reduce__()[1][0])
 
 
 def _store(options: dict[str, Any]) -> S3Store:
-    """A store is kept for its connections, and as making one waits for every request under way."""
+    """A cached store, which keeps its connections. Making one waits for all requests under way."""
     settings = [(name, value) for name, value in os.environ.items() if name.startswith("AWS_")]
     return _cached_store(pickle.dumps(options), os.getpid(), tuple(settings))
 
@@ -89,7 +88,10 @@ def _cached_store(options: bytes, *_: object) -> S3Store:
 
 @lru_cache(maxsize=64)
 def _region_of(bucket: str, callers: str | None) -> str:
-    """The caller's region need not be the bucket's. But a private network may reach no other."""
-    with suppress(*[OSError] * bool(callers)):
+    """The bucket's region; or the caller's if S3 cannot be asked, as from a private network."""
+    try:
         return str(fs.resolve_s3_region(bucket))
-    return str(callers)
+    except OSError:
+        if not callers:
+            raise
+        return callers

@@ -93,7 +93,7 @@ class FileSource(Source):
             files = [growing.get(id(file), file) for file in files]
             self._inspect(files)
             self.files, self._size = files, sum(map(_expected_size, files))
-            self._folder_types = _folder_types(files * self.partitioned, self._declared)
+            self._folder_types = _folder_types(files, self._declared) if self.partitioned else {}
 
     def _inspect(self, files: Sequence[File]) -> None:
         """Learn what there is to know of the files before any is read."""

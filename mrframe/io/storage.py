@@ -105,7 +105,7 @@ def locate(path: str | os.PathLike[str], filesystem: FileSystem = None) -> Locat
                 filesystem, inner = fs.FileSystem.from_uri(whole)
             except (pa.ArrowException, OSError) as error:
                 raise OSError(str(error).replace(credentials or "\0", "")) from None
-            filesystem = s3.like(filesystem) if filesystem.type_name == "s3" else filesystem
+            filesystem = s3.with_retries(filesystem) if filesystem.type_name == "s3" else filesystem
     return Location(inner.rstrip("/"), filesystem, f"{scheme}://")
 
 

@@ -24,7 +24,10 @@ _failed_uploads: list[Any] = []
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """The results in order. After an error no more are begun, and none is left running."""
+    """Map `function` over the items on threads, and return the results in order.
+
+    After an error no more are begun, and none is left running.
+    """
     pool = ThreadPoolExecutor(THREADS)
     try:
         return list(pool.map(function, items))
@@ -33,7 +36,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 def has_folders(store: FileSystem) -> bool:
-    """False if folders are only the beginnings of objects' names, and need not be made."""
+    """Whether the store has real folders, which must be made, and not just prefixes of names."""
     base: Any = getattr(store, "base_fs", store)
     return base.type_name not in ("s3", "gcs")
 
@@ -47,9 +50,9 @@ def listed(store: FileSystem, folder: str, *, recursive: bool = False) -> list[F
 
 
 def objects_under(store: FileSystem, folder: str, glob: list[str]) -> list[FileInfo]:
-    """The objects in a folder and below. With the parts of a glob, few more than it can match.
+    """The objects in a folder and below. With a `glob`, only subfolders that match are listed.
 
-    The marks of unfinished commits are always among them, and the marks of folders never.
+    The `UNCOMMITTED` files are always among them, and the empty objects that mark folders never.
     """
     found, folders = [], [folder]
     for part in [*glob, "*"][: glob.index("**") if "**" in glob else max(len(glob), 1)]:
@@ -73,7 +76,7 @@ def objects_under(store: FileSystem, folder: str, glob: list[str]) -> list[FileI
 
 
 def file_at(store: FileSystem, path: str) -> FileInfo | None:
-    """A role that is limited to the objects under a folder may not ask about its name."""
+    """The object at `path`, or None. A role limited to a prefix may be denied it: None too."""
     try:
         return info if (info := store.get_file_info(path)).is_file else None
     except OSError as error:

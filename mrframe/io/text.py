@@ -47,7 +47,7 @@ class TextSource(FileSource):
 
 
 class WholeTextSource(TextSource):
-    """The source behind `read_text(whole=True)`."""
+    """Text files as one row each, for `read_text(whole=True)`."""
 
     def _columns(self) -> dict[str, pa.DataType]:
         return {"text": pa.string()}

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mrframe.algebra.categories import value_type
-from mrframe.algebra.times import is_time_type
+from mrframe.algebra.times import TICKS_PER_SECOND, is_time_type
 from mrframe.errors import OutputError
 from mrframe.io.spelling import duration_text, text_value
 from mrframe.kernels import columns, nesting
 
 _TEXT = pa.large_string()
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _DAYS = -719_162, 2_932_896  # from 1970, to the first of year 1 and the last of year 9999
 _OLD = 1096  # days from 1970; no zone since has been a fraction of a minute from UTC
 
@@ -49,7 +48,7 @@ def to_text(array: pa.Array) -> tuple[pa.Array, bool]:
 def _times(array: pa.Array) -> pa.Array:
     """Dates, times of day and timestamps, in ISO 8601."""
     type_, unit = array.type, getattr(array.type, "unit", "ms")
-    per_day = 1 if type_ == pa.date32() else 86_400 * _PER_SECOND[unit]
+    per_day = 1 if type_ == pa.date32() else 86_400 * TICKS_PER_SECOND[unit]
     days, (first, last) = columns.values(array) // per_day, _DAYS
     present = days[columns.validity([array])] if array.null_count else days
     least, most = present.min(initial=last), present.max(initial=first)

@@ -29,7 +29,7 @@ _MANTISSA = (1 << 52) - 1
 
 
 class Loops(NamedTuple):
-    """The numbers of a reduction's loops."""
+    """Which of the vector loops a reduction uses, by their numbers."""
 
     combine: int
     last: int  # combines, and makes the result of the complete state
@@ -131,7 +131,7 @@ def _of_floats(builder: Any, op: str, a: Any, b: Any, divisor: Any) -> Any:
 
 
 def _divided(builder: Any, total: Any, divisor: Any) -> Any:
-    """Multiplying by a power of two's reciprocal gives the same bits, several times sooner."""
+    """`total / divisor`. For a power of two it multiplies, which is faster and exact."""
     vector = total.type
 
     def repeated(number: Any) -> Any:

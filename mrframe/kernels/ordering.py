@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 
 def stable_order(keys: Sequence[tuple[NDArray[Any], bool]]) -> NDArray[np.int64]:
-    """The rows' positions, once sorted by these columns. With each is whether it descends."""
+    """The rows' positions once sorted. Each key is a column, and whether it descends."""
     places = np.arange(count := len(keys[0][0]), dtype=np.uint64)
     place_bits, order = np.uint64(count.bit_length()), None
     for values, descending in reversed(keys):

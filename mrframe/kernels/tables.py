@@ -96,6 +96,26 @@ def rebatched(pieces: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Record
                     yield batch[start : start + rows]
 
 
+def exact_runs(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[list[pa.RecordBatch]]:
+    """Runs of slices that hold exactly `rows` rows each, and a last run of what is left.
+
+    An empty batch is passed on as a run of its own, for the sake of its columns.
+    """
+    run: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        if not len(batch):
+            yield [batch]
+        while len(batch):
+            run.append(batch[: rows - count])
+            batch, count = batch[rows - count :], count + len(run[-1])
+            if count == rows:
+                yield run
+                run, count = [], 0
+    if run:
+        yield run
+
+
 def joined(run: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """Batches of one schema as a single one, if Arrow can make it.
 

@@ -16,7 +16,7 @@ from mrframe.operators.shuffle import MapOutput
 
 @dataclass(frozen=True, kw_only=True)
 class FirstOfEachKey(HashRepartition):
-    """A map task sends only the rows whose key it has not seen, as far as it can remember."""
+    """Keeps each key's first row. Map tasks drop the repeats that they have memory to notice."""
 
     def write(self, batches: Iterator[Batch], partitions: int, budget: int) -> Iterator[MapOutput]:
         return super().write(self._firsts(batches, budget / 2), partitions, budget)

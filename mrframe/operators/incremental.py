@@ -39,7 +39,7 @@ class IncrementalAggregation(ResumableAggregation):
         return {**vars(self), "_bound": {}}  # compiled code stays in its process
 
     def fold(self, batches: Iterator[pa.RecordBatch], before: PartialStates) -> PartialStates:
-        """`before`, and then the rows of these batches, which have one schema."""
+        """The states of `before`'s rows, followed by those of these batches, of one schema."""
         schema, had_rows, batches = self._unified(batches)
         if not had_rows:
             return self.join([before, PartialStates(schema)])
@@ -115,14 +115,14 @@ class IncrementalAggregation(ResumableAggregation):
         return retyped
 
     def _bind(self, schema: pa.Schema) -> BoundAggregates:
-        """As if keyed, whose states are those of the stored format."""
+        """The aggregates bound to `schema`, always with keyed states, as those are saved."""
         if schema not in self._bound:
             self._bound[schema] = BoundAggregates(self.keys, self.aggregates, schema, keyed=True)
         return self._bound[schema]
 
 
 def _runs(pieces: Sequence[Partials]) -> list[Run]:
-    """With copies of Python states, which a merge or `finalize` may come to change."""
+    """The partials as a reducer's runs. Python states are copied, as a merge may change them."""
     runs = []
     for piece in pieces:
         states = [copy.deepcopy(s) if _holds_objects(s) else s for s in piece.states]

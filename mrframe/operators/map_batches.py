@@ -42,7 +42,9 @@ class MapBatches(MapOperator):
 
     def __call__(self, batches: Batches) -> Batches:
         function, empty = None, None
-        for batch in batches if self.batch_size is None else _exactly(self.batch_size, batches):
+        if self.batch_size is not None:
+            batches = map(_as_one_batch, tables.exact_runs(batches, self.batch_size))
+        for batch in batches:
             if not batch.num_rows:
                 empty = batch
                 continue
@@ -130,22 +132,8 @@ def _as_declared(batch: pa.RecordBatch, schema: pa.Schema, what: str) -> pa.Reco
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _exactly(rows: int, batches: Batches) -> Batches:
-    """The same rows in batches of this many, and a last one of what is left."""
-    held: list[pa.RecordBatch] = []
-    count = 0
-    for batch in batches:
-        if not len(batch):
-            yield batch
-        while len(batch):
-            held.append(batch[: rows - count])
-            batch, count = batch[rows - count :], count + len(held[-1])
-            if count == rows:
-                yield _together(held)
-                held, count = [], 0
-    yield from [_together(held)] if held else ()
-
-
-def _together(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+def _as_one_batch(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
+    if len(pieces) == 1:
+        return pieces[0]
     first, *rest = tables.joined(tables.concat(pieces).to_batches())
     return pa.record_batch(ContiguousTable(pieces).columns) if rest else first

@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mrframe.algebra.monoid import Monoid
+from mrframe.algebra.times import TICKS_PER_SECOND
 from mrframe.algebra.windows import Shift
 from mrframe.dataflow import Batch, Columns, require
 from mrframe.errors import UsageError
@@ -20,11 +21,9 @@ from mrframe.operators.take import ContiguousTable
 
 Rows = NDArray[np.int64]
 
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-
 
 @dataclass(frozen=True, kw_only=True)
-class WindowScan(SortedGroups):
+class WindowAggregation(SortedGroups):
     """Adds each aggregate of each row's window, and each shifted column."""
 
     results: Mapping[str, Monoid | Shift]
@@ -41,13 +40,13 @@ class WindowScan(SortedGroups):
         monoids = {name: one for name, one in self.results.items() if isinstance(one, Monoid)}
         return RunningAggregation(aggregates=monoids, exclusive=self.exclusive)
 
-    def needs(self) -> list[str]:
+    def needed_columns(self) -> list[str]:
         """The columns that it reads."""
         inputs = (name for one in self.results.values() for name in one.columns)
         return list(dict.fromkeys([*self.keys, *self.order_by, *inputs]))
 
     def columns(self, given: Columns) -> Columns:
-        require(self.needs(), given := super().columns(given))
+        require(self.needed_columns(), given := super().columns(given))
         if taken := [name for name in self.results if name in (given or ())]:
             raise UsageError(f"a scan adds columns, but there is already one named {taken[0]!r}")
         if isinstance(self.last, timedelta):
@@ -81,7 +80,7 @@ class WindowScan(SortedGroups):
         bound = scan._bind(schema)
         kernels = [factory.kernel for factory in bound.factories if factory.kernel is not None]
         carried = [kernel.empty(1) for kernel in kernels]  # of the group that a batch ended in
-        firsts = self._firsts(rows, order, groups) if kernels else None
+        firsts = self._window_starts(rows, order, groups) if kernels else None
         # Every row has a state of its own for a moment, and states can be wide.
         step = RUNNING_BYTES // max(sum(kernel.dtype.itemsize for kernel in kernels), 1)
         step, start = max(1, min(step, rows.batch_rows())), 0
@@ -89,7 +88,7 @@ class WindowScan(SortedGroups):
             first, stop = start, min(start + step, rows.rows)
             if firsts is not None and rows.rows:
                 first = int(firsts[start])
-                stop = frames.restart_after(firsts, start, max(stop, 2 * start - first))
+                stop = frames.next_flip(firsts, start, max(stop, 2 * start - first))
             batch = taken(rows.columns, first, stop)
             arrays = bound.inputs(tables.cast(scan._sized(batch.select(inputs)), schema))
             added, own = {}, ids[start:stop] - ids[start : start + 1]
@@ -115,7 +114,7 @@ class WindowScan(SortedGroups):
             if (start := stop) >= rows.rows:
                 return
 
-    def _firsts(self, rows: ContiguousTable, order: Rows, groups: Rows) -> Rows | None:
+    def _window_starts(self, rows: ContiguousTable, order: Rows, groups: Rows) -> Rows | None:
         """Where each row's window starts; None if always where its group does."""
         from mrframe.kernels.grouping import frames
 
@@ -131,8 +130,11 @@ class WindowScan(SortedGroups):
         """`last` in the ticks of that type, rounded up."""
         if type_ is None or pa.types.is_null(type_):
             return None
-        days = {pa.date32(): 86_400 * 10**9, pa.date64(): 10**6}
-        if not (tick := days.get(type_) or _NANOSECONDS.get(getattr(type_, "unit", ""))):
+        if pa.types.is_date32(type_):
+            tick = 86_400 * 10**9  # in nanoseconds
+        elif unit := "ms" if pa.types.is_date64(type_) else getattr(type_, "unit", None):
+            tick = 10**9 // TICKS_PER_SECOND[unit]
+        else:
             holds = f"{self.order_by[0]!r} holds {type_}"
             raise UsageError(f"a window over a span of time needs times or dates, but {holds}")
         assert isinstance(self.last, timedelta)

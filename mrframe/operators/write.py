@@ -26,12 +26,10 @@ from mrframe.operators.sizes import estimate_size
 from mrframe.operators.take import ContiguousTable
 from mrframe.operators.unification import unified
 
-PART_BYTES = (
-    1 << 30
-)  # after which a new file is begun, so that a store can copy each in one request
-OWN_FILE_BYTES = (
-    1 << 22
-)  # of one partition's rows in memory: enough for a task to write them itself
+# After this many bytes a new file is begun, so that a store can copy each in one request.
+PART_BYTES = 1 << 30
+# A map task that holds this many bytes of one partition writes them itself, with no shuffle.
+OWN_FILE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Write(MapOperator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class HiveWrite(HashRepartition):
+class PartitionedWrite(HashRepartition):
     """Writes each partition's rows, without the `keys`, to files of their own, one at a time.
 
     A map task writes the partitions of which it has many rows. It sends the others to a reducer,
@@ -114,19 +112,23 @@ class HiveWrite(HashRepartition):
             yield MapOutput([FrameShard(schema, False, [])] * partitions, 0)
             return
         self.columns(tables.columns_of(schema))
-        for held in _up_to((tables.cast(batch, schema) for batch in batches), budget // 2):
-            pieces, rows = self._pieces(held, partitions)
+        for held in _runs_of_bytes((tables.cast(batch, schema) for batch in batches), budget // 2):
+            pieces, rows = self._write_or_route(held, partitions)
             yield MapOutput([FrameShard(schema, True, some) for some in pieces], rows, schema)
 
-    def _pieces(self, held: list[pa.RecordBatch], partitions: int) -> tuple[list[Any], int]:
-        """For each reducer: a table, and for each folder its parts or a range of that table."""
+    def _write_or_route(self, held: list[pa.RecordBatch], partitions: int) -> tuple[list[Any], int]:
+        """Write the large partitions, and route the others' rows to their reducers.
+
+        Returns what each reducer gets, and how many rows are sent. A reducer gets a table, and for
+        each of its folders either the parts already written or a slice of that table.
+        """
         from mrframe.kernels.grouping.groups import Grouper
         from mrframe.kernels.grouping.segments import sort_by_id
 
         grouper, row_bytes = Grouper(), sum(map(estimate_size, held)) / sum(map(len, held))
         ids = np.concatenate([grouper.ids(batch.select(self.keys).columns) for batch in held])
         keys = pa.schema(map(held[0].schema.field, self.keys))
-        folders = self._folders(grouper.table.keys(), keys)
+        folders, metadata = self._folders(grouper.table.keys(), keys), self._metadata(keys)
         rows = ContiguousTable([batch.drop_columns(list(self.keys)) for batch in held])
         held.clear()
         order, starts = sort_by_id(ids, len(folders))
@@ -136,7 +138,9 @@ class HiveWrite(HashRepartition):
         for folder, own in zip(folders, np.split(order, starts[1:-1]), strict=True):
             to = zlib.crc32(folder.encode()) % partitions
             if len(own) * row_bytes >= OWN_FILE_BYTES:
-                entries[to].append((folder, self._written(folder, rows.in_order(own), keys)))
+                entries[to].append(
+                    (folder, self._write_partition(folder, rows.in_order(own), metadata))
+                )
                 continue
             entries[to].append((folder, slice(counts[to], counts[to] + len(own))))
             sent[to].append(own)
@@ -148,7 +152,7 @@ class HiveWrite(HashRepartition):
         by_folder: dict[str, list[Any]] = defaultdict(list)
         for schema, had_rows, contents in shards:
             if had_rows and schema is not None:
-                keys, (table, entries) = pa.schema(map(schema.field, self.keys)), contents
+                metadata, (table, entries) = self._metadata(schema), contents
                 for folder, entry in entries:
                     by_folder[folder].append(table[entry] if isinstance(entry, slice) else entry)
         parts: list[Part] = []
@@ -158,7 +162,7 @@ class HiveWrite(HashRepartition):
                     parts += chain.from_iterable(run)
                 else:
                     batches = (batch for rows in run for batch in rows.to_batches())
-                    parts += self._written(folder, batches, keys)
+                    parts += self._write_partition(folder, batches, metadata)
         yield parts
 
     def _folders(self, encoded: Any, keys: pa.Schema) -> list[str]:
@@ -168,14 +172,16 @@ class HiveWrite(HashRepartition):
         texts = (column.cast(pa.string()).to_pylist() for column in found.columns)
         return [hive.folder_for(self.keys, values) for values in zip(*texts, strict=True)]
 
-    def _written(self, folder: str, batches: Iterator[Batch], keys: pa.Schema) -> list[Part]:
-        plain = pa.schema([(key.name, value_type(key.type)) for key in keys])
-        metadata = hive.types_as_metadata(plain)
+    def _metadata(self, schema: pa.Schema) -> dict[bytes, bytes]:
+        plain = [(name, value_type(schema.field(name).type)) for name in self.keys]
+        return hive.types_as_metadata(pa.schema(plain))
+
+    def _write_partition(self, folder: str, batches: Iterator[Batch], metadata: Any) -> list[Part]:
         (parts,) = self.writer(batch.replace_schema_metadata(metadata) for batch in batches)
         return [part._replace(folder=folder) for part in parts]
 
 
-def _up_to(batches: Iterator[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
+def _runs_of_bytes(batches: Iterator[pa.RecordBatch], most: int) -> Iterator[list[pa.RecordBatch]]:
     """Runs of batches, each of about `most` bytes."""
     for first in batches:
         run, size = [first], estimate_size(first)

@@ -14,7 +14,7 @@ from mrframe.operators.explode import Explode
 from mrframe.operators.join import LEFT, RIGHT, SIDES, FrameJoiner
 from mrframe.operators.transforms import Rename, Select
 from mrframe.operators.words import Words
-from mrframe.plan.keyed import Distinct, FirstRows, Keyed, ReduceByKey, RepartitionByKey
+from mrframe.plan.keyed import Distinct, DistinctOn, Keyed, ReduceByKey, RepartitionByKey
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Join, Map, Sort, Union
 
@@ -99,7 +99,7 @@ def _of_join(node: Join, joiner: FrameJoiner) -> Sequence[Origins | None]:
 
 def _has_independent_groups(node: Keyed) -> bool:
     """Whether leaving a group out changes nothing but its own row."""
-    if isinstance(node, FirstRows):
+    if isinstance(node, DistinctOn):
         return node.partitioner is None
     if type(node) is not ReduceByKey:  # saved states add groups of their own
         return isinstance(node, Distinct)

@@ -23,7 +23,7 @@ from mrframe.operators.records.conversion import ToRecords
 from mrframe.operators.sort import ByColumns
 from mrframe.operators.transforms import Rename, Select
 from mrframe.operators.words import Words
-from mrframe.plan.keyed import FirstRows, ReduceByKey, RepartitionByKey, Scan, WindowedScan
+from mrframe.plan.keyed import DistinctOn, ReduceByKey, RepartitionByKey
 from mrframe.plan.node import Plan, Rebuilt, push_down
 from mrframe.plan.nodes import (
     Cached,
@@ -37,6 +37,7 @@ from mrframe.plan.nodes import (
     Sort,
     Union,
 )
+from mrframe.plan.scans import Scan, WindowScan
 
 Pruned = tuple[Plan, Sequence[Projection]]  # a node, and what it wants of each input
 
@@ -69,12 +70,13 @@ def _node(node: Plan, wanted: Projection) -> Pruned:
         case Scan() if wanted is not None:
             passed = [name for name in wanted if name not in node.aggregates]
             return node, [_values([*passed, *node.shuffle().projection()])]
-        case WindowedScan() if wanted is not None:
+        case WindowScan() if wanted is not None:
             passed = [name for name in wanted if name not in node.results]
-            return node, [_values([*passed, *node.shuffle().needs()]) or None]  # some, to sort
+            # Rows with no columns cannot be sorted, so if it needs none it gets them all.
+            return node, [_values([*passed, *node.shuffle().needed_columns()]) or None]
         case ReduceByKey():
             return node, [node.shuffle().projection()]
-        case RepartitionByKey(keys=keys) | FirstRows(keys=keys) | Sort(_, ByColumns(keys)) if (
+        case RepartitionByKey(keys=keys) | DistinctOn(keys=keys) | Sort(_, ByColumns(keys)) if (
             wanted is not None
         ):
             return node, [_values([*wanted, *keys])]

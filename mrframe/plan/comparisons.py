@@ -13,9 +13,10 @@ from mrframe.operators.evaluate import Evaluate
 from mrframe.operators.evaluation.arrow_functions import ORDERING
 from mrframe.operators.mapper import MapOperator
 from mrframe.operators.transforms import Rename
-from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups, Scanning
+from mrframe.plan.keyed import Aggregating, Distinct, Keyed, MapGroups
 from mrframe.plan.node import Plan
 from mrframe.plan.nodes import Cached, Join, Map, Provenance, Read, Sort, Union
+from mrframe.plan.scans import BaseScan
 
 
 class Comparisons:
@@ -89,6 +90,6 @@ class Comparisons:
             self._note(given, monoid._ranked_columns(), Comparison.ORDER)
             if isinstance(monoid, CountDistinct | ApproxDistinct | SetUnion):
                 self._note(given, monoid.columns, Comparison.KEY)
-        return (
-            given if isinstance(node, Scanning) else {k: given[k] for k in node.keys if k in given}
-        )
+        if isinstance(node, BaseScan):
+            return given
+        return {key: given[key] for key in node.keys if key in given}

@@ -4,7 +4,6 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, replace
-from datetime import timedelta
 from typing import Any, ClassVar, Self
 
 from mrframe.algebra.builtin import Aggregate
@@ -27,10 +26,7 @@ from mrframe.operators.records.join import PairRepartition
 from mrframe.operators.records.reduce import PairAggregation, RecordAggregation
 from mrframe.operators.records.reduction import RecordReduction
 from mrframe.operators.repartition import HashRepartition
-from mrframe.operators.scan import RunningAggregation
 from mrframe.operators.shuffle import PartitionFunction, Shuffle
-from mrframe.operators.window import WindowScan
-from mrframe.operators.write import HiveWrite, Write
 from mrframe.plan.node import Unary, node
 from mrframe.plan.partitioning import Partitioning
 
@@ -141,67 +137,7 @@ class ReduceByKey(Aggregating):
 
 
 @node
-class Scanning(Aggregating):
-    """A node that adds running aggregates to its rows."""
-
-    exclusive: bool
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.device != "cpu":
-            raise UsageError("a Frame's scan runs on the CPU only; set device='cpu' before it")
-        for monoid in self.aggregates.values():
-            monoid._require_single_pass()
-
-    def __str__(self) -> str:
-        by = f" by {', '.join(self.keys)}" if self.keys else ""
-        return f"{'exclusive_' * self.exclusive}scan{by}"
-
-
-@node
-class Scan(Scanning):
-    """The same rows in the same order, with each key's running aggregates beside them."""
-
-    def shuffle(self) -> RunningAggregation:
-        return RunningAggregation(
-            keys=self.keys, aggregates=self.aggregates, exclusive=self.exclusive
-        )
-
-    def takes_any_partitioning(self) -> bool:
-        return False  # its rows stay where they are
-
-    def partitioning(self, partitions: int | None) -> None:
-        return None
-
-
-@node
-class WindowedScan(Scanning):
-    """Each key's rows in order, with the aggregates of each row's window beside them."""
-
-    results: Mapping[str, Monoid | Shift]  # the `aggregates`, with any shifted columns among them
-    order_by: tuple[str, ...]
-    last: int | timedelta | None
-
-    def shuffle(self) -> WindowScan:
-        return WindowScan(
-            keys=self.keys,
-            partitioner=self.partitioner,
-            order_by=self.order_by,
-            results=self.results,
-            last=self.last,
-            exclusive=self.exclusive,
-        )
-
-    def __str__(self) -> str:
-        order = f", in order of {', '.join(self.order_by)}" if self.order_by else ""
-        last = f", over the last {self.last}{' rows' * isinstance(self.last, int)}" * bool(
-            self.last
-        )
-        return f"{super().__str__()}{order}{last}{', in one task' * (not self.keys)}"
-
-
-@node
-class FirstRows(Keyed):
+class DistinctOn(Keyed):
     """The first row of each key."""
 
     def shuffle(self) -> Shuffle:
@@ -259,22 +195,6 @@ class MapGroups(Keyed):
     def __str__(self) -> str:
         order = f", each sorted by {', '.join(self.order_by)}" if self.order_by else ""
         return f"map_groups {function_name(self.function)} by {', '.join(self.keys)}{order}"
-
-
-@node
-class WritePartitions(Keyed):
-    """The parts that the rows have been written to, each of one partition."""
-
-    writer: Write
-
-    def shuffle(self) -> Shuffle:
-        return HiveWrite(keys=self.keys, writer=self.writer)
-
-    def partitioning(self, partitions: int | None) -> None:
-        return None
-
-    def __str__(self) -> str:
-        return f"{self.writer}, partitioned by {', '.join(self.keys)}"
 
 
 @node

@@ -127,8 +127,8 @@ class Sample(Unary):
 
 
 @node
-class Enumerate(Unary):
-    """Each record, paired with its position."""
+class ZipWithIndex(Unary):
+    """Each record, paired with its position in the whole input."""
 
     def __str__(self) -> str:
         return "zip_with_index"

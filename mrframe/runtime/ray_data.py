@@ -37,7 +37,7 @@ def _table(part: serialization.Payload) -> pa.Table:
 
 
 class DatasetSource(Source):
-    """The blocks of a Ray Data `Dataset`, which it runs as it is made."""
+    """The blocks of a Ray Data `Dataset`, which is materialized when the source is made."""
 
     def __init__(self, dataset: Any) -> None:
         from ray import data

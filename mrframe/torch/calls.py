@@ -37,7 +37,7 @@ def all_reduce(comm: Communicator, tensors: Tensors, op: Any) -> None:
 def _all_reduce_sparse(comm: Communicator, tensor: Tensor, op: str) -> None:
     if op != "sum":
         comm._refuse("all_reduce", f"sparse tensors are only summed, so op cannot be {op!r}")
-    comm.all_reduce([], name=f"sparse {tensor.dtype} {tuple(tensor.shape)}")
+    _require_agreement(comm, f"sparse {tensor.dtype} {tuple(tensor.shape)}")
     own = tensor.detach().coalesce()
     indices = comm.all_gather(own.indices().T, concatenate=True).T
     values = comm.all_gather(own.values(), concatenate=True)
@@ -66,7 +66,7 @@ def reduce_scatter_single(comm: Communicator, output: Tensor, whole: Tensor, op:
 
 
 def broadcast(comm: Communicator, tensor: Tensor, root: int) -> None:
-    comm.broadcast(x := _movable(tensor), root=root, out=x)
+    comm.broadcast(x := _numpy_compatible(tensor), root=root, out=x)
 
 
 def all_gather(comm: Communicator, outputs: Tensors, tensor: Tensor) -> None:
@@ -75,7 +75,7 @@ def all_gather(comm: Communicator, outputs: Tensors, tensor: Tensor) -> None:
         parts = comm.all_gather(_flat(tensor))
     else:
         whole = _flat(tensor).new_empty(sum(lengths))
-        comm.all_reduce([], name=f"gather of {lengths} elements")
+        _require_agreement(comm, f"gather of {lengths} elements")
         parts = comm.all_gather(_flat(tensor), concatenate=True, out=whole).split(lengths)
     for output, part in zip(outputs, parts, strict=True):
         _copy(output, part)
@@ -133,10 +133,18 @@ def _op(comm: Communicator, call: str, op: Any, tensors: Tensors) -> str:
     return _OF_BOOLEANS.get(name, name) if booleans else name
 
 
+def _require_agreement(comm: Communicator, description: str) -> None:
+    """Raise on every rank unless all give this description. No data moves."""
+    comm.all_reduce([], name=description)
+
+
 def _require_one_each(
     comm: Communicator, call: str, parts: Tensors, own: Tensor, *, alike: bool = False
 ) -> None:
-    """`parts` are one for each rank, and `own` is like this rank's, or if `alike`, like all."""
+    """Check that there is a part for each rank, of `own`'s dtype.
+
+    This rank's part must have `own`'s size too; with `alike`, every part must.
+    """
     if len(parts) != comm.size:
         comm._refuse(call, f"it needs a tensor for each of {comm.size} ranks, not {len(parts)}")
     for rank, part in enumerate(parts):
@@ -152,8 +160,8 @@ def _require_multiple(comm: Communicator, call: str, whole: Tensor, part: Tensor
         comm._refuse(call, f"one tensor must hold the other once for each rank, but {sizes}")
 
 
-def _movable(tensor: Tensor) -> Tensor:
-    """NumPy has no floats of one byte, and to move them it need not know what they are."""
+def _numpy_compatible(tensor: Tensor) -> Tensor:
+    """The tensor, detached. Floats of one byte, which NumPy lacks, are viewed as bytes."""
     tensor = tensor.detach()
     return (
         tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
@@ -161,12 +169,12 @@ def _movable(tensor: Tensor) -> Tensor:
 
 
 def _flat(tensor: Tensor) -> Tensor:
-    """A view if the tensor is contiguous."""
-    return _movable(tensor).contiguous().view(-1)
+    """The tensor in one dimension: a view if it is contiguous, and otherwise a copy."""
+    return _numpy_compatible(tensor).contiguous().view(-1)
 
 
 def _copy(output: Tensor, values: Tensor) -> None:
-    _movable(output).copy_(values.reshape(output.shape))
+    _numpy_compatible(output).copy_(values.reshape(output.shape))
 
 
 @contextmanager

@@ -19,7 +19,7 @@ NAME = "mrframe"
 
 
 class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
-    """A `Communicator` as torch wants it. If it is `owned`, it is closed with this group.
+    """A torch process group over a `Communicator`, which closes with it if it is `owned`.
 
     torch wraps most tensors in a list of one, and gives `opts` that are the call's own options.
     """
@@ -128,12 +128,12 @@ class ProcessGroup(distributed.ProcessGroup):  # type: ignore[misc]
 
     @property
     def _device_types(self) -> list[Any]:
-        """torch asks where to put the tensors of objects and checkpoints, and prefers the CPU."""
+        """The devices that torch may use for object collectives and checkpoints, the CPU first."""
         return [torch.device("cpu"), *[torch.device("cuda")] * torch.cuda.is_available()]
 
     @cached_property
     def _other_backends(self) -> dict[str, str]:
-        """By device, from a backend such as "cpu:mrframe,cuda:nccl"."""
+        """The other backend for each device, in a mixed one such as "cpu:mrframe,cuda:nccl"."""
         pairs = (pair.split(":") for pair in distributed.get_backend_config(self).split(","))
         return {device: backend for device, backend in pairs if backend != NAME}
 
@@ -201,7 +201,7 @@ def _op(opts: Any) -> Any:
 
 
 def _root(opts: Any) -> Any:
-    """In place of options, torch also takes a rank."""
+    """The root rank. In place of options, torch also takes a rank."""
     return getattr(opts, "rootRank", opts or 0)
 
 

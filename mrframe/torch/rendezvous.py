@@ -15,7 +15,12 @@ from torch import distributed
 from mrframe.collective.communicator import Communicator
 from mrframe.collective.errors import CollectiveError, name_ranks
 from mrframe.collective.handshake import Address, Listener, new_secret
-from mrframe.collective.mesh import LEAST_TIME_TO_CONNECT, Mesh
+from mrframe.collective.mesh import (
+    LEAST_TIME_TO_CONNECT,
+    LONGEST_SOCKET_TIMEOUT,
+    Mesh,
+    time_to_connect,
+)
 from mrframe.errors import UsageError
 from mrframe.torch.process_group import NAME, ProcessGroup
 
@@ -27,8 +32,12 @@ def create(group: Any) -> ProcessGroup:
     if (given := getattr(_adopting, "comm", None)) is not None:
         return ProcessGroup(given, owned=False)
     world = distributed.group.WORLD if distributed.is_initialized() else None
-    meeting = _Meeting(group)
-    comm = meeting.within(world.comm) if isinstance(world, ProcessGroup) else meeting.anew()
+    rendezvous = _Rendezvous(group)
+    comm = (
+        rendezvous.connect_subgroup(world.comm)
+        if isinstance(world, ProcessGroup)
+        else rendezvous.connect()
+    )
     return ProcessGroup(comm, owned=True)
 
 
@@ -44,7 +53,7 @@ def adopt(comm: Communicator) -> None:
 
     # The group needs no store, but torch does, for the subgroups of any backend.
     host, port, options = comm._mesh.address.host, 0, {}
-    timeout = timedelta(seconds=min(max(comm._mesh.watch.timeout, LEAST_TIME_TO_CONNECT), 86_400))
+    timeout = timedelta(seconds=time_to_connect(comm._mesh.watch.timeout))
     if comm.rank == 0:
         server = socket.create_server((host, 0), family=_family(host))
         port, options = server.getsockname()[1], {"master_listen_fd": server.detach()}
@@ -67,7 +76,7 @@ def communicator_of(group: Any) -> Communicator:
     return group.comm
 
 
-class _Meeting:
+class _Rendezvous:
     """One rank's part in forming one group."""
 
     def __init__(self, group: Any) -> None:
@@ -79,7 +88,7 @@ class _Meeting:
         joins = self._store.add(f"{NAME}/{restart}/joins/{self._rank}", 1)
         self._prefix = f"{NAME}/{restart}/{joins}"
 
-    def anew(self) -> Communicator:
+    def connect(self) -> Communicator:
         node = _node()
         alone = set(self._exchange("node", node)) == {node}
         listener = Listener(node, "127.0.0.1" if alone else _host())
@@ -96,9 +105,11 @@ class _Meeting:
         mesh.watch.members = self._members
         return Communicator(mesh)
 
-    def within(self, world: Communicator) -> Communicator:
+    def connect_subgroup(self, world: Communicator) -> Communicator:
         if self._timeout == distributed.constants.default_pg_timeout:
-            self._timeout = timedelta(seconds=min(world._mesh.watch.timeout, 86_400))
+            self._timeout = timedelta(
+                seconds=min(world._mesh.watch.timeout, LONGEST_SOCKET_TIMEOUT)
+            )
         listener = Listener(*world._mesh.address[:2])
         try:
             addresses = [Address(*one) for one in self._exchange("address", listener.address)]
@@ -127,7 +138,7 @@ class _Meeting:
 
 
 def _node() -> str:
-    """Ranks share memory if they can reach each other's Unix sockets: in one network namespace."""
+    """A name that ranks have in common if they can share memory: its host and network namespace."""
     node = socket.gethostname()
     with suppress(OSError):
         node += Path("/proc/sys/kernel/random/boot_id").read_text()

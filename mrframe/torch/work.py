@@ -14,7 +14,7 @@ from mrframe.collective.messages import Message
 
 
 class CollectiveWork(distributed.Work):  # type: ignore[misc]
-    """A collective, which has ended if it has no `future`. Its result is `tensors`."""
+    """torch's handle to a collective that fills `tensors`. With no `future` it has ended."""
 
     def __init__(
         self, tensors: list[Any], future: Future[Any] | None = None, queue: AsyncCalls | None = None
@@ -57,7 +57,7 @@ class CollectiveWork(distributed.Work):  # type: ignore[misc]
 
 
 class MessageWork(CollectiveWork):
-    """A send, or a receive, whose tensor is filled by `wait`."""
+    """torch's handle to a send or a receive. `wait` fills a receive's tensor."""
 
     def __init__(self, tensor: Any, mailbox: Mailbox, delivery: Delivery) -> None:
         super().__init__([tensor], delivery.future)

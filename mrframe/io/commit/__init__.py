@@ -1,7 +1,7 @@
 """The commit protocols, by which an output appears whole or not at all.
 
-Everything is written into a hidden draft folder, each part under a name that no retry shares. Then
-the driver commits the parts of the tasks that succeeded, and removes the folder.
+Everything is written into a hidden staging folder, each part under a name that no retry shares.
+Then the driver commits the parts of the tasks that succeeded, and removes the folder.
 
     disk, store   how each commits, and clears up after a driver that was killed
     output        what they share: which files a commit adds, and which it may remove

@@ -21,7 +21,7 @@ from mrframe.io.commit.output import SUCCESS, Output, OutputSpec, Part
 from mrframe.io.storage import Location
 from mrframe.io.stores import in_parallel
 
-_IN_USE = "lock"  # in a draft: a file that its driver keeps locked for as long as it lives
+_IN_USE = "lock"  # in a staging folder: a file that its driver keeps locked while it lives
 _DISPLACED = "displaced"  # and a link to where its "old" belongs, while a swap takes two steps
 
 
@@ -31,36 +31,42 @@ class DiskOutput(Output):
     def __init__(self, target: Location, spec: OutputSpec) -> None:
         super().__init__(target.at(os.path.realpath(target.path)), spec)
         self._path = Path(self.target.path)
-        self._draft = self._path.parent / (self._drafts + self._token)
-        self.staging, self._held = target.at(str(self._draft)), ExitStack()
+        self._staging_path = self._path.parent / (self._staging_prefix + self._token)
+        self.staging, self._held = target.at(str(self._staging_path)), ExitStack()
 
     def __exit__(self, *_: object) -> None:
         with self._held:
-            _remove(self._draft)
+            _remove(self._staging_path)
 
     def commit_file(self, part: Part) -> None:
         with self.writing():
             self._flush([part])
-            self._checked()
-            _put_in_place(self._draft / str(part.name), self._path, self._spec.mode == "overwrite")
+            self._check_target()
+            _put_in_place(
+                self._staging_path / str(part.name), self._path, self._spec.mode == "overwrite"
+            )
 
     def commit_folder(self, parts: Sequence[Part]) -> None:
-        spec, ready = self._spec, self._draft / "ready"
+        spec, ready = self._spec, self._staging_path / "ready"
         with self.writing():
             self._flush(parts)
-        with self.writing(), self._alone():
-            new, stale = self._changes(parts, unique=spec.keeps or bool(spec.keys))
+        with self.writing(), self._locked():
+            new, stale = self._plan_commit(parts, unique=spec.keeps_existing or bool(spec.keys))
             changed = {posixpath.dirname(name) for name in (*new, *stale)}
-            root = self._path / (posixpath.commonpath(changed) if spec.keeps and changed else "")
+            root = self._path / (
+                posixpath.commonpath(changed) if spec.keeps_existing and changed else ""
+            )
             while not root.parent.exists():
                 root = root.parent
-            if (keeping := spec.keeps and root.exists()) and not changed:
+            if (keeping := spec.keeps_existing and root.exists()) and not changed:
                 return
             dropped = {self._path / name for name in stale if keeping}
-            _link_tree(root, ready, root, dropped) if keeping else ready.mkdir()
-            above = len(str(root)) - len(
-                str(self._path)
-            )  # the characters of a name that are in `root`
+            if keeping:
+                _link_tree(root, ready, root, dropped)
+            else:
+                ready.mkdir()
+            # The new names are relative to the output, and `ready` stands for `root`.
+            above = len(str(root)) - len(str(self._path))
             self._move_in({f"{ready}/{name[above:]}": part for name, part in new.items()})
             if root == self._path:
                 (ready / SUCCESS).touch()
@@ -69,16 +75,16 @@ class DiskOutput(Output):
                 _link_tree(ready, root, root, dropped)
 
     def _flush(self, parts: Sequence[Part]) -> None:
-        """Or a crash could keep the commit and lose the rows. Many flushes share a wait."""
+        """Sync the parts to the disk, or a crash could keep the commit and lose the rows."""
 
         def flush(part: Part) -> None:
-            with open(f"{self._draft}/{part.name}", "rb", buffering=0) as file:  # noqa: PTH123
+            with open(f"{self._staging_path}/{part.name}", "rb", buffering=0) as file:  # noqa: PTH123
                 os.fsync(file.fileno())
 
         in_parallel(flush, parts)
 
     def _move_in(self, parts: dict[str, Part]) -> None:
-        """It works on strings, as a `Path` costs more than moving its file."""
+        """Move each part to its path. Paths are strings, as a `Path` costs more than the move."""
         folders: dict[int, str] = {}
         for folder in dict.fromkeys(map(posixpath.dirname, parts)):
             os.makedirs(folder, exist_ok=True)  # noqa: PTH103
@@ -88,18 +94,18 @@ class DiskOutput(Output):
         for path, part in parts.items():
             os.rename(f"{self.staging.path}/{part.name}", path)  # noqa: PTH104
 
-    def _clear_up(self) -> None:
+    def _remove_leftovers(self) -> None:
         if not self._path.parent.is_dir():
             return
-        with self._alone():
-            for draft in self._path.parent.glob(f"{self._drafts}*"):
-                with suppress(OSError), FileLock(draft / _IN_USE, timeout=0):  # which times out
-                    _remove(draft)
+        with self._locked():
+            for staging in self._path.parent.glob(f"{self._staging_prefix}*"):
+                with suppress(OSError), FileLock(staging / _IN_USE, timeout=0):  # fails if in use
+                    _remove(staging)
 
-    def _open_draft(self) -> None:
-        with self._alone():
-            self._draft.mkdir(parents=True)
-            self._held.enter_context(FileLock(self._draft / _IN_USE))
+    def _create_staging(self) -> None:
+        with self._locked():
+            self._staging_path.mkdir(parents=True)
+            self._held.enter_context(FileLock(self._staging_path / _IN_USE))
 
     def _contents(self) -> list[str] | None:
         if self._path.is_file():
@@ -116,8 +122,8 @@ class DiskOutput(Output):
         return sorted(names)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """Take turns with this machine's other writers. Not every file system can lock a folder."""
+    def _locked(self) -> Iterator[None]:
+        """Lock the output's parent against this machine's other writers, if the disk can."""
         with ExitStack() as stack:
             with suppress(OSError):
                 stack.callback(os.close, descriptor := os.open(self._path.parent, os.O_RDONLY))
@@ -125,14 +131,17 @@ class DiskOutput(Output):
             yield
 
 
-def _remove(draft: Path) -> None:
-    if (link := draft / _DISPLACED).is_symlink() and not link.exists():
-        (draft / "old").rename(link.readlink())
-    shutil.rmtree(draft, ignore_errors=True)
+def _remove(staging: Path) -> None:
+    if (link := staging / _DISPLACED).is_symlink() and not link.exists():
+        (staging / "old").rename(link.readlink())
+    shutil.rmtree(staging, ignore_errors=True)
 
 
 def _link_tree(source: Path, target: Path, home: Path, dropped: Collection[Path]) -> None:
-    """Give `target` what it lacks of `source`, but for the files that are `dropped` from `home`."""
+    """Hard-link into `target` the files of `source` that it lacks.
+
+    A file is left out if its path, taken as under `home`, is among `dropped`.
+    """
 
     def unwanted(folder: str, names: list[str]) -> list[str]:
         at_home, there = (root / Path(folder).relative_to(source) for root in (home, target))
@@ -170,7 +179,7 @@ def _exchange(new: Path, target: Path) -> None:
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     if rename and rename(here, bytes(new), here, bytes(target), exchange) == 0:
         return
-    new.with_name(_DISPLACED).symlink_to(target)  # so that removing the draft would put it back
+    new.with_name(_DISPLACED).symlink_to(target)  # so that `_remove` can put it back
     old = target.rename(new.with_name("old"))
     new.rename(target)
     old.rename(new)

@@ -21,7 +21,7 @@ from mrframe.io.storage import UNCOMMITTED, Location, translated
 WriteMode = Literal["error", "overwrite", "append", "replace_partitions"]
 
 SUCCESS = "_SUCCESS"
-DRAFT = "_mrframe-draft-"
+STAGING_PREFIX = "_mrframe-draft-"
 # All that a commit may remove: parts, and the markers of mrframe, Spark and desktops.
 _OURS = re.compile(
     rf"part-(\d+).*|{SUCCESS}|{UNCOMMITTED}|_(common_)?metadata|_(started|committed)_\w+"
@@ -37,18 +37,18 @@ class OutputSpec(NamedTuple):
     keys: tuple[str, ...] = ()  # the columns that name its subfolders
 
     @property
-    def keeps(self) -> bool:
-        """Whether files that are there may stay."""
+    def keeps_existing(self) -> bool:
+        """Whether files that are already in the output may stay there."""
         return self.mode in ("append", "replace_partitions")
 
 
 class Part(NamedTuple):
-    """A file that a task has written in the draft folder."""
+    """A file that a task has written in the staging folder."""
 
     name: str | None  # None if the task had no rows
     schemas: list[pa.Schema]  # if these do not agree, the part is of no use
     size: int = 0
-    folder: str = ""  # that it belongs in
+    folder: str = ""  # the partition's, such as day=2025-03-01
 
 
 class Output(ABC):
@@ -59,22 +59,22 @@ class Output(ABC):
     def __init__(self, target: Location, spec: OutputSpec) -> None:
         self.target, self._spec, self._token = target, spec, uuid.uuid4().hex[:12]
         name = target.path.rpartition("/")[2].encode(errors="surrogateescape")
-        self._drafts = f"{DRAFT}{zlib.crc32(name):08x}-"  # how this target's begin
-        self._data: list[str] = []  # the files of rows that it had, unless all are to go
+        self._staging_prefix = f"{STAGING_PREFIX}{zlib.crc32(name):08x}-"
+        self._data_files: list[str] = []  # those that exist already, if any may stay
 
     def writing(self) -> AbstractContextManager[None]:
         return translated(OutputError, f"cannot write {self.target}")
 
     def __enter__(self) -> Self:
         with self.writing():
-            self._clear_up()
-            self._checked()
-            self._open_draft()
+            self._remove_leftovers()
+            self._check_target()
+            self._create_staging()
         return self
 
     @abstractmethod
     def __exit__(self, *_: object) -> None:
-        """Remove the draft."""
+        """Remove the staging folder."""
 
     @abstractmethod
     def commit_file(self, part: Part) -> None: ...
@@ -83,31 +83,31 @@ class Output(ABC):
     def commit_folder(self, parts: Sequence[Part]) -> None: ...
 
     @abstractmethod
-    def _clear_up(self) -> None:
+    def _remove_leftovers(self) -> None:
         """Remove what a driver that was killed has left of a write to this target."""
 
     @abstractmethod
-    def _open_draft(self) -> None: ...
+    def _create_staging(self) -> None: ...
 
     @abstractmethod
     def _contents(self) -> list[str] | None:
-        """The files under the target, and on a disk "empty/" folders; None if it is a file."""
+        """The paths of the target's files, and of its empty folders; None if it is one file."""
 
-    def _checked(self) -> list[str]:
+    def _check_target(self) -> list[str]:
         """Raise if the target may not be written. Returns what is in it."""
         spec, found = self._spec, self._contents()
         if spec.mode == "error" and found != []:
             raise OutputError(f"{self.target} exists; to replace it, give {option('overwrite')}")
-        if spec.keeps and found is None:
+        if spec.keeps_existing and found is None:
             raise OutputError(f"{self.target} is one file, and only a folder can be added to")
-        if not spec.keeps:
+        if not spec.keeps_existing:
             self._require_ours(found or [])
-        self._data = []
-        for name in found if spec.keeps and found else ():
+        self._data_files = []
+        for name in found if spec.keeps_existing and found else ():
             *folders, file = name.split("/")
             if file and all(map(is_data, (*folders, file))):
-                self._require_alike(name, folders)
-                self._data.append(name)
+                self._require_same_layout(name, folders)
+                self._data_files.append(name)
         return found or []
 
     def _require_ours(self, names: Sequence[str]) -> None:
@@ -121,7 +121,7 @@ class Output(ABC):
                     f"{self.target} holds {held}, which is no part of an output{unless}"
                 )
 
-    def _require_alike(self, name: str, folders: list[str]) -> None:
+    def _require_same_layout(self, name: str, folders: list[str]) -> None:
         keys, kind = self._spec.keys, kind_by_name(name)
         if len(folders) != len(keys) or tuple(hive.values_in(folders)) != keys:
             layout = f"partitioned by {', '.join(keys)}" if keys else "written with no partition_by"
@@ -131,10 +131,10 @@ class Output(ABC):
                 f"{self.target} holds {kind}, to which {self._spec.suffix} cannot be added"
             )
 
-    def staying(self, parts: Sequence[Part]) -> list[Location]:
-        """The files of rows that these parts would join."""
-        replaced = set(self._replaced(self._data, parts))
-        return [self.target / name for name in self._data if name not in replaced]
+    def kept_files(self, parts: Sequence[Part]) -> list[Location]:
+        """The existing data files that would still be there once these parts are committed."""
+        replaced = set(self._replaced(self._data_files, parts))
+        return [self.target / name for name in self._data_files if name not in replaced]
 
     def _replaced(self, names: list[str], parts: Sequence[Part]) -> list[str]:
         if self._spec.mode != "replace_partitions":
@@ -143,14 +143,16 @@ class Output(ABC):
         written = {partition(part.folder) for part in parts}
         return [name for name in names if partition(_folder(name)) in written]
 
-    def _changes(self, parts: Sequence[Part], *, unique: bool) -> tuple[dict[str, Part], list[str]]:
+    def _plan_commit(
+        self, parts: Sequence[Part], *, unique: bool
+    ) -> tuple[dict[str, Part], list[str]]:
         """The new files by name, and those that they replace. `unique` names are used only once."""
-        spec, found = self._spec, self._checked()
+        spec, found = self._spec, self._check_target()
         partition = _partition_of(parts)
         spelled = {partition(folder): folder for folder in map(_folder, found)}
         folders = [spelled.get(partition(p.folder), p.folder) if found else p.folder for p in parts]
         numbers: Counter[str] = Counter()
-        stale = [] if spec.keeps else found
+        stale = [] if spec.keeps_existing else found
         if spec.mode == "replace_partitions":
             self._require_ours(stale := self._replaced(found, parts))
         for name in found if spec.mode == "append" else ():  # so that the new rows are read last
@@ -168,7 +170,7 @@ def _folder(name: str) -> str:
 
 
 def _partition_of(parts: Sequence[Part]) -> Callable[[str], object]:
-    """From a folder to its partition, whose values another program may have spelled otherwise."""
+    """A function from a folder to its partition's values, however the folder spells them."""
     types = hive.types_in(parts[0].schemas[0].metadata) if parts else {}
 
     @cache
@@ -176,6 +178,6 @@ def _partition_of(parts: Sequence[Part]) -> Callable[[str], object]:
         if not all("=" in name for name in folder.split("/")):
             return folder
         values = hive.values_in(folder.split("/")).items()
-        return tuple((key, hive.meaning(text, types.get(key))) for key, text in values)
+        return tuple((key, hive.parsed(text, types.get(key))) for key, text in values)
 
     return partition

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from mrframe.errors import OutputError
 from mrframe.io import stores
-from mrframe.io.commit.output import DRAFT, SUCCESS, Output, OutputSpec, Part
+from mrframe.io.commit.output import STAGING_PREFIX, SUCCESS, Output, OutputSpec, Part
 from mrframe.io.storage import UNCOMMITTED, Location, open_output
 
 
@@ -26,7 +26,9 @@ class StoreOutput(Output):
         self._home = target.path if spec.suffix else target.path.rpartition("/")[0]
         if not self._home and target.scheme:
             raise OutputError(f"{target} is a bucket, which one file cannot replace")
-        self.staging = target.at(f"{self._home}/" * bool(self._home) + self._drafts + self._token)
+        self.staging = target.at(
+            f"{self._home}/" * bool(self._home) + self._staging_prefix + self._token
+        )
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError, pa.ArrowException):
@@ -34,21 +36,21 @@ class StoreOutput(Output):
 
     def commit_file(self, part: Part) -> None:
         with self.writing():
-            if self._checked():
+            if self._check_target():
                 raise OutputError(f"{self.target} is a folder, which one file cannot replace")
             self._publish(part, self.target.path)
 
     def commit_folder(self, parts: Sequence[Part]) -> None:
         folder = self.target.path
         with self.writing():
-            new, stale = self._changes(parts, unique=True)
+            new, stale = self._plan_commit(parts, unique=True)
             stale = [name for name in stale if name not in (SUCCESS, UNCOMMITTED)]
             paths = [f"{folder}/{name}" for name in new]
-            self._require_marked(None)
+            self._require_uncommitted(None)
             self._put(UNCOMMITTED, new)
             try:
                 stores.in_parallel(lambda name: self._publish(new[name], f"{folder}/{name}"), new)
-                self._require_marked(paths)
+                self._require_uncommitted(paths)
             except BaseException:
                 with suppress(OSError, pa.ArrowException):  # or else the next write will
                     self._delete(paths)
@@ -57,16 +59,19 @@ class StoreOutput(Output):
             self._put(SUCCESS, [])
             self._delete([f"{folder}/{name}" for name in stale])
 
-    def _clear_up(self) -> None:
-        found = []
-        with suppress(*[OSError] * (not self._spec.suffix)):  # one file needs no right to list
+    def _remove_leftovers(self) -> None:
+        try:
             found = stores.listed(self._store, self._home)
-        drafts = [info.path for info in found if info.base_name.startswith(self._drafts)]
-        stores.in_parallel(self._store.delete_dir, drafts)
+        except OSError:
+            if self._spec.suffix:
+                raise
+            return  # writing one file needs no right to list
+        leftovers = [info.path for info in found if info.base_name.startswith(self._staging_prefix)]
+        stores.in_parallel(self._store.delete_dir, leftovers)
         if self._spec.suffix and any(info.base_name == UNCOMMITTED for info in found):
             self._delete(stores.uncommitted(self._store, self._home) or [])
 
-    def _open_draft(self) -> None:
+    def _create_staging(self) -> None:
         if stores.has_folders(self._store):
             self._store.create_dir(self.staging.path)
 
@@ -79,9 +84,9 @@ class StoreOutput(Output):
         names = (
             info.path[len(folder) + 1 :] for info in stores.objects_under(self._store, folder, [])
         )
-        return sorted(name for name in names if DRAFT not in name)
+        return sorted(name for name in names if STAGING_PREFIX not in name)
 
-    def _require_marked(self, paths: list[str] | None) -> None:
+    def _require_uncommitted(self, paths: list[str] | None) -> None:
         if stores.uncommitted(self._store, self.target.path) != paths:
             raise OutputError(f"another job is writing {self.target}, so this one has given way")
 
@@ -93,7 +98,7 @@ class StoreOutput(Output):
             stream.write("".join(f"{line}\n" for line in lines).encode())
 
     def _delete(self, uncommitted: list[str]) -> None:
-        """Delete these files, and only then the list of them."""
+        """Delete these uncommitted files, and only then the file that lists them."""
 
         def delete(path: str) -> None:
             with suppress(FileNotFoundError):

@@ -101,21 +101,22 @@ class FoldKernel(ABC):
         return out
 
     def slide(self, states: States, firsts: Offsets, exclusive: bool) -> States:
-        """For each of the last rows, the state of those from its `firsts` to it, or to just before.
+        """Sliding-window states for the last `len(firsts)` rows, by the two-stacks algorithm.
 
-        `states` are the rows' own, and are used up. `firsts` never falls. This is the queue of two
-        stacks: a window is a suffix of the rows before some `turn`, and a prefix of those after it.
+        A row's window runs from its entry in `firsts`, which never falls, to the row itself, or if
+        `exclusive` to the row before. `states` are the rows' own, and are overwritten. A window is
+        a suffix of the rows before the last `flip` of the stacks, and a prefix of those after it.
         """
-        out, turn, prefix = allocate(len(firsts), self.dtype), -1, self.empty(1)
+        out, flip, prefix = allocate(len(firsts), self.dtype), -1, self.empty(1)
         for at, first in enumerate(firsts.tolist()):
             row = len(states) - len(firsts) + at
-            if first > turn:
+            if first > flip:
                 for before in range(row - 2, first - 1, -1):
                     self.merge(states[before : before + 1], states[before + 1 : before + 2])
-                turn, prefix = row, self.empty(1)
+                flip, prefix = row, self.empty(1)
             if not exclusive:
                 self.merge(prefix, states[row : row + 1])
-            window = self.copies(states, slice(first, first + 1)) if first < turn else self.empty(1)
+            window = self.copies(states, slice(first, first + 1)) if first < flip else self.empty(1)
             self.merge(window, self.copies(prefix, slice(1)))
             out[at : at + 1] = window
             if exclusive:

@@ -145,14 +145,14 @@ class MonoidCodeGenerator:
         each = block(
             "for at in range(len(firsts)):",
             "i, first = n - len(firsts) + at, firsts[at]",
-            block("if first > turn:", suffixes, "turn = i", copy("work", "0", read("work", "1"))),
+            block("if first > flip:", suffixes, "flip = i", copy("work", "0", read("work", "1"))),
             block("if not exclusive:", push),
-            block("if first < turn:", copy("out", "at", read("states", "first"))),
+            block("if first < flip:", copy("out", "at", read("states", "first"))),
             block("else:", copy("out", "at", read("work", "1"))),
             merge("out", "at", read("work", "0")),
             block("if exclusive:", push),
         )
-        return lines("turn = -1", each)
+        return lines("flip = -1", each)
 
     def finalize(self) -> str:
         result = TypedExpr("a", self._state)

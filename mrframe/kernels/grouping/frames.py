@@ -8,7 +8,7 @@ from mrframe.kernels.compiling.jit import Flags, Int64s, OutInt64s, kernel
 
 
 def last_rows(groups: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    """`groups` are the rows at which each group starts, and the last ends."""
+    """Where each row's window of `count` rows starts. `groups` are the groups' offsets."""
     firsts = np.repeat(groups[:-1], np.diff(groups))
     return np.maximum(firsts, np.arange(1 - count, len(firsts) + 1 - count), out=firsts)
 
@@ -16,16 +16,14 @@ def last_rows(groups: NDArray[np.int64], count: int) -> NDArray[np.int64]:
 def last_span(
     groups: NDArray[np.int64], times: NDArray[np.int64], valid: NDArray[np.bool_], span: int
 ) -> NDArray[np.int64]:
-    """The first row that is less than `span` before each. Nulls are last, and at one time."""
+    """Where each row's window starts: at its group's first row less than `span` before it.
+
+    Nulls come last, and count as one time.
+    """
     firsts = allocate(len(times), np.int64)
     as_signed = (min(span, 2**64 - 1) + 2**63) % 2**64 - 2**63
     _last_span(groups, times, valid, as_signed, firsts)
     return firsts
-
-
-def restart_after(firsts: NDArray[np.int64], start: int, least: int) -> int:
-    """The first row from `least` on at which `FoldKernel.slide`, begun at `start`, turns."""
-    return _restart_after(firsts, start, least)
 
 
 @kernel
@@ -42,7 +40,11 @@ def _last_span(groups: Int64s, times: Int64s, valid: Flags, span: int, firsts: O
 
 
 @kernel
-def _restart_after(firsts: Int64s, start: int, least: int) -> int:
+def next_flip(firsts: Int64s, start: int, least: int) -> int:
+    """The first row from `least` on at which `FoldKernel.slide`, begun at `start`, flips stacks.
+
+    A batch that ends there changes no bit of the results.
+    """
     for row in range(start, len(firsts)):
         if firsts[row] > start:
             if row >= least:

@@ -20,7 +20,7 @@ _APOSTROPHE, _CURLY_APOSTROPHE = 0x27, 0x2019
 def mark_separators(
     text: NDArray[np.uint8], tail: NDArray[np.uint8], cuts: NDArray[U], marks: NDArray[U]
 ) -> None:
-    """Set a bit of `marks` for each such byte. `cuts` has one for each at which a row starts."""
+    """Set the bit of `marks` for each byte outside a word. `cuts` marks where rows start."""
     table = _table() if text.max(initial=0) > 127 else np.empty(0, np.bool_)
     apostrophes = np.zeros_like(marks)
     _mark(text, tail, table, marks, apostrophes)

@@ -52,7 +52,10 @@ def split_words(array: pa.Array, *, lower: bool = False, letters: bool = False) 
     tail[: len(text) - whole] = text[whole:]
     spaces, cuts = np.zeros((2, whole // BLOCK + 2), U)
     _mark_cuts(offsets, cuts)
-    mark_separators(text, tail, cuts, spaces) if letters else _mark_spaces(text, tail, spaces)
+    if letters:
+        mark_separators(text, tail, cuts, spaces)
+    else:
+        _mark_spaces(text, tail, spaces)
     most = len(text) // 2 + len(offsets) + BLOCK
     if compress.is_native():
         data, starts = allocate(len(text) + BLOCK, np.uint8), allocate(most, np.int32)

@@ -91,7 +91,7 @@ class Rank:
 
 
 def _unwrapped(error: BaseException, comm: Communicator) -> BaseException:
-    """torch's C++ turns a `CollectiveError` into a `RuntimeError` that only quotes it."""
+    """The `CollectiveError` that torch's C++ quoted in a `RuntimeError`; or else `error`."""
     if type(error) is RuntimeError and CollectiveError.__name__ in str(error):
         for failure in comm._failures():
             if str(failure) in str(error):
