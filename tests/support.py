@@ -79,7 +79,9 @@ def is_running(pid):
     import psutil  # which a machine that runs only the GPU tests need not have
 
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        # It shows as a zombie once its main thread has ended, while others still hold its sockets.
+        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
     except psutil.NoSuchProcess:
         return False
 
