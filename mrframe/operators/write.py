@@ -86,7 +86,7 @@ class Write(MapOperator):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PartitionedWrite(HashRepartition):
+class HivePartitionWriter(HashRepartition):
     """Writes each partition's rows, without the `keys`, to files of their own, one at a time.
 
     A map task writes the partitions of which it has many rows. It sends the others to a reducer,

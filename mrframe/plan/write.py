@@ -1,7 +1,7 @@
 """The partitioned write of a logical plan, which only a job that writes has to import."""
 
 from mrframe.operators.shuffle import Shuffle
-from mrframe.operators.write import PartitionedWrite, Write
+from mrframe.operators.write import HivePartitionWriter, Write
 from mrframe.plan.keyed import Keyed
 from mrframe.plan.node import node
 
@@ -13,7 +13,7 @@ class WritePartitions(Keyed):
     writer: Write
 
     def shuffle(self) -> Shuffle:
-        return PartitionedWrite(keys=self.keys, writer=self.writer)
+        return HivePartitionWriter(keys=self.keys, writer=self.writer)
 
     def partitioning(self, partitions: int | None) -> None:
         return None

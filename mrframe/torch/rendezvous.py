@@ -32,7 +32,7 @@ def create(group: Any) -> ProcessGroup:
     if (given := getattr(_adopting, "comm", None)) is not None:
         return ProcessGroup(given, owned=False)
     world = distributed.group.WORLD if distributed.is_initialized() else None
-    rendezvous = _Rendezvous(group)
+    rendezvous = _StoreRendezvous(group)
     comm = (
         rendezvous.connect_subgroup(world.comm)
         if isinstance(world, ProcessGroup)
@@ -76,7 +76,7 @@ def communicator_of(group: Any) -> Communicator:
     return group.comm
 
 
-class _Rendezvous:
+class _StoreRendezvous:
     """One rank's part in forming one group."""
 
     def __init__(self, group: Any) -> None:
